@@ -1,0 +1,22 @@
+cmake_minimum_required(VERSION 3.21)
+project(Tessera VERSION 0.1.0 LANGUAGES CXX)
+
+option(TESSERA_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(TESSERA_BUILD_PROGRAMS "Build the examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(TESSERA_WARNINGS_AS_ERRORS "Fail on a compiler warning" OFF)
+option(TESSERA_USE_MPI "Use MPI if it is found" ON)
+option(TESSERA_USE_ONEDNN "Use oneDNN if it is found" ON)
+set(TESSERA_CPU_ARCH "native" CACHE STRING "The -march of the CPU kernels")
+
+include(cmake/settings.cmake)
+include(cmake/dependencies.cmake)
+include(cmake/library.cmake)
+
+if(TESSERA_BUILD_PROGRAMS OR TESSERA_BUILD_TESTS)
+  add_subdirectory(examples)
+  add_subdirectory(benchmarks)
+endif()
+if(TESSERA_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "tessera/base/events.h"
+
+namespace tessera {
+
+/// The state of the random generator. A draw is a function of the seed, the number of draws before
+/// it and the element's global index.
+struct GeneratorState {
+  uint64_t seed = 0;
+  uint64_t draws = 0;
+
+  bool operator==(const GeneratorState&) const = default;
+};
+
+/// All the mutable state of one rank. Simulated ranks share a process, so none of this is global.
+/// One thread at a time may run ops in a context.
+class RankContext {
+ public:
+  /// Makes the calling thread act for `context`, as a rank's helper threads must.
+  class Scope {
+   public:
+    explicit Scope(RankContext& context);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    RankContext* before_;
+  };
+
+  RankContext();
+  RankContext(const RankContext&) = delete;
+  RankContext& operator=(const RankContext&) = delete;
+  ~RankContext();
+
+  /// The calling thread's context. A thread outside any rank has one of its own.
+  static RankContext& current() { return active ? *active : thread_default(); }
+
+  void emit(const Event& event) const {
+    for (EventSink* sink : sinks) sink->on_event(event);
+  }
+
+  /// This rank's `T`, made on first use. The floors above keep their state here: the memory pool
+  /// with its statistics, the plan caches, the cost model.
+  template <class T>
+  T& state() {
+    static const size_t slot = new_slot();
+    if (slot >= slots_.size()) slots_.resize(slot + 1);
+    if (!slots_[slot]) slots_[slot] = std::make_shared<T>();
+    return *static_cast<T*>(slots_[slot].get());
+  }
+
+  bool grad_enabled = true;
+  GeneratorState generator;
+  /// The most threads that a kernel may use.
+  int threads;
+  /// The op on whose behalf collectives are being issued.
+  std::string_view current_op;
+  std::vector<EventSink*> sinks;
+
+ private:
+  static RankContext& thread_default();
+  static size_t new_slot();
+
+  static inline constinit thread_local RankContext* active = nullptr;
+  std::vector<std::shared_ptr<void>> slots_;
+};
+
+/// The number of cores on which this process may run.
+int available_cores();
+
+}  // namespace tessera

@@ -1,0 +1,51 @@
+# The folders of the library, lowest first. Each may include only those before it.
+set(TESSERA_FOLDERS base tensor placements collectives mesh dtensor ops autograd context_parallel
+                    nn checkpoint inspect)
+
+# Links give the build tree the same <tessera/...> paths as an installed copy.
+set(include_root "${PROJECT_BINARY_DIR}/include")
+file(MAKE_DIRECTORY "${include_root}/tessera")
+foreach(entry IN LISTS TESSERA_FOLDERS ITEMS tessera.h)
+  file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${entry}" "${include_root}/tessera/${entry}" SYMBOLIC)
+endforeach()
+
+list(TRANSFORM TESSERA_FOLDERS APPEND "/*.cpp" OUTPUT_VARIABLE patterns)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" ${patterns})
+
+# An optional dependency has one file that uses it and one that stands in for it.
+if(TESSERA_HAS_ONEDNN)
+  list(REMOVE_ITEM sources tensor/cpu/gemm_without_onednn.cpp)
+else()
+  list(REMOVE_ITEM sources tensor/cpu/gemm_onednn.cpp)
+endif()
+if(TESSERA_HAS_MPI)
+  list(REMOVE_ITEM sources collectives/mpi/without_mpi.cpp)
+else()
+  list(FILTER sources EXCLUDE REGEX "^collectives/mpi/mpi_")
+endif()
+
+add_library(tessera ${sources})
+add_library(Tessera::tessera ALIAS tessera)
+tessera_configure_target(tessera)
+target_include_directories(tessera PUBLIC "$<BUILD_INTERFACE:${include_root}>")
+target_include_directories(tessera SYSTEM PRIVATE "${TESSERA_RANDOM123_INCLUDE_DIR}")
+target_compile_definitions(tessera PRIVATE EIGEN_DONT_PARALLELIZE)
+target_link_libraries(tessera PRIVATE Threads::Threads OpenMP::OpenMP_CXX Eigen3::Eigen fmt::fmt
+                                      nlohmann_json::nlohmann_json Boost::headers)
+if(TESSERA_HAS_ONEDNN)
+  target_include_directories(tessera SYSTEM PRIVATE "${TESSERA_ONEDNN_INCLUDE_DIR}")
+  target_link_libraries(tessera PRIVATE "${TESSERA_ONEDNN_LIBRARY}")
+endif()
+if(TESSERA_HAS_MPI)
+  target_link_libraries(tessera PRIVATE MPI::MPI_CXX)
+endif()
+
+include(${CMAKE_CURRENT_LIST_DIR}/cpu_features.cmake)
+set(kernels ${sources})
+list(FILTER kernels INCLUDE REGEX "^tensor/cpu/")
+list(REMOVE_ITEM kernels tensor/cpu/processor_check.cpp)
+set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS "${TESSERA_KERNEL_FLAGS}")
+set_source_files_properties(tensor/cpu/processor_check.cpp PROPERTIES
+  COMPILE_DEFINITIONS "TESSERA_CPU_FEATURES=${TESSERA_CPU_FEATURES}")
+# Nothing calls the check, so a static link must be told to keep it.
+target_link_options(tessera INTERFACE "LINKER:--undefined=tessera_check_processor")

@@ -1,0 +1,64 @@
+#pragma once
+
+#include "tessera/tensor/detail/fused_kernels.h"
+#include "tessera/tensor/detail/kernels.h"
+
+namespace tessera::detail::cpu {
+
+/// Each member is defined in the file of its name or family.
+class CpuKernels final : public Kernels, public FusedKernels {
+ public:
+  void copy(const Tensor& from, const Tensor& out) const override;
+  void fill(Scalar value, const Tensor& out) const override;
+  void pack(const Region& from, int64_t first, int64_t count, std::byte* out) const override;
+  void unpack(const std::byte* from, const Region& out, int64_t first, int64_t count) const override;
+  void map(MapOp op, DType compute, std::span<const Tensor* const> inputs,
+           const Tensor& out) const override;
+  void combine(ReduceOp op, DType dtype, std::span<const std::byte* const> terms, int64_t count,
+               std::byte* out) const override;
+  void reduce(ReduceOp op, Scalar identity, const Tensor& x, const Tensor& out) const override;
+  void locate(std::string_view op, const Tensor& indices, const Runs& held, int64_t extent,
+              const Tensor& out) const override;
+  void gather(const Tensor& x, const Tensor& positions, const Tensor& out) const override;
+  void scatter_add(const Tensor& source, const Tensor& positions, const Tensor& out) const override;
+  void gemm(const Tensor& a, const Tensor& b, const Tensor& out) const override;
+  void random(const Distribution& distribution, GeneratorState state, const Shape& global_shape,
+              const Selection& held, const Tensor& out) const override;
+  const FusedKernels& fused() const override { return *this; }
+
+  void norm(const NormProblem& problem, const Tensor& bias, const Tensor& out) const override;
+  void norm_backward(const NormProblem& problem, const Tensor& grad, const Tensor& grad_x,
+                     const Tensor& grad_weight) const override;
+  void attention(const AttentionProblem& problem, const Tensor& out,
+                 const Tensor& lse) const override;
+  void attention_backward(const AttentionProblem& problem, const Tensor& out, const Tensor& lse,
+                          const Tensor& grad, const Tensor& grad_q, const Tensor& grad_k,
+                          const Tensor& grad_v) const override;
+  void adamw(const AdamWStep& step, const Tensor& grad, const Tensor& parameter, const Tensor& mean,
+             const Tensor& square) const override;
+};
+
+/// Calls `body(T{})` with the C++ type of float32 or float64.
+template <class Body>
+void with_float_type(DType dtype, Body body) {
+  dtype == DType::float64 ? body(double{}) : body(float{});
+}
+
+/// The same for any compute type.
+template <class Body>
+void with_compute_type(DType dtype, Body body) {
+  dtype == DType::int64 ? body(int64_t{}) : with_float_type(dtype, body);
+}
+
+/// Calls `body(T{})` with an unsigned type of `bytes` bytes, for kernels that only move data.
+template <class Body>
+void with_item_type(int64_t bytes, Body body) {
+  switch (bytes) {
+    case 1: return body(uint8_t{});
+    case 2: return body(uint16_t{});
+    case 4: return body(uint32_t{});
+    default: return body(uint64_t{});
+  }
+}
+
+}  // namespace tessera::detail::cpu

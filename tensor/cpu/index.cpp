@@ -1,0 +1,64 @@
+#include "tessera/base/detail/format.h"
+#include "tessera/tensor/cpu/cpu_kernels.h"
+
+namespace tessera::detail::cpu {
+namespace {
+
+/// Calls `body(dense, indexed, count)` for stretches of elements that share a position: their
+/// offset in a tensor shaped like `positions`, and in one with `extent` in the middle, or -1.
+template <class Body>
+void for_each_stretch(const Tensor& positions, int64_t extent, const Body& body) {
+  const Shape& shape = positions.shape();
+  const Shape& strides = positions.strides();
+  const int64_t inner = shape[2];
+  const int64_t stretch = strides[2] == 0 ? inner : 1;
+  for (int64_t o = 0; o < shape[0]; ++o) {
+    for (int64_t j = 0; j < shape[1]; ++j) {
+      const int64_t* row = input<int64_t>(positions) + o * strides[0] + j * strides[1];
+      for (int64_t i = 0; i < inner; i += stretch) {
+        const int64_t position = row[i * strides[2]];
+        body((o * shape[1] + j) * inner + i, position < 0 ? -1 : (o * extent + position) * inner + i,
+             stretch);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void CpuKernels::locate(std::string_view op, const Tensor& indices, const Runs& held,
+                        int64_t extent, const Tensor& out) const {
+  std::vector<int64_t> before = {0};
+  for (const Run run : held) before.push_back(before.back() + run.size());
+  const int64_t count = out.numel();
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t index = input<int64_t>(indices)[i];
+    if (index < 0 || index >= extent) {
+      fail("{}: the index {} is out of range; it must be at least 0 and below {}", op, index, extent);
+    }
+    const Run* run = std::partition_point(held.begin(), held.end(),
+                                          [index](Run other) { return other.end <= index; });
+    const bool found = run != held.end() && run->begin <= index;
+    output<int64_t>(out)[i] = found ? before[run - held.begin()] + index - run->begin : -1;
+  }
+}
+
+void CpuKernels::gather(const Tensor& x, const Tensor& positions, const Tensor& out) const {
+  with_item_type(item_size(x.dtype()), [&]<class T>(T) {
+    for_each_stretch(positions, x.shape()[1], [&](int64_t dense, int64_t indexed, int64_t count) {
+      T* to = output<T>(out) + dense;
+      indexed < 0 ? std::fill_n(to, count, T(0)) : std::copy_n(input<T>(x) + indexed, count, to);
+    });
+  });
+}
+
+void CpuKernels::scatter_add(const Tensor& source, const Tensor& positions, const Tensor& out) const {
+  with_compute_type(out.dtype(), [&]<class T>(T) {
+    for_each_stretch(positions, out.shape()[1], [&](int64_t dense, int64_t indexed, int64_t count) {
+      if (indexed < 0) return;
+      for (int64_t i = 0; i < count; ++i) output<T>(out)[indexed + i] += input<T>(source)[dense + i];
+    });
+  });
+}
+
+}  // namespace tessera::detail::cpu

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "tessera/base/rank_context.h"
+#include "tessera/base/reduce_op.h"
+#include "tessera/tensor/detail/scalar_math.h"
+#include "tessera/tensor/tensor.h"
+
+namespace tessera::detail {
+
+class Region;
+class FusedKernels;
+
+/// What to draw: uniform in [a, b), normal with mean a and deviation b, integers in
+/// [a, b), or true with probability a.
+struct Distribution {
+  enum class Kind : uint8_t { uniform, normal, integers, bernoulli };
+
+  Kind kind;
+  Scalar a;
+  Scalar b;
+};
+
+/// The primitives that a device supplies. Callers have checked the arguments and allocated the
+/// results (`out`), which are contiguous unless it says otherwise, and seen by nobody else.
+class Kernels {
+ public:
+  virtual ~Kernels() = default;
+
+  /// Broadcasts and converts. `out` may be strided.
+  virtual void copy(const Tensor& from, const Tensor& out) const = 0;
+  virtual void fill(Scalar value, const Tensor& out) const = 0;
+  /// Copies the elements [first, first + count) of a region to dense memory.
+  virtual void pack(const Region& from, int64_t first, int64_t count, std::byte* out) const = 0;
+  virtual void unpack(const std::byte* from, const Region& out, int64_t first,
+                      int64_t count) const = 0;
+
+  /// Broadcasts up to three inputs of any dtypes and works in `compute`. `out` may be an input.
+  virtual void map(MapOp op, DType compute, std::span<const Tensor* const> inputs,
+                   const Tensor& out) const = 0;
+  /// Reduces dense arrays of `count` elements into one, in their order and rounding once.
+  virtual void combine(ReduceOp op, DType dtype, std::span<const std::byte* const> terms,
+                       int64_t count, std::byte* out) const = 0;
+  /// [outer, n, inner] to [outer, inner], contiguous and of one compute type. Starts at `identity`.
+  virtual void reduce(ReduceOp op, Scalar identity, const Tensor& x, const Tensor& out) const = 0;
+
+  /// For int64 indices, their positions in `held`, or -1. Refuses any outside [0, extent).
+  virtual void locate(std::string_view op, const Tensor& indices, const Runs& held, int64_t extent,
+                      const Tensor& out) const = 0;
+  /// out[o, j, i] = x[o, positions[o, j, i], i], or zero for position -1. `positions` is strided.
+  virtual void gather(const Tensor& x, const Tensor& positions, const Tensor& out) const = 0;
+  /// out[o, positions[o, j, i], i] += source[o, j, i], in a compute type, skipping position -1.
+  virtual void scatter_add(const Tensor& source, const Tensor& positions,
+                           const Tensor& out) const = 0;
+
+  /// [batch, m, k] times [batch, k, n], strided and of one compute type. No extent is zero.
+  virtual void gemm(const Tensor& a, const Tensor& b, const Tensor& out) const = 0;
+
+  /// The elements `held` of a draw of `global_shape`.
+  virtual void random(const Distribution& distribution, GeneratorState state,
+                      const Shape& global_shape, const Selection& held, const Tensor& out) const = 0;
+
+  virtual const FusedKernels& fused() const = 0;
+};
+
+const Kernels& cpu_kernels();
+
+/// The kernels that fill `out`, or null if there is nothing to do: on `meta`, or with no elements.
+inline const Kernels* kernels(const Tensor& out) {
+  return out.device() == Device::meta || out.numel() == 0 ? nullptr : &cpu_kernels();
+}
+
+/// Where a kernel writes. Unlike `mutable_bytes`, it neither unshares nor makes contiguous.
+inline std::byte* output_bytes(const Tensor& out) { return const_cast<std::byte*>(out.bytes()); }
+
+template <class T>
+T* output(const Tensor& out) {
+  return reinterpret_cast<T*>(output_bytes(out));
+}
+
+template <class T>
+const T* input(const Tensor& x) {
+  return reinterpret_cast<const T*>(x.bytes());
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,116 @@
+#include "tessera/tensor/detail/local_ops.h"
+
+#include <limits>
+
+namespace tessera::detail::local {
+namespace {
+
+/// [the dims before `first`, the dims first to last, the dims after `last`], each merged.
+Shape around(const Shape& shape, int first, int last) {
+  return {numel(shape.slice(0, first)), numel(shape.slice(first, last + 1)),
+          numel(shape.slice(last + 1, shape.size()))};
+}
+
+template <class T>
+Scalar limit(bool highest) {
+  return highest ? std::numeric_limits<T>::max() : std::numeric_limits<T>::min();
+}
+
+}  // namespace
+
+Scalar identity(ReduceOp op, DType dtype) {
+  if (op == ReduceOp::prod) return 1;
+  if (op == ReduceOp::sum || op == ReduceOp::avg) return 0;
+  const bool highest = op == ReduceOp::min;
+  switch (dtype) {
+    case DType::boolean: return highest;
+    case DType::uint8: return limit<uint8_t>(highest);
+    case DType::int32: return limit<int32_t>(highest);
+    case DType::int64: return limit<int64_t>(highest);
+    default: return (highest ? 1 : -1) * std::numeric_limits<double>::infinity();
+  }
+}
+
+Tensor map(MapOp op, DType dtype, std::initializer_list<const Tensor*> inputs) {
+  Shape shape;
+  for (const Tensor* x : inputs) shape = broadcast_shapes("map", shape, x->shape());
+  Tensor out = Tensor::empty(shape, dtype, (*inputs.begin())->device());
+  if (const auto* run = kernels(out)) run->map(op, compute_type(dtype), inputs, out);
+  return out;
+}
+
+Tensor reduce(ReduceOp op, const Tensor& x, const Dims& dims, DType dtype) {
+  if (dims.empty()) return x.to(dtype);
+  Shape kept = x.shape();
+  for (const int dim : dims) kept[dim] = 1;
+  const auto [lowest, highest] = std::minmax_element(dims.begin(), dims.end());
+  int first = *lowest;
+  int last = *highest;
+  Tensor source = x;
+  if (last - first + 1 != dims.size()) {
+    Dims order;
+    for (int dim = 0; dim < x.ndim(); ++dim) {
+      if (!dims.contains(dim)) order.push_back(dim);
+    }
+    first = order.size();
+    last = x.ndim() - 1;
+    order.append(dims);
+    source = x.permute(order);
+  }
+  const DType compute = compute_type(dtype);
+  const Tensor out = Tensor::empty(kept, compute, x.device());
+  if (const auto* run = kernels(out)) {
+    source = source.to(compute).contiguous();
+    run->reduce(op, identity(op, dtype), source.reshape(around(source.shape(), first, last)), out);
+  }
+  return out.to(dtype);
+}
+
+Tensor locate(std::string_view op, const Tensor& indices, const Runs& held, int64_t extent) {
+  Tensor out = Tensor::empty(indices.shape(), DType::int64, indices.device());
+  if (const auto* run = kernels(out)) {
+    run->locate(op, indices.to(DType::int64).contiguous(), held, extent, out);
+  }
+  return out;
+}
+
+Tensor gather(const Tensor& x, int dim, const Tensor& positions) {
+  Shape shape = x.shape();
+  shape[dim] = positions.shape()[dim];
+  Tensor out = Tensor::empty(shape, x.dtype(), x.device());
+  if (const auto* run = kernels(out)) {
+    run->gather(x.contiguous().reshape(around(x.shape(), dim, dim)),
+                positions.expand(shape).reshape(around(shape, dim, dim)), out);
+  }
+  return out;
+}
+
+void scatter_add(Tensor& target, int dim, const Tensor& positions, const Tensor& source) {
+  const Kernels* run = kernels(source);
+  if (run == nullptr) return;
+  const DType compute = compute_type(target.dtype());
+  const DType dtype = target.dtype();
+  const Shape flat = around(source.shape(), dim, dim);
+  const Tensor terms = source.to(compute).contiguous().reshape(flat);
+  target = target.to(compute);
+  target.mutable_bytes();
+  run->scatter_add(terms, positions.expand(source.shape()).reshape(flat),
+                   target.reshape(around(target.shape(), dim, dim)));
+  target = target.to(dtype);
+}
+
+Tensor batched_matmul(const Tensor& a, const Tensor& b) {
+  const Shape shape = {a.shape()[0], a.shape()[1], b.shape()[2]};
+  if (a.shape()[2] == 0) return Tensor::full(shape, 0, a.dtype(), a.device());
+  const DType compute = compute_type(a.dtype());
+  const Tensor out = Tensor::empty(shape, compute, a.device());
+  if (const auto* run = kernels(out)) run->gemm(a.to(compute), b.to(compute), out);
+  return out.to(a.dtype());
+}
+
+Tensor index_tensor(const Runs& indices, Device device) {
+  if (device == Device::meta) return Tensor::empty({indices.size()}, DType::int64, device);
+  return Tensor::from(indices.to_vector()).to(device);
+}
+
+}  // namespace tessera::detail::local

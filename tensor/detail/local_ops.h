@@ -1,0 +1,35 @@
+#pragma once
+
+// Ops on one device's tensors: they bring the operands into the form that a primitive takes and
+// allocate the result. Callers have checked shapes and dtypes.
+
+#include <initializer_list>
+#include <string_view>
+
+#include "tessera/tensor/detail/kernels.h"
+
+namespace tessera::detail::local {
+
+/// The value that `op` leaves any value of `dtype` unchanged with. For avg, that of a sum.
+Scalar identity(ReduceOp op, DType dtype);
+
+/// Broadcasts the inputs, works in the compute type of `dtype` and gives `dtype`.
+Tensor map(MapOp op, DType dtype, std::initializer_list<const Tensor*> inputs);
+
+/// Reduces `dims`, which stay with extent 1, and gives `dtype`.
+Tensor reduce(ReduceOp op, const Tensor& x, const Dims& dims, DType dtype);
+
+/// For global `indices` into a dim of `extent`, their positions among those `held`, or -1.
+Tensor locate(std::string_view op, const Tensor& indices, const Runs& held, int64_t extent);
+/// Picks along `dim`, with zeros for position -1. `positions` broadcasts to the result.
+Tensor gather(const Tensor& x, int dim, const Tensor& positions);
+/// Adds `source` to `target` along `dim`. `positions` broadcasts to `source`.
+void scatter_add(Tensor& target, int dim, const Tensor& positions, const Tensor& source);
+
+/// [batch, m, k] times [batch, k, n].
+Tensor batched_matmul(const Tensor& a, const Tensor& b);
+
+/// The members of `indices`, as int64.
+Tensor index_tensor(const Runs& indices, Device device);
+
+}  // namespace tessera::detail::local

@@ -1,0 +1,131 @@
+#pragma once
+
+// What each elementwise op means, written once for every device.
+
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "tessera/base/reduce_op.h"
+
+namespace tessera::detail {
+
+// clang-format off
+enum class MapOp : uint8_t {
+  // For integers and floats.
+  neg, abs, sign, relu, floor, isnan, logical_not,
+  add, sub, mul, pow, maximum, minimum, eq, ne, lt, le, gt, ge, logical_and, logical_or,
+  where,
+  // For floats only.
+  div, reciprocal, sqrt, rsqrt, exp, log, sin, cos, tanh, erf, sigmoid, silu, gelu, gelu_tanh,
+  silu_backward, gelu_backward, gelu_tanh_backward,  // of (x, gradient)
+  scaled_exp_difference,                             // exp(a - b) * c
+  count
+};
+// clang-format on
+
+constexpr bool needs_floats(MapOp op) { return op >= MapOp::div; }
+
+template <class T>
+constexpr bool is_nan(T x) {
+  if constexpr (std::is_floating_point_v<T>) return std::isnan(x);
+  return false;
+}
+
+/// With a negative exponent, the power truncated towards zero.
+inline int64_t integer_power(int64_t base, int64_t exponent) {
+  if (exponent < 0 && base != 1 && base != -1) return 0;
+  uint64_t power = 1;
+  auto square = static_cast<uint64_t>(base);
+  for (auto bits = static_cast<uint64_t>(exponent); bits != 0; bits >>= 1, square *= square) {
+    if (bits & 1) power *= square;
+  }
+  return static_cast<int64_t>(power);
+}
+
+/// The ops that are built from exp, log, tanh and erf. `T` is a float type `F`, or a vector of
+/// them that has these functions.
+template <MapOp op, class F, class T>
+T transcendental(const T& a, [[maybe_unused]] const T& b, [[maybe_unused]] const T& c) {
+  using enum MapOp;
+  const auto exp_of = [](const T& x) -> T { using std::exp; return exp(x); };
+  const auto tanh_of = [](const T& x) -> T { using std::tanh; return tanh(x); };
+  const auto erf_of = [](const T& x) -> T { using std::erf; return erf(x); };
+  [[maybe_unused]] constexpr F kSqrtHalf = 0.70710678118654752440;
+  [[maybe_unused]] constexpr F kSqrtTwoOverPi = 0.79788456080286535588;
+  [[maybe_unused]] constexpr F kCubic = 0.044715;
+  [[maybe_unused]] constexpr F kOne = 1;
+  [[maybe_unused]] constexpr F kHalf = 0.5;
+  if constexpr (op == exp) return exp_of(a);
+  if constexpr (op == tanh) return tanh_of(a);
+  if constexpr (op == erf) return erf_of(a);
+  if constexpr (op == sigmoid) return kOne / (kOne + exp_of(-a));
+  if constexpr (op == silu) return a / (kOne + exp_of(-a));
+  if constexpr (op == gelu) return kHalf * a * (kOne + erf_of(a * kSqrtHalf));
+  if constexpr (op == scaled_exp_difference) return exp_of(a - b) * c;
+  if constexpr (op == silu_backward) {
+    const T s = kOne / (kOne + exp_of(-a));
+    return b * s * (kOne + a * (kOne - s));
+  }
+  if constexpr (op == gelu_backward) {
+    const T density = kHalf * kSqrtTwoOverPi * exp_of(-kHalf * a * a);
+    return b * (kHalf * (kOne + erf_of(a * kSqrtHalf)) + a * density);
+  }
+  if constexpr (op == gelu_tanh || op == gelu_tanh_backward) {
+    const T t = tanh_of(kSqrtTwoOverPi * (a + kCubic * a * a * a));
+    if constexpr (op == gelu_tanh) return kHalf * a * (kOne + t);
+    const T slope = kSqrtTwoOverPi * (kOne + 3 * kCubic * a * a);
+    return b * kHalf * (kOne + t + a * (kOne - t * t) * slope);
+  }
+}
+
+constexpr bool is_transcendental(MapOp op) { return op == MapOp::exp || op >= MapOp::tanh; }
+
+/// `op` of up to three values of a compute type. Truth values are 0 and 1.
+template <MapOp op, class T>
+T apply(T a, [[maybe_unused]] T b, [[maybe_unused]] T c) {
+  using enum MapOp;
+  constexpr bool kFloat = std::is_floating_point_v<T>;
+  if constexpr (op == neg) return -a;
+  if constexpr (op == abs) return std::abs(a);
+  if constexpr (op == sign) return T(a > 0) - T(a < 0);
+  if constexpr (op == relu) return a < 0 ? T(0) : a;
+  if constexpr (op == floor && kFloat) return std::floor(a);
+  if constexpr (op == floor && !kFloat) return a;
+  if constexpr (op == isnan) return T(is_nan(a));
+  if constexpr (op == logical_not) return T(a == 0);
+  if constexpr (op == add) return a + b;
+  if constexpr (op == sub) return a - b;
+  if constexpr (op == mul) return a * b;
+  if constexpr (op == pow && kFloat) return std::pow(a, b);
+  if constexpr (op == pow && !kFloat) return integer_power(a, b);
+  if constexpr (op == maximum) return a > b || is_nan(a) ? a : b;
+  if constexpr (op == minimum) return a < b || is_nan(a) ? a : b;
+  if constexpr (op == eq) return T(a == b);
+  if constexpr (op == ne) return T(a != b);
+  if constexpr (op == lt) return T(a < b);
+  if constexpr (op == le) return T(a <= b);
+  if constexpr (op == gt) return T(a > b);
+  if constexpr (op == ge) return T(a >= b);
+  if constexpr (op == logical_and) return T(a != 0 && b != 0);
+  if constexpr (op == logical_or) return T(a != 0 || b != 0);
+  if constexpr (op == where) return a != 0 ? b : c;
+  if constexpr (op == div) return a / b;
+  if constexpr (op == reciprocal) return 1 / a;
+  if constexpr (op == sqrt) return std::sqrt(a);
+  if constexpr (op == rsqrt) return 1 / std::sqrt(a);
+  if constexpr (op == log) return std::log(a);
+  if constexpr (op == sin) return std::sin(a);
+  if constexpr (op == cos) return std::cos(a);
+  if constexpr (is_transcendental(op)) return transcendental<op, T>(a, b, c);
+}
+
+/// The step of a reduction. Avg sums, and divides at the end.
+constexpr MapOp step_of(ReduceOp op) {
+  if (op == ReduceOp::max) return MapOp::maximum;
+  if (op == ReduceOp::min) return MapOp::minimum;
+  return op == ReduceOp::prod ? MapOp::mul : MapOp::add;
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,187 @@
+#include "tessera/tensor/memory.h"
+
+#include <array>
+#include <bit>
+#include <cstdlib>
+#include <mutex>
+#include <new>
+#include <vector>
+
+#include <sys/mman.h>
+
+#include "tessera/base/detail/format.h"
+#include "tessera/base/rank_context.h"
+
+namespace tessera {
+namespace detail {
+namespace {
+
+using Block = Storage::Block;
+
+/// A block's bookkeeping stands in the cache line before its data.
+constexpr int64_t kHeader = 64;
+constexpr int64_t kHugePage = int64_t{2} << 20;
+constexpr int64_t kCacheSlack = int64_t{16} << 20;
+static_assert(sizeof(Block) <= kHeader);
+
+// Reuse would hide a use after free from the address sanitizer.
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool kReuse = false;
+#else
+constexpr bool kReuse = true;
+#endif
+
+/// Four sizes to each doubling, so that a block is at most a quarter larger than asked for.
+struct SizeClass {
+  explicit SizeClass(int64_t bytes) {
+    const auto last = static_cast<uint64_t>(std::max<int64_t>(bytes + kHeader, 257) - 1);
+    const int shift = static_cast<int>(std::bit_width(last)) - 3;
+    index = 4 * static_cast<size_t>(shift) + (last >> shift) - 4;
+    capacity = static_cast<int64_t>((last >> shift) + 1) << shift;
+  }
+
+  size_t index;
+  int64_t capacity;
+};
+
+void* allocate_pages(int64_t capacity) {
+  void* memory = nullptr;
+  const bool huge = capacity >= kHugePage;
+  if (posix_memalign(&memory, huge ? kHugePage : kHeader, capacity) != 0) return nullptr;
+  if (huge) madvise(memory, capacity, MADV_HUGEPAGE);
+  return memory;
+}
+
+}  // namespace
+
+/// A rank's caching allocator: fresh pages cost more than most ops on them. In use and cached
+/// together stay within about twice the peak. Tensors may outlive their rank, so the pool lives
+/// until the rank and the last block are gone.
+class MemoryPool {
+ public:
+  Block* allocate(int64_t bytes, Device device) {
+    const bool real = device != Device::meta;
+    const SizeClass size(real ? bytes : 0);
+    const std::lock_guard lock(mutex_);
+    void* memory = reuse(size);
+    if (memory == nullptr) memory = fresh(size, bytes);
+    MemoryStats& stats = stats_of(device);
+    stats.bytes_in_use += bytes;
+    stats.peak_bytes = std::max(stats.peak_bytes, stats.bytes_in_use);
+    ++stats.allocations;
+    ++users_;
+    std::byte* data = real ? static_cast<std::byte*>(memory) + kHeader : nullptr;
+    return new (memory) Block{1, data, bytes, this, device};
+  }
+
+  void free(Block* block) {
+    std::unique_lock lock(mutex_);
+    stats_of(block->device).bytes_in_use -= block->bytes;
+    if (caching_) {
+      const SizeClass size = class_of(*block);
+      cached_[size.index].push_back(block);
+      stats_of(Device::cpu).cached_bytes += size.capacity;
+    } else {
+      std::free(block);
+    }
+    leave(lock);
+  }
+
+  void abandon() {
+    std::unique_lock lock(mutex_);
+    caching_ = false;
+    trim(0);
+    leave(lock);
+  }
+
+  MemoryStats stats(Device device) {
+    const std::lock_guard lock(mutex_);
+    return stats_of(device);
+  }
+
+  void reset_peaks() {
+    const std::lock_guard lock(mutex_);
+    for (MemoryStats& stats : stats_) stats.peak_bytes = stats.bytes_in_use;
+  }
+
+  void release_cached() {
+    const std::lock_guard lock(mutex_);
+    trim(0);
+  }
+
+ private:
+  static SizeClass class_of(const Block& block) { return SizeClass(block.data ? block.bytes : 0); }
+
+  MemoryStats& stats_of(Device device) { return stats_[static_cast<size_t>(device)]; }
+
+  void* reuse(const SizeClass& size) {
+    std::vector<Block*>& blocks = cached_[size.index];
+    if (blocks.empty()) return nullptr;
+    Block* block = blocks.back();
+    blocks.pop_back();
+    stats_of(Device::cpu).cached_bytes -= size.capacity;
+    return block;
+  }
+
+  void* fresh(const SizeClass& size, int64_t bytes) {
+    const MemoryStats& stats = stats_of(Device::cpu);
+    trim(2 * stats.peak_bytes - stats.bytes_in_use + kCacheSlack);
+    if (void* memory = allocate_pages(size.capacity)) return memory;
+    trim(0);
+    if (void* memory = allocate_pages(size.capacity)) return memory;
+    fail("out of memory: {} bytes were asked for on cpu, and this rank has {} in use; cut the "
+         "tensors over more ranks or make them smaller", bytes, stats.bytes_in_use);
+  }
+
+  /// Frees cached blocks, the largest first, until at most `limit` bytes are left.
+  void trim(int64_t limit) {
+    const int64_t& cached = stats_of(Device::cpu).cached_bytes;
+    for (size_t index = cached_.size(); cached > limit && index-- > 0;) {
+      while (cached > limit && !cached_[index].empty()) {
+        std::free(reuse(class_of(*cached_[index].back())));
+      }
+    }
+  }
+
+  void leave(std::unique_lock<std::mutex>& lock) {
+    const bool last = --users_ == 0;
+    lock.unlock();
+    if (last) delete this;
+  }
+
+  std::mutex mutex_;
+  std::array<std::vector<Block*>, 256> cached_;
+  std::array<MemoryStats, 2> stats_;
+  int64_t users_ = 1;
+  bool caching_ = kReuse;
+};
+
+namespace {
+
+MemoryPool& rank_pool() {
+  struct Abandon {
+    void operator()(MemoryPool* pool) const { pool->abandon(); }
+  };
+  struct Owner {
+    std::unique_ptr<MemoryPool, Abandon> pool{new MemoryPool};
+  };
+  return *RankContext::current().state<Owner>().pool;
+}
+
+}  // namespace
+
+Storage::Storage(int64_t bytes, Device device) : block_(rank_pool().allocate(bytes, device)) {}
+
+void Storage::release(Block* block) {
+  if (block->owners.fetch_sub(1, std::memory_order_acq_rel) == 1) block->pool->free(block);
+}
+
+}  // namespace detail
+
+MemoryStats memory_stats(Device device) { return detail::rank_pool().stats(device); }
+
+void reset_peak_memory() { detail::rank_pool().reset_peaks(); }
+
+void release_cached_memory() { detail::rank_pool().release_cached(); }
+
+}  // namespace tessera

@@ -1,0 +1,114 @@
+// The members of Tensor that rearrange shape and strides.
+
+#include <optional>
+
+#include "tessera/base/detail/format.h"
+#include "tessera/tensor/detail/region.h"
+#include "tessera/tensor/tensor.h"
+
+namespace tessera {
+namespace {
+
+using detail::fail;
+
+/// Strides that show `tensor` as `wanted`. They exist if each stretch of dims that is evenly
+/// spaced in memory maps to whole dims of `wanted`.
+std::optional<Shape> view_strides(const Tensor& tensor, const Shape& wanted) {
+  if (tensor.is_contiguous()) return detail::row_major_strides(wanted);
+  Shape strides = Shape::filled(wanted.size(), 1);
+  int next = wanted.size() - 1;
+  for (int dim = tensor.ndim() - 1; dim >= 0;) {
+    const int64_t step = tensor.strides()[dim];
+    int64_t stretch = tensor.shape()[dim--];
+    if (stretch == 1) continue;
+    while (dim >= 0 && (tensor.shape()[dim] == 1 || tensor.strides()[dim] == stretch * step)) {
+      stretch *= tensor.shape()[dim--];
+    }
+    int64_t covered = 1;
+    for (; covered < stretch; --next) {
+      strides[next] = covered * step;
+      covered *= wanted[next];
+    }
+    if (covered != stretch) return std::nullopt;
+  }
+  return strides;
+}
+
+}  // namespace
+
+Tensor Tensor::reshape(const Shape& shape) const {
+  Shape wanted = detail::infer_shape("reshape", shape_, shape);
+  const std::optional<Shape> strides = view_strides(*this, wanted);
+  Tensor view = strides ? *this : clone();
+  view.strides_ = strides ? *strides : detail::row_major_strides(wanted);
+  view.shape_ = std::move(wanted);
+  return view;
+}
+
+Tensor Tensor::permute(const Dims& order) const {
+  if (order.size() != ndim()) fail("permute: {} does not list each dim of {}", order, shape_);
+  const Dims dims = detail::wrap_dims("permute", order, ndim());
+  Tensor view = *this;
+  view.shape_ = detail::pick(shape_, dims);
+  view.strides_ = detail::pick(strides_, dims);
+  return view;
+}
+
+Tensor Tensor::transpose(int dim0, int dim1) const {
+  dim0 = detail::wrap_dim("transpose", dim0, ndim());
+  dim1 = detail::wrap_dim("transpose", dim1, ndim());
+  Tensor view = *this;
+  std::swap(view.shape_[dim0], view.shape_[dim1]);
+  std::swap(view.strides_[dim0], view.strides_[dim1]);
+  return view;
+}
+
+Tensor Tensor::narrow(int dim, int64_t start, int64_t count, int64_t step) const {
+  dim = detail::wrap_dim("narrow", dim, ndim());
+  const int64_t extent = shape_[dim];
+  const bool starts_inside = start >= 0 && start < extent;
+  const bool fits = count == 0 || (count > 0 && starts_inside && step != 0 &&
+                                   count - 1 <= (step > 0 ? extent - 1 - start : -start) / step);
+  if (!fits) {
+    fail("narrow: {} indices from {} in steps of {} do not fit dim {} of {}", count, start, step,
+         dim, shape_);
+  }
+  Tensor view = *this;
+  view.shape_[dim] = count;
+  if (count > 1) view.strides_[dim] *= step;
+  if (data_ && view.numel() > 0) view.data_ += start * strides_[dim] * item_size(dtype_);
+  return view;
+}
+
+Tensor Tensor::expand(const Shape& shape) const {
+  detail::check_shape("expand", shape);
+  if (detail::broadcast_shapes("expand", shape_, shape) != shape) {
+    fail("expand: the shape {} does not broadcast to {}", shape_, shape);
+  }
+  Tensor view = *this;
+  view.shape_ = shape;
+  view.strides_ = Shape::filled(shape.size(), 0);
+  const int added = shape.size() - ndim();
+  for (int dim = 0; dim < ndim(); ++dim) {
+    if (shape_[dim] != 1) view.strides_[added + dim] = strides_[dim];
+  }
+  return view;
+}
+
+Tensor Tensor::select(const Selection& selection) const {
+  detail::check_selection("select", selection, shape_);
+  const auto scattered = [](const Runs& runs) { return runs.run_count() > 1; };
+  if (std::any_of(selection.begin(), selection.end(), scattered)) {
+    Tensor copy = empty(shape_of(selection), dtype_, device_);
+    detail::copy_region(detail::Region(*this, selection), detail::Region(copy));
+    return copy;
+  }
+  Tensor view = *this;
+  for (int dim = 0; dim < ndim(); ++dim) {
+    const Runs& runs = selection[dim];
+    if (runs.size() != shape_[dim]) view = view.narrow(dim, runs.first(), runs.size());
+  }
+  return view;
+}
+
+}  // namespace tessera
