@@ -9,6 +9,8 @@ constexpr std::array<std::string_view, 8> kNames = {"bool",    "uint8",    "int3
 
 std::string_view to_string(DType dtype) { return kNames.at(static_cast<size_t>(dtype)); }
 
-DType parse_dtype(std::string_view name) { return detail::parse_name<DType>("dtype", name, kNames); }
+DType parse_dtype(std::string_view name) {
+  return detail::parse_name<DType>("dtype", name, kNames);
+}
 
 }  // namespace tessera

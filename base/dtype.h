@@ -43,7 +43,8 @@ constexpr DType dtype_of() {
   } else if constexpr (std::is_same_v<T, float>) {
     return DType::float32;
   } else {
-    static_assert(std::is_same_v<T, double>, "use bool, uint8_t, int32_t, int64_t, float or double");
+    static_assert(std::is_same_v<T, double>,
+                  "use bool, uint8_t, int32_t, int64_t, float or double");
     return DType::float64;
   }
 }

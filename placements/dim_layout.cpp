@@ -18,8 +18,9 @@ Runs Window::positions_in(const Runs& indices) const {
   };
   std::vector<Run> positions;
   for (const Run run : indices) {
-    positions.push_back(step > 0 ? Run{first_from(run.begin - start), first_from(run.end - start)}
-                                 : Run{first_from(start - run.end + 1), first_from(start - run.begin + 1)});
+    positions.push_back(
+        step > 0 ? Run{first_from(run.begin - start), first_from(run.end - start)}
+                 : Run{first_from(start - run.end + 1), first_from(start - run.begin + 1)});
   }
   return Runs::merge(std::move(positions));
 }
@@ -32,7 +33,8 @@ Runs Window::image(const Runs& positions) const {
     } else if (step == -1) {
       runs.push_back({start - run.end + 1, start - run.begin + 1});
     } else {
-      for (int64_t i = run.begin; i < run.end; ++i) runs.push_back({start + i * step, start + i * step + 1});
+      for (int64_t i = run.begin; i < run.end; ++i)
+        runs.push_back({start + i * step, start + i * step + 1});
     }
   }
   return Runs::merge(std::move(runs));
@@ -82,7 +84,8 @@ Runs DimLayout::indices(const Coordinate& at) const {
 int64_t DimLayout::size(const Coordinate& at) const {
   if (!cuts_) return extent_;
   int64_t size = 1;
-  for (const Factor& factor : cuts_->factors) size *= indices_of(cuts_->mesh_shape, factor, at).size();
+  for (const Factor& factor : cuts_->factors)
+    size *= indices_of(cuts_->mesh_shape, factor, at).size();
   return size;
 }
 

@@ -51,10 +51,11 @@ class Layout::Table {
 Layout::Layout(const Shape& mesh_shape, std::vector<DimLayout> dims, Pending pending) {
   Data data{.mesh_shape = mesh_shape, .dims = std::move(dims)};
   for (const int mesh_dim : pending.dims.list()) {
-    if (mesh_shape[mesh_dim] > 1) data.pending = {data.pending.dims | MeshDims::of(mesh_dim), pending.op};
+    if (mesh_shape[mesh_dim] > 1)
+      data.pending = {data.pending.dims | MeshDims::of(mesh_dim), pending.op};
   }
-  data.hash = detail::mix_all(data.pending.dims.bits() << 3U | static_cast<uint32_t>(data.pending.op),
-                              mesh_shape);
+  data.hash = detail::mix_all(
+      data.pending.dims.bits() << 3U | static_cast<uint32_t>(data.pending.op), mesh_shape);
   for (const DimLayout& dim : data.dims) {
     data.shape.push_back(dim.extent());
     data.cut_dims |= dim.mesh_dims();
@@ -86,6 +87,8 @@ std::string to_string(const Layout& layout) {
   return detail::text("{} {}", layout.shape(), layout.placements());
 }
 
-std::ostream& operator<<(std::ostream& out, const Layout& layout) { return out << to_string(layout); }
+std::ostream& operator<<(std::ostream& out, const Layout& layout) {
+  return out << to_string(layout);
+}
 
 }  // namespace tessera

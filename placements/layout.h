@@ -54,6 +54,8 @@ class Layout {
 
   /// The same on every rank.
   uint64_t hash() const { return data_->hash; }
+  /// Differs between any two layouts that are alive.
+  const void* identity() const { return data_.get(); }
   bool operator==(const Layout&) const = default;
 
  private:

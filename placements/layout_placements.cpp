@@ -44,7 +44,8 @@ DimLayout lay_out_dim(std::string_view op, const Shape& mesh_shape, int64_t exte
   for (const auto [mesh_dim, shard] : shards) {
     if (!previous || previous->outer != shard->outer || previous->inner != shard->inner) {
       if (shard->outer < 1 || shard->inner < 1 || extent % shard->outer != 0 ||
-          extent / shard->outer % shard->inner != 0 || covered == 0 || shard->outer % covered != 0) {
+          extent / shard->outer % shard->inner != 0 || covered == 0 ||
+          shard->outer % covered != 0) {
         fail("{}: {} does not name a factor of {} that lies apart from the other cut ones", op,
              Placement(*shard), extent);
       }
@@ -64,7 +65,8 @@ Layout lay_out(std::string_view op, const Shape& shape, const Shape& mesh_shape,
                const Placements& placements) {
   detail::check_shape(op, shape);
   if (mesh_shape.size() > kMaxMeshDims || numel(mesh_shape) < 1) {
-    fail("{}: a mesh has up to {} dims, each of size 1 or more, not {}", op, kMaxMeshDims, mesh_shape);
+    fail("{}: a mesh has up to {} dims, each of size 1 or more, not {}", op, kMaxMeshDims,
+         mesh_shape);
   }
   if (std::ssize(placements) != mesh_shape.size()) {
     fail("{}: {} placements {} for the mesh {}; give one for each of its {} dims", op,
@@ -80,7 +82,8 @@ Layout lay_out(std::string_view op, const Shape& shape, const Shape& mesh_shape,
       shards[detail::wrap_dim(op, shard->dim, shape.size())].push_back({mesh_dim, shard});
     } else if (const Partial* partial = placements[mesh_dim].partial()) {
       if (!pending.empty() && pending.op != partial->op) {
-        fail("{}: {} mixes reductions, which do not commute; use one kind of Partial", op, placements);
+        fail("{}: {} mixes reductions, which do not commute; use one kind of Partial", op,
+             placements);
       }
       pending = {pending.dims | MeshDims::of(mesh_dim), partial->op};
     }

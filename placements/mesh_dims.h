@@ -67,7 +67,9 @@ void for_each_along(const Shape& mesh_shape, MeshDims dims, Coordinate at, const
   }
 }
 
-inline Coordinate origin(const Shape& mesh_shape) { return Coordinate::filled(mesh_shape.size(), 0); }
+inline Coordinate origin(const Shape& mesh_shape) {
+  return Coordinate::filled(mesh_shape.size(), 0);
+}
 
 }  // namespace detail
 }  // namespace tessera

@@ -116,7 +116,8 @@ class Parser {
   std::string_view word() {
     skip_space();
     size_t length = 0;
-    while (length < rest_.size() && std::isalpha(static_cast<unsigned char>(rest_[length]))) ++length;
+    while (length < rest_.size() && std::isalpha(static_cast<unsigned char>(rest_[length])))
+      ++length;
     return std::exchange(rest_, rest_.substr(length)).substr(0, length);
   }
 
@@ -132,7 +133,8 @@ class Parser {
   }
 
   void skip_space() {
-    while (!rest_.empty() && std::isspace(static_cast<unsigned char>(rest_[0]))) rest_.remove_prefix(1);
+    while (!rest_.empty() && std::isspace(static_cast<unsigned char>(rest_[0])))
+      rest_.remove_prefix(1);
   }
 
   [[noreturn]] void refuse(std::string_view expected) const {

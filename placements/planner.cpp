@@ -42,7 +42,8 @@ std::vector<Step> cheapest_path(const Moves& moves, const Layout& source) {
   for (size_t vertex = 0; vertex < vertices.size(); ++vertex) {
     const Layout layout = graph[vertex];
     if (layout == moves.goal()) continue;
-    for (Step& step : vertex < kMostExplored ? moves.from(layout) : std::vector{moves.obvious(layout)}) {
+    for (Step& step :
+         vertex < kMostExplored ? moves.from(layout) : std::vector{moves.obvious(layout)}) {
       const size_t next = vertex_of(step.to);
       const double weight = step.seconds + kStepSeconds;
       add_edge(vertex, next, Edge{std::move(step), weight}, graph);
@@ -63,7 +64,8 @@ std::vector<Step> cheapest_path(const Moves& moves, const Layout& source) {
 }  // namespace
 
 bool RedistributionPlan::communicates() const {
-  return std::any_of(steps.begin(), steps.end(), [](const Step& step) { return !step.dims.empty(); });
+  return std::any_of(steps.begin(), steps.end(),
+                     [](const Step& step) { return !step.dims.empty(); });
 }
 
 double RedistributionPlan::bytes() const {
@@ -82,9 +84,10 @@ RedistributionPlan plan_redistribution(const Layout& source, const Layout& targe
                                        const Links& links) {
   if (source.shape() != target.shape() || source.mesh_shape() != target.mesh_shape() ||
       links.size() != source.mesh_shape().size()) {
-    detail::fail("plan_redistribution: {} on a mesh {} and {} on a mesh {} need the same shapes, and "
-                 "one link for each mesh dim, not {}", source, source.mesh_shape(), target,
-                 target.mesh_shape(), links.size());
+    detail::fail(
+        "plan_redistribution: {} on a mesh {} and {} on a mesh {} need the same shapes, and "
+        "one link for each mesh dim, not {}",
+        source, source.mesh_shape(), target, target.mesh_shape(), links.size());
   }
   const Moves moves(source, target, dtype, links);
   if (moves.unreduced(source).empty()) return detail::direct_plan(source, target, dtype, links);
@@ -96,7 +99,8 @@ RedistributionPlan detail::direct_plan(const Layout& source, const Layout& targe
   if (source == target) return {};
   const Moves moves(source, target, dtype, links);
   std::vector<Step> path;
-  for (Layout at = source; at != moves.goal(); at = path.back().to) path.push_back(moves.obvious(at));
+  for (Layout at = source; at != moves.goal(); at = path.back().to)
+    path.push_back(moves.obvious(at));
   return moves.finish(std::move(path));
 }
 

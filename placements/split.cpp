@@ -30,7 +30,8 @@ Runs chunk_of(const Runs& whole, int64_t unit, int64_t parts, int64_t part) {
 Runs only(const Runs& whole, Run segment) { return intersect(whole, {segment}); }
 
 void check_units(std::string_view op, int64_t size, int64_t unit) {
-  if (size % unit != 0) fail("{}: {} indices are not a whole number of units of {}", op, size, unit);
+  if (size % unit != 0)
+    fail("{}: {} indices are not a whole number of units of {}", op, size, unit);
 }
 
 }  // namespace
@@ -49,7 +50,9 @@ Split::Split(Kind kind, Table table) : kind_(kind) {
   table_ = std::make_shared<const Table>(std::move(table));
 }
 
-Split Split::sizes(std::vector<int64_t> sizes) { return {Kind::sizes, {.sizes = std::move(sizes)}}; }
+Split Split::sizes(std::vector<int64_t> sizes) {
+  return {Kind::sizes, {.sizes = std::move(sizes)}};
+}
 
 Split Split::zigzag() { return {Kind::zigzag, {}}; }
 
@@ -68,9 +71,12 @@ Split Split::segments(std::vector<int64_t> sizes, std::vector<int64_t> units) {
 Runs Split::piece(const Runs& whole, int64_t parent, int64_t parts, int64_t part) const {
   const int64_t entry = parent * parts + part;
   switch (kind_) {
-    case Kind::chunks: return chunk_of(whole, 1, parts, part);
-    case Kind::units: return chunk_of(whole, table_->unit(0), parts, part);
-    case Kind::runs: return table_->runs[entry];
+    case Kind::chunks:
+      return chunk_of(whole, 1, parts, part);
+    case Kind::units:
+      return chunk_of(whole, table_->unit(0), parts, part);
+    case Kind::runs:
+      return table_->runs[entry];
     case Kind::sizes: {
       const int64_t start = table_->starts[entry] - table_->starts[parent * parts];
       return whole.take(Runs::range(start, start + table_->sizes[entry]));
@@ -80,9 +86,11 @@ Runs Split::piece(const Runs& whole, int64_t parent, int64_t parts, int64_t part
       const auto edge = [&](int64_t block) {
         return whole.size() / blocks * block + whole.size() % blocks * block / blocks;
       };
-      return whole.take({{edge(part), edge(part + 1)}, {edge(blocks - 1 - part), edge(blocks - part)}});
+      return whole.take(
+          {{edge(part), edge(part + 1)}, {edge(blocks - 1 - part), edge(blocks - part)}});
     }
-    case Kind::segments: break;
+    case Kind::segments:
+      break;
   }
   Runs held;
   for (size_t i = 0; i < table_->sizes.size(); ++i) {
@@ -98,12 +106,13 @@ void Split::check(std::string_view op, const std::vector<Runs>& wholes, int64_t 
   if (kind_ == Kind::sizes || kind_ == Kind::runs) {
     const size_t given = kind_ == Kind::sizes ? table_->sizes.size() : table_->runs.size();
     if (given != wholes.size() * parts) {
-      fail("{}: {} has {} entries, but the cuts so far make {} pieces; give one for each", op, *this,
-           given, wholes.size() * parts);
+      fail("{}: {} has {} entries, but the cuts so far make {} pieces; give one for each", op,
+           *this, given, wholes.size() * parts);
     }
   }
   if (kind_ == Kind::segments && table_->starts.back() != extent) {
-    fail("{}: {} add up to {}, but the dim has {} indices", op, *this, table_->starts.back(), extent);
+    fail("{}: {} add up to {}, but the dim has {} indices", op, *this, table_->starts.back(),
+         extent);
   }
   for (int64_t parent = 0; parent < std::ssize(wholes); ++parent) {
     const Runs& whole = wholes[parent];
@@ -115,7 +124,8 @@ void Split::check(std::string_view op, const std::vector<Runs>& wholes, int64_t 
     if (kind_ == Kind::sizes) {
       const int64_t total = table_->starts[first + parts] - table_->starts[first];
       if (total != whole.size()) {
-        fail("{}: {} add up to {} where there are {} indices to divide", op, *this, total, whole.size());
+        fail("{}: {} add up to {} where there are {} indices to divide", op, *this, total,
+             whole.size());
       }
     }
     if (kind_ != Kind::runs) continue;
@@ -125,7 +135,8 @@ void Split::check(std::string_view op, const std::vector<Runs>& wholes, int64_t 
     }
     std::sort(all.begin(), all.end(), [](Run a, Run b) { return a.begin < b.begin; });
     const auto overlap = [](Run a, Run b) { return a.end > b.begin; };
-    if (std::adjacent_find(all.begin(), all.end(), overlap) != all.end() || Runs::merge(all) != whole) {
+    if (std::adjacent_find(all.begin(), all.end(), overlap) != all.end() ||
+        Runs::merge(all) != whole) {
       fail("{}: {} do not hold each of the indices {} exactly once", op, *this, whole);
     }
   }
@@ -150,12 +161,18 @@ std::string to_string(const Split& split) {
   using detail::text;
   const Split::Table* table = split.table_.get();
   switch (split.kind_) {
-    case Split::Kind::chunks: return "chunks";
-    case Split::Kind::zigzag: return "zigzag";
-    case Split::Kind::sizes: return text("sizes=[{}]", join(table->sizes));
-    case Split::Kind::runs: return text("runs=[{}]", join(table->runs));
-    case Split::Kind::units: return text("units={}", table->unit(0));
-    case Split::Kind::segments: break;
+    case Split::Kind::chunks:
+      return "chunks";
+    case Split::Kind::zigzag:
+      return "zigzag";
+    case Split::Kind::sizes:
+      return text("sizes=[{}]", join(table->sizes));
+    case Split::Kind::runs:
+      return text("runs=[{}]", join(table->runs));
+    case Split::Kind::units:
+      return text("units={}", table->unit(0));
+    case Split::Kind::segments:
+      break;
   }
   return text("segments=[{}]/[{}]", join(table->sizes), join(table->units));
 }

@@ -129,8 +129,10 @@ class MemoryPool {
     if (void* memory = allocate_pages(size.capacity)) return memory;
     trim(0);
     if (void* memory = allocate_pages(size.capacity)) return memory;
-    fail("out of memory: {} bytes were asked for on cpu, and this rank has {} in use; cut the "
-         "tensors over more ranks or make them smaller", bytes, stats.bytes_in_use);
+    fail(
+        "out of memory: {} bytes were asked for on cpu, and this rank has {} in use; cut the "
+        "tensors over more ranks or make them smaller",
+        bytes, stats.bytes_in_use);
   }
 
   /// Frees cached blocks, the largest first, until at most `limit` bytes are left.

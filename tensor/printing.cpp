@@ -39,6 +39,8 @@ std::string to_string(const Tensor& tensor) {
   return type + " " + nested_text(tensor, 0, tensor.numel() > kMostPrinted);
 }
 
-std::ostream& operator<<(std::ostream& out, const Tensor& tensor) { return out << to_string(tensor); }
+std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
+  return out << to_string(tensor);
+}
 
 }  // namespace tessera

@@ -22,7 +22,8 @@ class Tensor {
   Tensor() = default;
 
   /// A tensor whose elements are not yet set.
-  static Tensor empty(const Shape& shape, DType dtype = DType::float32, Device device = Device::cpu);
+  static Tensor empty(const Shape& shape, DType dtype = DType::float32,
+                      Device device = Device::cpu);
   static Tensor full(const Shape& shape, Scalar value, DType dtype = DType::float32,
                      Device device = Device::cpu);
   /// A copy of `values`, which are in row-major order.
@@ -94,7 +95,9 @@ class Tensor {
   /// A contiguous copy in storage of its own.
   Tensor clone() const;
   /// This tensor if it keeps alive no more than its own elements, else a clone.
-  Tensor compact() const { return is_contiguous() && storage_.bytes() == nbytes() ? *this : clone(); }
+  Tensor compact() const {
+    return is_contiguous() && storage_.bytes() == nbytes() ? *this : clone();
+  }
   Tensor to(DType dtype) const;
   Tensor to(Device device) const;
 

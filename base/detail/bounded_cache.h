@@ -1,37 +1,49 @@
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
+#include <memory>
 #include <unordered_map>
 #include <utility>
 
+#include "tessera/base/detail/hash.h"
+#include "tessera/base/small_vector.h"
+
 namespace tessera::detail {
 
-/// A map of at most `2 * Generation` entries that keeps those in use. When the young generation is
+/// Numbers, and addresses of interned objects that the cached value must keep alive.
+using CacheKey = SmallVector<uint64_t, 16>;
+
+inline uint64_t key_of(const void* address) { return reinterpret_cast<uintptr_t>(address); }
+
+/// A map of at most `2 * kGeneration` entries that keeps those in use. When the young generation is
 /// full, the old one is dropped; a hit in the old one moves the entry back.
-/// `Hash` and `Equal` are transparent, so that a look-up need not build a key.
-template <class Key, class Value, class Hash, class Equal, size_t Generation>
+template <class Value>
 class BoundedCache {
  public:
-  /// The pointer lasts until the next call.
-  template <class Probe>
-  const Value* find(const Probe& probe) {
-    if (const auto young = young_.find(probe); young != young_.end()) return &young->second;
-    const auto old = old_.find(probe);
-    if (old == old_.end()) return nullptr;
-    auto node = old_.extract(old);
-    return &insert(std::move(node.key()), std::move(node.mapped()));
-  }
+  static constexpr size_t kGeneration = 1024;
 
-  const Value& insert(Key key, Value value) {
-    if (young_.size() >= Generation) old_ = std::exchange(young_, {});
-    return young_.emplace(std::move(key), std::move(value)).first->second;
+  /// The value for `key`, made by `make()` if there is none.
+  template <class Make>
+  std::shared_ptr<const Value> get(const CacheKey& key, const Make& make) {
+    if (const auto young = young_.find(key); young != young_.end()) return young->second;
+    auto old = old_.extract(key);
+    std::shared_ptr<const Value> value =
+        old ? std::move(old.mapped()) : std::make_shared<const Value>(make());
+    if (young_.size() >= kGeneration) old_ = std::exchange(young_, {});
+    young_.emplace(key, value);
+    return value;
   }
 
   size_t size() const { return young_.size() + old_.size(); }
 
  private:
-  std::unordered_map<Key, Value, Hash, Equal> young_;
-  std::unordered_map<Key, Value, Hash, Equal> old_;
+  struct Hash {
+    size_t operator()(const CacheKey& key) const { return mix_all(0, key); }
+  };
+  using Map = std::unordered_map<CacheKey, std::shared_ptr<const Value>, Hash>;
+
+  Map young_;
+  Map old_;
 };
 
 }  // namespace tessera::detail

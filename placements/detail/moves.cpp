@@ -45,7 +45,8 @@ std::vector<Moves::Step> Moves::from(const Layout& layout) const {
 Moves::Step Moves::obvious(const Layout& layout) const {
   const MeshDims open = unreduced(layout);
   if (open.empty()) return exchange(layout, goal_);
-  if (const MeshDims dims = sliceable(layout); !dims.empty()) return exchange(layout, refine(layout, dims));
+  if (const MeshDims dims = sliceable(layout); !dims.empty())
+    return exchange(layout, refine(layout, dims));
   const MeshDims scattered = open & goal_.cut_dims();
   return scattered.empty() ? all_reduce(layout, open) : reduce_scatter(layout, scattered);
 }
@@ -75,7 +76,8 @@ Layout Moves::refine(const Layout& layout, MeshDims dims) const {
   }
   const Coordinate first = origin(mesh);
   for (const int mesh_dim : (dims - goal_.cut_dims()).list()) {
-    DimLayout& longest = *std::max_element(refined.begin(), refined.end(),
+    DimLayout& longest = *std::max_element(
+        refined.begin(), refined.end(),
         [&](const DimLayout& a, const DimLayout& b) { return a.size(first) < b.size(first); });
     longest = longest.cut_by(mesh, mesh_dim);
   }
@@ -91,8 +93,8 @@ Moves::Step Moves::exchange(const Layout& layout, const Layout& next) const {
 
 Moves::Step Moves::all_reduce(const Layout& layout, MeshDims dims) const {
   const auto ranks = static_cast<double>(group_size(layout.mesh_shape(), dims));
-  return priced(Kind::all_reduce, layout, layout.with_pending(without(layout.pending(), dims)), dims,
-                2 * (ranks - 1) / ranks * mean_held(layout));
+  return priced(Kind::all_reduce, layout, layout.with_pending(without(layout.pending(), dims)),
+                dims, 2 * (ranks - 1) / ranks * mean_held(layout));
 }
 
 Moves::Step Moves::reduce_scatter(const Layout& layout, MeshDims dims) const {

@@ -8,7 +8,8 @@
 namespace tessera::detail {
 
 /// The priced steps that lead towards one target. A path of them ends at `goal()`, which has the
-/// target's cuts and only those of its pending dims that the source has too; `finish` does the rest.
+/// target's cuts and only those of its pending dims that the source has too; `finish` does the
+/// rest.
 class Moves {
  public:
   using Step = RedistributionStep;
@@ -17,7 +18,9 @@ class Moves {
 
   const Layout& goal() const { return goal_; }
   /// The mesh dims that must still be reduced.
-  MeshDims unreduced(const Layout& layout) const { return layout.pending().dims - goal_.pending().dims; }
+  MeshDims unreduced(const Layout& layout) const {
+    return layout.pending().dims - goal_.pending().dims;
+  }
 
   /// Every step worth trying from `layout`.
   std::vector<Step> from(const Layout& layout) const;

@@ -128,7 +128,8 @@ std::vector<Factor> normal_form(const Shape& mesh_shape, std::vector<Factor> fac
                           : runs * all[begin - 1].size;
       if (!whole_inside && runs > most_runs) break;
     } while (--begin > 0);
-    const std::vector<Factor> joined = normal_form(tabulate(mesh_shape, all.subspan(begin, end - begin)));
+    const std::vector<Factor> joined =
+        normal_form(tabulate(mesh_shape, all.subspan(begin, end - begin)));
     normal.insert(normal.begin(), joined.begin(), joined.end());
     end = begin;
   }

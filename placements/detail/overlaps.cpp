@@ -8,8 +8,9 @@ std::vector<Overlap> overlaps(const Layout& layout, const Selection& shard, cons
                               MeshDims varied) {
   const Shape& mesh = layout.mesh_shape();
   std::vector<Overlap> found;
-  for_each_along(mesh, varied - layout.cut_dims(), at,
-                 [&](const Coordinate& replica) { found.push_back({replica, {}}); });
+  for_each_along(mesh, varied - layout.cut_dims(), at, [&](const Coordinate& replica) {
+    found.push_back({replica, {}});
+  });
   for (int dim = 0; dim < layout.ndim(); ++dim) {
     const MeshDims cutting = layout.cut_dims(dim) & varied;
     const Dims cutting_list = cutting.list();
@@ -64,15 +65,17 @@ double mean_lacking(const Layout& source, const Layout& target) {
   double kept = 0;
   Coordinate at = origin(mesh);
   for (int64_t i = 0; i < count; ++i) {
-    const Coordinate drawn = unravel(ranks <= kSample ? i : static_cast<int64_t>(mix(0, i) % ranks), sizes);
+    const Coordinate drawn =
+        unravel(ranks <= kSample ? i : static_cast<int64_t>(mix(0, i) % ranks), sizes);
     for (int j = 0; j < dims.size(); ++j) at[dims[j]] = drawn[j];
     double common = 1;
     for (int dim = 0; common > 0 && dim < source.ndim(); ++dim) {
       const DimLayout& have = source.dims()[dim];
       const DimLayout& want = target.dims()[dim];
       common *= static_cast<double>(!have.is_cut() || have == want ? want.size(at)
-                                    : !want.is_cut() ? have.size(at)
-                                    : intersect(have.indices(at), want.indices(at)).size());
+                                    : !want.is_cut()
+                                        ? have.size(at)
+                                        : intersect(have.indices(at), want.indices(at)).size());
     }
     kept += common;
   }

@@ -109,7 +109,8 @@ Partition tabulate(const Shape& mesh_shape, std::span<const Factor> factors) {
   return partition;
 }
 
-std::optional<std::pair<Partition, Partition>> factorize(const Partition& partition, int64_t inner) {
+std::optional<std::pair<Partition, Partition>> factorize(const Partition& partition,
+                                                         int64_t inner) {
   std::vector<std::pair<Runs, Runs>> products;
   for (const Runs& piece : partition.pieces) {
     auto sides = as_product(piece, inner);

@@ -49,8 +49,15 @@ class QueryTile {
         highest[r] = top;
         if (key > 0) scale_row(y + r * value_depth_, shrink);
       }
-      multiply<T>({rows_, value_depth_, columns, {scores, columns}, keys_of(problem_.v, key), y,
-                   value_depth_, 1, true});
+      multiply<T>({rows_,
+                   value_depth_,
+                   columns,
+                   {scores, columns},
+                   keys_of(problem_.v, key),
+                   y,
+                   value_depth_,
+                   1,
+                   true});
     }
     for (int64_t r = 0; r < rows_; ++r) {
       if (total[r] != 0) scale_row(y + r * value_depth_, 1 / total[r]);
@@ -79,12 +86,33 @@ class QueryTile {
         for (int64_t i = 0; i < seen; ++i) ds[i] = p[i] * (ds[i] - expected[r]);
         std::fill(ds + seen, ds + columns, T(0));
       }
-      multiply<T>({columns, value_depth_, rows_, {scores, columns, true}, g, key_rows(grad_v, key),
-                   value_depth_, 1, true});
-      multiply<T>({rows_, depth_, columns, {grad_scores, columns}, keys_of(problem_.k, key),
-                   query_rows(grad_q), depth_, scale, true});
-      multiply<T>({columns, depth_, rows_, {grad_scores, columns, true}, queries_of(problem_.q),
-                   key_rows(grad_k, key), depth_, scale, true});
+      multiply<T>({columns,
+                   value_depth_,
+                   rows_,
+                   {scores, columns, true},
+                   g,
+                   key_rows(grad_v, key),
+                   value_depth_,
+                   1,
+                   true});
+      multiply<T>({rows_,
+                   depth_,
+                   columns,
+                   {grad_scores, columns},
+                   keys_of(problem_.k, key),
+                   query_rows(grad_q),
+                   depth_,
+                   scale,
+                   true});
+      multiply<T>({columns,
+                   depth_,
+                   rows_,
+                   {grad_scores, columns, true},
+                   queries_of(problem_.q),
+                   key_rows(grad_k, key),
+                   depth_,
+                   scale,
+                   true});
     }
   }
 
@@ -100,8 +128,9 @@ class QueryTile {
   /// Fills `scores` for the keys from `key` on, and returns how many it took.
   int64_t score(int64_t key, T* scores) const {
     const int64_t columns = std::min(kKeyTile, keys_ - key);
-    multiply<T>({rows_, columns, depth_, queries_of(problem_.q), keys_of(problem_.k, key).transpose(),
-                 scores, columns, static_cast<T>(problem_.scale)});
+    multiply<T>({rows_, columns, depth_, queries_of(problem_.q),
+                 keys_of(problem_.k, key).transpose(), scores, columns,
+                 static_cast<T>(problem_.scale)});
     return columns;
   }
 
@@ -161,8 +190,8 @@ void for_each_tile(const AttentionProblem& problem, const Body& body) {
 void CpuKernels::attention(const AttentionProblem& problem, const Tensor& out,
                            const Tensor& lse) const {
   with_float_type(out.dtype(), [&]<class T>(T) {
-    for_each_tile<T>(problem,
-                     [&](const QueryTile<T>& tile, T* scores, T*) { tile.forward(out, lse, scores); });
+    for_each_tile<T>(
+        problem, [&](const QueryTile<T>& tile, T* scores, T*) { tile.forward(out, lse, scores); });
   });
 }
 

@@ -11,12 +11,18 @@ namespace {
 template <class Body>
 void with_stored_type(DType dtype, Body body) {
   switch (dtype) {
-    case DType::boolean: return body(bool{});
-    case DType::uint8: return body(uint8_t{});
-    case DType::int32: return body(int32_t{});
-    case DType::float16: return body(Eigen::half{});
-    case DType::bfloat16: return body(Eigen::bfloat16{});
-    default: return with_compute_type(dtype, body);
+    case DType::boolean:
+      return body(bool{});
+    case DType::uint8:
+      return body(uint8_t{});
+    case DType::int32:
+      return body(int32_t{});
+    case DType::float16:
+      return body(Eigen::half{});
+    case DType::bfloat16:
+      return body(Eigen::bfloat16{});
+    default:
+      return with_compute_type(dtype, body);
   }
 }
 
@@ -30,7 +36,8 @@ To cast(From value) {
                        !std::is_same_v<To, bool>) {
     // C++ leaves NaN and values out of range undefined. They get x86's answer on every processor.
     const bool fits = value > From(-0x1p63) && value < From(0x1p63);
-    return static_cast<To>(fits ? static_cast<int64_t>(value) : std::numeric_limits<int64_t>::min());
+    return static_cast<To>(fits ? static_cast<int64_t>(value)
+                                : std::numeric_limits<int64_t>::min());
   } else {
     return static_cast<To>(value);
   }

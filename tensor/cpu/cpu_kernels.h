@@ -11,7 +11,8 @@ class CpuKernels final : public Kernels, public FusedKernels {
   void copy(const Tensor& from, const Tensor& out) const override;
   void fill(Scalar value, const Tensor& out) const override;
   void pack(const Region& from, int64_t first, int64_t count, std::byte* out) const override;
-  void unpack(const std::byte* from, const Region& out, int64_t first, int64_t count) const override;
+  void unpack(const std::byte* from, const Region& out, int64_t first,
+              int64_t count) const override;
   void map(MapOp op, DType compute, std::span<const Tensor* const> inputs,
            const Tensor& out) const override;
   void combine(ReduceOp op, DType dtype, std::span<const std::byte* const> terms, int64_t count,
@@ -54,10 +55,14 @@ void with_compute_type(DType dtype, Body body) {
 template <class Body>
 void with_item_type(int64_t bytes, Body body) {
   switch (bytes) {
-    case 1: return body(uint8_t{});
-    case 2: return body(uint16_t{});
-    case 4: return body(uint32_t{});
-    default: return body(uint64_t{});
+    case 1:
+      return body(uint8_t{});
+    case 2:
+      return body(uint16_t{});
+    case 4:
+      return body(uint32_t{});
+    default:
+      return body(uint64_t{});
   }
 }
 

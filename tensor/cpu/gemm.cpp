@@ -9,7 +9,8 @@ namespace {
 
 void multiply_integers(const Product<int64_t>& p) {
   const auto at = [](const Matrix<int64_t>& matrix, int64_t row, int64_t column) {
-    return matrix.data[matrix.transposed ? column * matrix.leading + row : row * matrix.leading + column];
+    return matrix
+        .data[matrix.transposed ? column * matrix.leading + row : row * matrix.leading + column];
   };
   for (int64_t i = 0; i < p.m; ++i) {
     for (int64_t j = 0; j < p.n; ++j) {

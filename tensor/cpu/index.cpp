@@ -17,8 +17,8 @@ void for_each_stretch(const Tensor& positions, int64_t extent, const Body& body)
       const int64_t* row = input<int64_t>(positions) + o * strides[0] + j * strides[1];
       for (int64_t i = 0; i < inner; i += stretch) {
         const int64_t position = row[i * strides[2]];
-        body((o * shape[1] + j) * inner + i, position < 0 ? -1 : (o * extent + position) * inner + i,
-             stretch);
+        body((o * shape[1] + j) * inner + i,
+             position < 0 ? -1 : (o * extent + position) * inner + i, stretch);
       }
     }
   }
@@ -34,7 +34,8 @@ void CpuKernels::locate(std::string_view op, const Tensor& indices, const Runs& 
   for (int64_t i = 0; i < count; ++i) {
     const int64_t index = input<int64_t>(indices)[i];
     if (index < 0 || index >= extent) {
-      fail("{}: the index {} is out of range; it must be at least 0 and below {}", op, index, extent);
+      fail("{}: the index {} is out of range; it must be at least 0 and below {}", op, index,
+           extent);
     }
     const Run* run = std::partition_point(held.begin(), held.end(),
                                           [index](Run other) { return other.end <= index; });
@@ -52,11 +53,13 @@ void CpuKernels::gather(const Tensor& x, const Tensor& positions, const Tensor& 
   });
 }
 
-void CpuKernels::scatter_add(const Tensor& source, const Tensor& positions, const Tensor& out) const {
+void CpuKernels::scatter_add(const Tensor& source, const Tensor& positions,
+                             const Tensor& out) const {
   with_compute_type(out.dtype(), [&]<class T>(T) {
     for_each_stretch(positions, out.shape()[1], [&](int64_t dense, int64_t indexed, int64_t count) {
       if (indexed < 0) return;
-      for (int64_t i = 0; i < count; ++i) output<T>(out)[indexed + i] += input<T>(source)[dense + i];
+      for (int64_t i = 0; i < count; ++i)
+        output<T>(out)[indexed + i] += input<T>(source)[dense + i];
     });
   });
 }

@@ -42,8 +42,9 @@ void map_as(MapOp op, std::span<const Tensor* const> inputs, const Tensor& out) 
     alignas(64) T buffers[4][kBlock];
     const T* row[3] = {};
     for (int t = 0; t < 3; ++t) {
-      row[t] = t < arity ? load(at[t + 1], inputs[t]->dtype(), rows.stride(t + 1), count, buffers[t])
-                         : row[0];
+      row[t] = t < arity
+                   ? load(at[t + 1], inputs[t]->dtype(), rows.stride(t + 1), count, buffers[t])
+                   : row[0];
     }
     function(count, row[0], row[1], row[2], direct ? reinterpret_cast<T*>(at[0]) : buffers[3]);
     if (!direct) store(buffers[3], at[0], out.dtype(), count);
@@ -53,7 +54,6 @@ void map_as(MapOp op, std::span<const Tensor* const> inputs, const Tensor& out) 
 template <class T>
 void combine_as(ReduceOp op, DType dtype, std::span<const std::byte* const> terms, int64_t total,
                 std::byte* out) {
-  
   const RowFunction<T> step = row_function<T>(step_of(op));
   alignas(64) T buffers[2][kBlock];
   for (int64_t first = 0; first < total; first += kBlock) {

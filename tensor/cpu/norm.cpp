@@ -59,7 +59,8 @@ void norm_backward_as(const NormProblem& problem, const T* grad, T* grad_x, T* g
 }  // namespace
 
 void CpuKernels::norm(const NormProblem& problem, const Tensor& bias, const Tensor& out) const {
-  with_float_type(out.dtype(), [&]<class T>(T) { norm_as(problem, input<T>(bias), output<T>(out)); });
+  with_float_type(out.dtype(),
+                  [&]<class T>(T) { norm_as(problem, input<T>(bias), output<T>(out)); });
 }
 
 void CpuKernels::norm_backward(const NormProblem& problem, const Tensor& grad, const Tensor& grad_x,

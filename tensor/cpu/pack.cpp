@@ -32,7 +32,9 @@ class Packer {
       if (before >= wanted.end) break;
       const int64_t begin = std::max(wanted.begin, before);
       const int64_t end = std::min(wanted.end, before + run.size());
-      const auto at = [&](int64_t i) { return base + (run.begin + i - before) * level.stride * item_; };
+      const auto at = [&](int64_t i) {
+        return base + (run.begin + i - before) * level.stride * item_;
+      };
       if (innermost && begin < end) move_row(at(begin), level.stride, end - begin);
       for (int64_t i = begin; !innermost && i < end; ++i) {
         walk(depth + 1, at(i), each, std::max<int64_t>(first - i * each, 0),

@@ -14,7 +14,8 @@ void run_on_threads(int threads, void (*task)(const void*, int), const void* bod
 /// Cuts [0, count) into stretches and calls `body(begin, end)` for each.
 template <class Body>
 void parallel_for(int64_t count, int64_t work_per_item, const Body& body) {
-  const int threads = static_cast<int>(std::min<int64_t>(threads_for(count * work_per_item), count));
+  const int threads =
+      static_cast<int>(std::min<int64_t>(threads_for(count * work_per_item), count));
   if (threads <= 1) return body(int64_t{0}, count);
   const auto part = [&](int t) { body(count * t / threads, count * (t + 1) / threads); };
   run_on_threads(

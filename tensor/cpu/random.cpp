@@ -31,7 +31,8 @@ class Draw {
       return fraction(bits, 53) < distribution_.a.real();
     }
     const auto low = static_cast<uint64_t>(distribution_.a.integer());
-    return static_cast<int64_t>(low + bits % (static_cast<uint64_t>(distribution_.b.integer()) - low));
+    return static_cast<int64_t>(low +
+                                bits % (static_cast<uint64_t>(distribution_.b.integer()) - low));
   }
 
  private:

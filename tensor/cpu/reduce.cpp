@@ -34,10 +34,14 @@ void reduce_columns(RowFunction<T> step, T identity, const T* x, int64_t count, 
 template <class T>
 auto row_reducer(MapOp step) {
   switch (step) {
-    case MapOp::maximum: return &reduce_row<MapOp::maximum, T>;
-    case MapOp::minimum: return &reduce_row<MapOp::minimum, T>;
-    case MapOp::mul: return &reduce_row<MapOp::mul, T>;
-    default: return &reduce_row<MapOp::add, T>;
+    case MapOp::maximum:
+      return &reduce_row<MapOp::maximum, T>;
+    case MapOp::minimum:
+      return &reduce_row<MapOp::minimum, T>;
+    case MapOp::mul:
+      return &reduce_row<MapOp::mul, T>;
+    default:
+      return &reduce_row<MapOp::add, T>;
   }
 }
 
@@ -57,8 +61,8 @@ void reduce_as(MapOp step, T identity, const Tensor& x, T* out) {
     for (int64_t task = begin; task < end; ++task) {
       const int64_t o = task / blocks;
       const int64_t first = task % blocks * kBlock;
-      reduce_columns(row_function<T>(step), identity, data + o * count * inner + first, count, inner,
-                     std::min(kBlock, inner - first), out + o * inner + first);
+      reduce_columns(row_function<T>(step), identity, data + o * count * inner + first, count,
+                     inner, std::min(kBlock, inner - first), out + o * inner + first);
     }
   });
 }

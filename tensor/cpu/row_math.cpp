@@ -107,7 +107,8 @@ template RowFunction<float> row_function(MapOp);
 template RowFunction<double> row_function(MapOp);
 
 [[gnu::flatten]] float exponentiate(float* x, int64_t count, float shift) {
-  in_vectors(count, [&](int64_t i, int64_t n) { exp(Lanes::load(x + i, n) - shift).store(x + i, n); });
+  in_vectors(count,
+             [&](int64_t i, int64_t n) { exp(Lanes::load(x + i, n) - shift).store(x + i, n); });
   return Eigen::ArrayXf::Map(x, count).sum();
 }
 

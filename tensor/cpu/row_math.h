@@ -18,8 +18,8 @@ RowFunction<T> row_function(MapOp op);
 float exponentiate(float* x, int64_t count, float shift);
 double exponentiate(double* x, int64_t count, double shift);
 
-/// Folds `term(i)` for each i in [0, count) into `start`, which must be neutral for `step`. It keeps
-/// a vector of running values, which is both faster and more exact than one.
+/// Folds `term(i)` for each i in [0, count) into `start`, which must be neutral for `step`. It
+/// keeps a vector of running values, which is both faster and more exact than one.
 template <MapOp step, class T, class Term>
 T fold(T start, int64_t count, const Term& term) {
   constexpr int kLanes = 128 / sizeof(T);

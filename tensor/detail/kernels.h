@@ -60,7 +60,8 @@ class Kernels {
 
   /// The elements `held` of a draw of `global_shape`.
   virtual void random(const Distribution& distribution, GeneratorState state,
-                      const Shape& global_shape, const Selection& held, const Tensor& out) const = 0;
+                      const Shape& global_shape, const Selection& held,
+                      const Tensor& out) const = 0;
 
   virtual const FusedKernels& fused() const = 0;
 };

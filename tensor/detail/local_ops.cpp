@@ -23,11 +23,16 @@ Scalar identity(ReduceOp op, DType dtype) {
   if (op == ReduceOp::sum || op == ReduceOp::avg) return 0;
   const bool highest = op == ReduceOp::min;
   switch (dtype) {
-    case DType::boolean: return highest;
-    case DType::uint8: return limit<uint8_t>(highest);
-    case DType::int32: return limit<int32_t>(highest);
-    case DType::int64: return limit<int64_t>(highest);
-    default: return (highest ? 1 : -1) * std::numeric_limits<double>::infinity();
+    case DType::boolean:
+      return highest;
+    case DType::uint8:
+      return limit<uint8_t>(highest);
+    case DType::int32:
+      return limit<int32_t>(highest);
+    case DType::int64:
+      return limit<int64_t>(highest);
+    default:
+      return (highest ? 1 : -1) * std::numeric_limits<double>::infinity();
   }
 }
 

@@ -49,9 +49,18 @@ inline int64_t integer_power(int64_t base, int64_t exponent) {
 template <MapOp op, class F, class T>
 T transcendental(const T& a, [[maybe_unused]] const T& b, [[maybe_unused]] const T& c) {
   using enum MapOp;
-  const auto exp_of = [](const T& x) -> T { using std::exp; return exp(x); };
-  const auto tanh_of = [](const T& x) -> T { using std::tanh; return tanh(x); };
-  const auto erf_of = [](const T& x) -> T { using std::erf; return erf(x); };
+  const auto exp_of = [](const T& x) -> T {
+    using std::exp;
+    return exp(x);
+  };
+  const auto tanh_of = [](const T& x) -> T {
+    using std::tanh;
+    return tanh(x);
+  };
+  const auto erf_of = [](const T& x) -> T {
+    using std::erf;
+    return erf(x);
+  };
   [[maybe_unused]] constexpr F kSqrtHalf = 0.70710678118654752440;
   [[maybe_unused]] constexpr F kSqrtTwoOverPi = 0.79788456080286535588;
   [[maybe_unused]] constexpr F kCubic = 0.044715;
