@@ -1,0 +1,89 @@
+#include "tessera/collectives/communicator.h"
+
+#include "tessera/base/detail/hash.h"
+#include "tessera/base/rank_context.h"
+#include "tessera/collectives/detail/backend.h"
+
+namespace tessera {
+namespace {
+
+using detail::Collective;
+using detail::CollectiveKind;
+using detail::Piece;
+
+int64_t received_bytes(const Collective& collective, int rank, int size) {
+  const int64_t result = collective.result.defined() ? collective.result.nbytes() : 0;
+  switch (collective.description.kind) {
+    case CollectiveKind::all_reduce:
+      return 2 * result - 2 * result / size;
+    case CollectiveKind::reduce:
+    case CollectiveKind::reduce_scatter:
+      return result * (size - 1);
+    case CollectiveKind::broadcast:
+      return rank == collective.description.root ? 0 : result;
+    default:
+      break;
+  }
+  int64_t elements = 0;
+  for (const Piece& piece : collective.receives)
+    elements += piece.peer == rank ? 0 : piece.region.numel();
+  return elements * item_size(collective.description.dtype);
+}
+
+/// Copies the piece that the rank sends to itself, and takes it off both lists.
+void keep_own_piece(Collective& collective, int rank) {
+  const auto is_own = [rank](const Piece& piece) { return piece.peer == rank; };
+  const auto from = std::find_if(collective.sends.begin(), collective.sends.end(), is_own);
+  const auto to = std::find_if(collective.receives.begin(), collective.receives.end(), is_own);
+  if (from == collective.sends.end() || to == collective.receives.end()) return;
+  copy_region(from->region, to->region);
+  collective.sends.erase(from);
+  collective.receives.erase(to);
+}
+
+bool is_on_meta(const Collective& collective) {
+  return collective.input.device() == Device::meta || collective.result.device() == Device::meta;
+}
+
+}  // namespace
+
+Tensor Work::wait() {
+  if (request_) group_->backend->wait(*request_);
+  request_.reset();
+  return result_;
+}
+
+bool Work::done() { return !request_ || group_->backend->done(*request_); }
+
+int Communicator::rank() const { return group_->rank; }
+
+int Communicator::size() const { return static_cast<int>(group_->ranks->size()); }
+
+const std::vector<int>& Communicator::ranks() const { return *group_->ranks; }
+
+Work Communicator::start(Collective collective) const {
+  const RankContext& context = RankContext::current();
+  if (!context.sinks.empty() && !collective.is_control) {
+    context.emit({.kind = Event::Kind::collective,
+                  .name = to_string(collective.description.kind),
+                  .serves = context.current_op,
+                  .ranks = ranks(),
+                  .received_bytes = received_bytes(collective, rank(), size())});
+  }
+  Work work(collective.result);
+  if (is_on_meta(collective)) return work;
+  keep_own_piece(collective, rank());
+
+  uint64_t queue = group_->id;
+  if (collective.is_pairwise()) {
+    const bool sends = !collective.sends.empty();
+    const int peer = (sends ? collective.sends : collective.receives)[0].peer;
+    queue = detail::mix(detail::mix(queue, sends ? rank() : peer), sends ? peer : rank());
+  }
+  const detail::Ticket ticket{group_->ranks, rank(), queue, group_->sequences[queue]++};
+  work.group_ = group_;
+  work.request_ = group_->backend->start(ticket, std::move(collective));
+  return work;
+}
+
+}  // namespace tessera

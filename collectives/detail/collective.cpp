@@ -1,0 +1,42 @@
+#include "tessera/collectives/detail/collective.h"
+
+#include "tessera/base/detail/format.h"
+#include "tessera/base/detail/hash.h"
+#include "tessera/base/rank_context.h"
+
+namespace tessera::detail {
+
+std::string_view to_string(CollectiveKind kind) {
+  constexpr std::array<std::string_view, 13> kNames = {
+      "all_reduce", "reduce",  "reduce_scatter", "broadcast", "all_gather", "gather", "scatter",
+      "all_to_all", "permute", "barrier",        "send",      "receive",    "exit"};
+  return kNames.at(static_cast<size_t>(kind));
+}
+
+Description::Description(CollectiveKind kind, DType dtype, const Shape& shape, uint64_t details)
+    : kind(kind),
+      dtype(dtype),
+      ndim(static_cast<uint8_t>(shape.size())),
+      digest(mix_all(details, shape)) {
+  std::copy_n(shape.begin(), std::min<size_t>(shape.size(), extents.size()), extents.begin());
+  RankContext::current().current_op.copy(serves.data(), serves.size() - 1);
+}
+
+std::string to_string(const Description& description) {
+  if (description.kind == CollectiveKind::exit) return "the end of its program";
+  std::string line(to_string(description.kind));
+  if (description.kind != CollectiveKind::barrier) {
+    std::vector<std::string> extents;
+    for (size_t i = 0; i < std::min<size_t>(description.ndim, description.extents.size()); ++i) {
+      extents.push_back(description.extents[i] < 0 ? "*" : std::to_string(description.extents[i]));
+    }
+    if (description.ndim > extents.size()) extents.emplace_back("...");
+    line += text("({}[{}]", description.dtype, join(extents));
+    if (description.kind <= CollectiveKind::reduce_scatter) line += text(", {}", description.op);
+    if (description.root >= 0) line += text(", root {}", description.root);
+    line += ")";
+  }
+  return description.serves[0] == '\0' ? line : text("{} for {}", line, description.serves.data());
+}
+
+}  // namespace tessera::detail

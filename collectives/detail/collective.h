@@ -1,0 +1,72 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "tessera/base/reduce_op.h"
+#include "tessera/tensor/detail/region.h"
+
+namespace tessera::detail {
+
+// clang-format off
+enum class CollectiveKind : uint8_t {
+  all_reduce, reduce, reduce_scatter,
+  broadcast, all_gather, gather, scatter, all_to_all, permute, barrier, send, receive,
+  /// The barrier that a rank enters when its program has returned.
+  exit,
+};
+// clang-format on
+
+std::string_view to_string(CollectiveKind kind);
+
+/// What all members must agree on. It has a fixed size and travels with every message.
+struct Description {
+  Description() = default;
+  /// `details` stands for whatever else must be equal, such as uneven counts or layouts.
+  Description(CollectiveKind kind, DType dtype, const Shape& shape, uint64_t details = 0);
+
+  bool operator==(const Description&) const = default;
+
+  CollectiveKind kind = CollectiveKind::barrier;
+  DType dtype = DType::uint8;
+  ReduceOp op = ReduceOp::sum;
+  uint8_t ndim = 0;
+  int32_t root = -1;
+  /// The leading extents, for messages; -1 where members differ. The digest covers all of them.
+  std::array<int64_t, 4> extents = {};
+  uint64_t digest = 0;
+  /// The start of the name of the op that it serves.
+  std::array<char, 24> serves = {};
+};
+
+/// "all_reduce(float32[3, 4], sum) for matmul"
+std::string to_string(const Description& description);
+
+/// Data for or from one member of the group.
+struct Piece {
+  int peer;
+  Region region;
+};
+
+/// One rank's part in a collective, as back ends get it.
+///
+/// - All-reduce and broadcast go from the whole of `input` to the whole of `result`.
+/// - Reduce and reduce-scatter send terms, the rank's own among them, and reduce into `result`.
+/// - The others send and receive pieces. A piece for the rank itself has been copied already.
+struct Collective {
+  Description description;
+  Tensor input = {};
+  Tensor result = {};
+  std::vector<Piece> sends = {};
+  std::vector<Piece> receives = {};
+  /// Traffic that keeps ranks in step is no payload, and is not reported to the event sinks.
+  bool is_control = false;
+
+  bool is_pairwise() const {
+    return description.kind == CollectiveKind::send || description.kind == CollectiveKind::receive;
+  }
+};
+
+}  // namespace tessera::detail

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "tessera/collectives/messages/engine.h"
+
+namespace tessera::detail {
+
+/// The engines of all simulated ranks and the messages between them. Whichever rank is running
+/// drives them all, so collectives go on while their ranks compute or sleep.
+class Network {
+ public:
+  /// `on_finished(rank, operation)` hears of every operation that is done.
+  Network(int ranks, std::function<void(int, Operation&)> on_finished);
+  ~Network();
+
+  Engine& engine(int rank);
+  /// Delivers until nothing is under way.
+  void settle();
+
+ private:
+  class Endpoint;
+
+  /// A message for `rank`, or the news that the data of its `sender` has been fetched.
+  struct Delivery {
+    int rank;
+    Operation* sender;
+    Envelope envelope;
+    std::vector<std::byte> enclosed;
+  };
+
+  std::function<void(int, Operation&)> on_finished_;
+  std::vector<std::unique_ptr<Endpoint>> endpoints_;
+  std::deque<Delivery> deliveries_;
+};
+
+}  // namespace tessera::detail

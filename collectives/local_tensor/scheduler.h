@@ -1,0 +1,48 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <random>
+#include <vector>
+
+#include "tessera/collectives/simulate.h"
+
+namespace tessera::detail {
+
+/// Decides which simulated ranks run. Callers hold the simulation's lock.
+class Scheduler {
+ public:
+  using Lock = std::unique_lock<std::mutex>;
+  enum class State : uint8_t { ready, running, blocked, finished };
+
+  /// All ranks start out ready.
+  Scheduler(int ranks, const SimulateOptions& options);
+
+  State state(int rank) const { return ranks_[rank].state; }
+  /// Whether some ranks are blocked and none could wake them.
+  bool deadlocked() const { return running_ == 0 && ready_.empty() && blocked_ > 0; }
+
+  /// Takes a running rank off its core, into `state`.
+  void leave(int rank, State state);
+  /// Makes a blocked rank ready.
+  void wake(int rank);
+  /// Gives the free cores to ready ranks.
+  void dispatch();
+  void wait_for_turn(int rank, Lock& lock);
+
+ private:
+  struct Rank {
+    State state = State::ready;
+    std::condition_variable turn;
+  };
+
+  Schedule schedule_;
+  std::mt19937_64 random_;
+  std::vector<Rank> ranks_;
+  std::deque<int> ready_;
+  int running_ = 0;
+  int blocked_ = 0;
+};
+
+}  // namespace tessera::detail

@@ -1,0 +1,83 @@
+#include "tessera/collectives/messages/engine.h"
+
+#include "tessera/base/detail/format.h"
+#include "tessera/base/detail/settings.h"
+
+namespace tessera::detail {
+
+Engine::Engine(Transport& transport)
+    : transport_(transport),
+      // By default a part stays in the second-level cache between arriving and being reduced.
+      most_part_bytes_(
+          integer_setting("TESSERA_PIECE_BYTES", 1, int64_t{1} << 30).value_or(256 << 10)) {}
+
+std::shared_ptr<Operation> Engine::prepare(const Ticket& ticket, Collective collective) const {
+  return std::make_shared<Operation>(ticket, std::move(collective), most_part_bytes_);
+}
+
+void Engine::start(const std::shared_ptr<Operation>& operation) {
+  const auto at =
+      slots_.try_emplace({operation->ticket().queue, operation->ticket().sequence}).first;
+  at->second.operation = operation;
+  for (const Letter& letter : at->second.mail) operation->check_agreement(letter.envelope);
+  begin_round(at->second);
+  drive(at);
+}
+
+void Engine::deliver(const Envelope& envelope, const std::byte* enclosed) {
+  const auto at = slots_.try_emplace({envelope.queue, envelope.sequence}).first;
+  if (Operation* operation = at->second.operation.get()) {
+    operation->check_agreement(envelope);
+    if (operation->accept(envelope, enclosed, transport_)) return drive(at);
+  }
+  const int64_t kept = envelope.encloses_data() ? envelope.bytes : 0;
+  at->second.mail.push_back({envelope, {enclosed, enclosed + kept}});
+}
+
+void Engine::transferred(Operation& operation) {
+  operation.transferred();
+  drive(slots_.find({operation.ticket().queue, operation.ticket().sequence}));
+}
+
+bool Engine::begin_round(Slot& slot) {
+  if (!slot.operation->begin_round(transport_)) return false;
+  // In order, since each sender's first letter belongs to this round.
+  for (Letter& letter : std::exchange(slot.mail, {})) {
+    if (!slot.operation->accept(letter.envelope, letter.enclosed.data(), transport_)) {
+      slot.mail.push_back(std::move(letter));
+    }
+  }
+  return true;
+}
+
+void Engine::drive(Slots::iterator at) {
+  Slot& slot = at->second;
+  while (slot.operation->round_is_complete()) {
+    slot.operation->end_round();
+    if (begin_round(slot)) continue;
+    transport_.finished(*slot.operation);
+    slot.operation.reset();
+    if (slot.mail.empty()) slots_.erase(at);
+    return;
+  }
+}
+
+std::shared_ptr<Operation> Engine::unfinished() const {
+  for (const auto& [place, slot] : slots_) {
+    if (slot.operation) return slot.operation;
+  }
+  return nullptr;
+}
+
+std::optional<std::string> Engine::unclaimed_mail(int own) const {
+  for (const auto& [place, slot] : slots_) {
+    if (slot.mail.empty()) continue;
+    const Envelope& envelope = slot.mail[0].envelope;
+    if (envelope.description.kind == CollectiveKind::exit) continue;
+    return text("rank {} ended without meeting the {} of rank {}", own, envelope.description,
+                envelope.source);
+  }
+  return std::nullopt;
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,187 @@
+#include "tessera/collectives/messages/operation.h"
+
+#include "tessera/base/detail/hash.h"
+#include "tessera/collectives/detail/rank_list.h"
+#include "tessera/tensor/detail/kernels.h"
+
+namespace tessera::detail {
+namespace {
+
+/// The parts of one round together, in each direction, unless that would make them tiny.
+constexpr int64_t kRoundBytes = int64_t{2} << 20;
+constexpr int64_t kSmallestPart = int64_t{16} << 10;
+
+}  // namespace
+
+Operation::Operation(Ticket ticket, Collective collective, int64_t most_part_bytes)
+    : ticket_(std::move(ticket)),
+      description_(collective.description),
+      item_(item_size(description_.dtype)) {
+  const auto size = static_cast<int>(ticket_.ranks->size());
+  const int64_t peers = collective.is_pairwise() ? 1 : std::max(size - 1, 1);
+  part_ = std::max<int64_t>(
+      std::min(most_part_bytes, std::max(kRoundBytes / peers, kSmallestPart)) / item_, 1);
+  phases_ = schedule(std::move(collective), ticket_.rank, size);
+  int64_t bytes = 0;
+  for (const Phase& phase : phases_) bytes = std::max(bytes, staging_bytes(phase));
+  if (bytes > 0) staging_ = Tensor::empty({bytes}, DType::uint8);
+}
+
+double Operation::seconds_since_start() const {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - started_).count();
+}
+
+int64_t Operation::part_size(const Region& region) const {
+  if (first_ > 0 && first_ >= region.numel()) return -1;
+  return std::min(part_, region.numel() - first_);
+}
+
+int64_t Operation::staging_bytes(const Phase& phase) const {
+  int64_t count = 0;
+  const auto add = [&](const Region& region, bool always) {
+    if (always || !region.is_dense()) count += part_size(region);
+  };
+  for (const Piece& piece : phase.sends) add(piece.region, false);
+  for (const Piece& piece : phase.receives) add(piece.region, phase.reduction.has_value());
+  if (phase.reduction) add(phase.reduction->own, false);
+  return count * item_;
+}
+
+std::byte* Operation::stage(int64_t count) {
+  return output_bytes(staging_) + std::exchange(staged_, staged_ + count * item_);
+}
+
+const std::byte* Operation::read(const Region& region) {
+  if (region.is_dense()) return region.base() + first_ * item_;
+  std::byte* packed = stage(part_size(region));
+  cpu_kernels().pack(region, first_, part_size(region), packed);
+  return packed;
+}
+
+uint64_t Operation::shape_digest(const Piece& piece) const {
+  return description_.kind == CollectiveKind::permute ? mix_all(0, piece.region.tensor().shape())
+                                                      : 0;
+}
+
+bool Operation::begin_round(Transport& transport) {
+  if (done()) return false;
+  const Phase& phase = phases_[phase_];
+  staged_ = 0;
+  for (const Piece& piece : phase.receives) {
+    const int64_t count = part_size(piece.region);
+    if (count < 0) continue;
+    const bool direct = piece.region.is_dense() && !phase.reduction;
+    std::byte* into = direct ? piece.region.base() + first_ * item_ : stage(count);
+    expected_.push_back({world_rank(piece.peer), &piece, into, false});
+  }
+  std::sort(expected_.begin(), expected_.end(),
+            [](const Expected& a, const Expected& b) { return a.source < b.source; });
+  open_ = std::ssize(expected_);
+  for (const Piece& piece : phase.sends) {
+    const int64_t count = part_size(piece.region);
+    if (count < 0) continue;
+    const Envelope envelope{description_,
+                            ticket_.queue,
+                            ticket_.sequence,
+                            world_rank(ticket_.rank),
+                            0,
+                            count * item_,
+                            piece.region.numel() * item_,
+                            shape_digest(piece)};
+    if (!transport.send(world_rank(piece.peer), envelope, read(piece.region), *this)) ++open_;
+  }
+  return true;
+}
+
+void Operation::end_round() {
+  const Phase& phase = phases_[phase_];
+  if (phase.reduction && part_size(phase.reduction->target) > 0) {
+    auto terms =
+        SmallVector<const std::byte*>::filled(static_cast<int>(ticket_.ranks->size()), nullptr);
+    terms[ticket_.rank] = read(phase.reduction->own);
+    for (const Expected& term : expected_) terms[term.piece->peer] = term.into;
+    const Region& target = phase.reduction->target;
+    cpu_kernels().combine(description_.op, description_.dtype, {terms.begin(), terms.end()},
+                          part_size(target), target.base() + first_ * item_);
+  }
+  for (const Expected& part : expected_) {
+    const Region& region = part.piece->region;
+    if (!region.is_dense()) cpu_kernels().unpack(part.into, region, first_, part_size(region));
+  }
+  expected_.clear();
+
+  first_ += part_;
+  const auto goes_on = [this](const Piece& piece) { return part_size(piece.region) >= 0; };
+  if (std::any_of(phase.sends.begin(), phase.sends.end(), goes_on) ||
+      std::any_of(phase.receives.begin(), phase.receives.end(), goes_on) ||
+      (phase.reduction && part_size(phase.reduction->target) >= 0)) {
+    return;
+  }
+  first_ = 0;
+  // Letting go at once spares the caller a copy when it next writes to the input or the result.
+  phases_[phase_++] = {};
+  if (done()) staging_ = {};
+}
+
+void Operation::check_agreement(const Envelope& envelope) const {
+  Description theirs = envelope.description;
+  if (description_.kind == CollectiveKind::receive) {
+    theirs.kind = description_.kind;
+    theirs.serves = description_.serves;
+  }
+  if (theirs == description_) return;
+  const std::string own = to_string(description_);
+  const std::string other = to_string(envelope.description);
+  fail(
+      "ranks disagree at {}: rank {} is at {}, but rank {} is at {}{}; all members must make the "
+      "same calls in the same order",
+      describe_place(), world_rank(ticket_.rank), own, envelope.source, other,
+      own == other ? " with other counts, layouts or seeds" : "");
+}
+
+bool Operation::accept(const Envelope& envelope, const std::byte* enclosed, Transport& transport) {
+  const auto at =
+      std::partition_point(expected_.begin(), expected_.end(),
+                           [&](const Expected& other) { return other.source < envelope.source; });
+  if (at == expected_.end() || at->source != envelope.source || at->arrived) return false;
+  const Region& region = at->piece->region;
+  if (envelope.piece_bytes != region.numel() * item_ ||
+      envelope.shape_digest != shape_digest(*at->piece)) {
+    fail(
+        "ranks disagree at {}: in {}, rank {} expects {} bytes of shape {} from rank {}, which "
+        "sends {} bytes{}",
+        describe_place(), description_, world_rank(ticket_.rank), region.numel() * item_,
+        region.tensor().shape(), envelope.source, envelope.piece_bytes,
+        envelope.piece_bytes == region.numel() * item_ ? " of another shape" : "");
+  }
+  if (envelope.bytes != part_size(region) * item_) {
+    fail("TESSERA_PIECE_BYTES differs between ranks {} and {}; set the same on all",
+         world_rank(ticket_.rank), envelope.source);
+  }
+  at->arrived = true;
+  if (envelope.encloses_data()) std::copy_n(enclosed, envelope.bytes, at->into);
+  if (envelope.encloses_data() || transport.fetch(envelope, at->into, *this)) --open_;
+  return true;
+}
+
+std::string Operation::describe_place() const {
+  const bool pairwise =
+      description_.kind == CollectiveKind::send || description_.kind == CollectiveKind::receive;
+  return text("{} {} of the group {}", pairwise ? "message" : "collective", ticket_.sequence + 1,
+              describe_ranks(*ticket_.ranks));
+}
+
+std::string Operation::describe_wait() const {
+  std::vector<int> silent;
+  for (const Expected& part : expected_) {
+    if (!part.arrived) silent.push_back(part.source);
+  }
+  if (silent.empty() && !done()) {
+    for (const Piece& piece : phases_[phase_].sends) silent.push_back(world_rank(piece.peer));
+  }
+  return text(
+      "{} ({}) for {}", description_, describe_place(),
+      silent.size() == 1 ? text("rank {}", silent[0]) : text("ranks {}", describe_ranks(silent)));
+}
+
+}  // namespace tessera::detail

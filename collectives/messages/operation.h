@@ -1,0 +1,77 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+#include "tessera/collectives/detail/backend.h"
+#include "tessera/collectives/messages/schedule.h"
+#include "tessera/collectives/messages/transport.h"
+
+namespace tessera::detail {
+
+/// One rank's collective in flight. Each phase runs in rounds, and round k carries the k-th part of
+/// each of its pieces. Parts are bounded, so the staging buffer is too and counts fit any
+/// transport.
+///
+/// No round waits for a later one, on any rank. So the member that is furthest behind can always
+/// go on, and the rounds cannot deadlock.
+class Operation final : public Request {
+ public:
+  /// Allocates all that it will need, since other threads may drive it.
+  Operation(Ticket ticket, Collective collective, int64_t most_part_bytes);
+
+  const Ticket& ticket() const { return ticket_; }
+  bool done() const { return phase_ == phases_.size(); }
+  double seconds_since_start() const;
+
+  /// Posts the current round. False if there is nothing left to do.
+  bool begin_round(Transport& transport);
+  bool round_is_complete() const { return open_ == 0; }
+  void end_round();
+
+  /// Throws unless the sender called the same collective.
+  void check_agreement(const Envelope& envelope) const;
+  /// Takes the message if the current round waits for one from its sender.
+  bool accept(const Envelope& envelope, const std::byte* enclosed, Transport& transport);
+  void transferred() { --open_; }
+
+  /// "all_reduce(float32[3], sum) (collective 4 of the group [0, 1]) for rank 1"
+  std::string describe_wait() const;
+
+ private:
+  struct Expected {
+    int source;
+    const Piece* piece;
+    std::byte* into;
+    bool arrived;
+  };
+
+  int world_rank(int member) const { return (*ticket_.ranks)[member]; }
+  /// The elements of `region` in the current round, or -1 if it has no part in it.
+  int64_t part_size(const Region& region) const;
+  int64_t staging_bytes(const Phase& phase) const;
+  std::byte* stage(int64_t count);
+  /// The current part of `region` as dense memory, packed if need be.
+  const std::byte* read(const Region& region);
+  uint64_t shape_digest(const Piece& piece) const;
+  std::string describe_place() const;
+
+  Ticket ticket_;
+  Description description_;
+  std::vector<Phase> phases_;
+  int64_t item_;
+  int64_t part_;
+  Tensor staging_;
+  std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
+
+  size_t phase_ = 0;
+  /// The first element of the current round's parts.
+  int64_t first_ = 0;
+  int64_t staged_ = 0;
+  int64_t open_ = 0;
+  /// Sorted by source.
+  std::vector<Expected> expected_;
+};
+
+}  // namespace tessera::detail

@@ -1,0 +1,130 @@
+#include "tessera/collectives/messages/schedule.h"
+
+namespace tessera::detail {
+namespace {
+
+/// Smaller shares are not worth a message of their own.
+constexpr int64_t kSmallestShare = int64_t{32} << 10;
+
+/// A tensor divided among the first few members of a group, counted from `first`.
+class Shares {
+ public:
+  Shares(const Tensor& x, int size, int first = 0)
+      : count_(x.numel()),
+        size_(size),
+        first_(first),
+        owners_(static_cast<int>(std::clamp<int64_t>(x.nbytes() / kSmallestShare, 1, size))) {}
+
+  bool owns(int member) const { return place(member) < owners_; }
+
+  Region of(const Tensor& x, int member) const {
+    const int64_t each = ceil_div(count_, owners_);
+    const int64_t begin = std::min(count_, place(member) * each);
+    return {x, begin, std::min(each, count_ - begin)};
+  }
+
+  /// Each owner sends its share of `x` to all but `holder`, which has everything already.
+  Phase spread(const Tensor& x, int rank, int holder = -1) const {
+    Phase phase;
+    for (int member = 0; member < size_; ++member) {
+      if (member == rank) continue;
+      if (owns(rank) && member != holder) phase.sends.push_back({member, of(x, rank)});
+      if (owns(member) && rank != holder) phase.receives.push_back({member, of(x, member)});
+    }
+    return phase;
+  }
+
+ private:
+  int place(int member) const { return (member - first_ + size_) % size_; }
+
+  int64_t count_;
+  int size_;
+  int first_;
+  int owners_;
+};
+
+/// Sends `terms` to their owners, and reduces the rank's own into `target`.
+Phase reducing(std::vector<Piece> terms, const Region& target, int rank, int size) {
+  Phase phase;
+  for (Piece& term : terms) {
+    if (term.peer == rank) {
+      phase.reduction = {std::move(term.region), target};
+    } else {
+      phase.sends.push_back(std::move(term));
+    }
+  }
+  for (int member = 0; phase.reduction && member < size; ++member) {
+    if (member != rank) phase.receives.push_back({member, target});
+  }
+  return phase;
+}
+
+std::vector<Phase> all_reduce(const Tensor& input, const Tensor& result, int rank, int size) {
+  std::vector<Phase> phases;
+  std::vector<Piece> terms;
+  // One round in which all reduce everything: for two members it moves no more than two rounds.
+  if (size <= 2 || (size <= 8 && input.nbytes() * size <= kSmallestShare)) {
+    terms.reserve(size);
+    for (int member = 0; member < size; ++member) terms.push_back({member, Region(input)});
+    phases.push_back(reducing(std::move(terms), Region(result), rank, size));
+    return phases;
+  }
+  const Tensor dense = input.contiguous();
+  const Shares shares(dense, size);
+  for (int member = 0; member < size && shares.owns(member); ++member) {
+    terms.push_back({member, shares.of(dense, member)});
+  }
+  phases.push_back(reducing(std::move(terms), shares.of(result, rank), rank, size));
+  phases.push_back(shares.spread(result, rank));
+  return phases;
+}
+
+/// The root deals out shares, which their owners pass on, so that it sends everything only twice.
+std::vector<Phase> broadcast(const Tensor& x, int root, int rank, int size) {
+  const Shares shares(x, size, root);
+  Phase deal;
+  for (int member = 0; member < size; ++member) {
+    if (member == root || !shares.owns(member)) continue;
+    if (rank == root) deal.sends.push_back({member, shares.of(x, member)});
+    if (rank == member) deal.receives.push_back({root, shares.of(x, member)});
+  }
+  return {std::move(deal), shares.spread(x, rank, root)};
+}
+
+std::vector<Phase> phases_of(Collective& collective, int rank, int size) {
+  switch (collective.description.kind) {
+    case CollectiveKind::all_reduce:
+      return all_reduce(collective.input, collective.result, rank, size);
+    case CollectiveKind::broadcast:
+      return broadcast(collective.result, collective.description.root, rank, size);
+    case CollectiveKind::barrier:
+    case CollectiveKind::exit:
+      return all_reduce(Tensor::full({}, 0, DType::uint8), Tensor::empty({}, DType::uint8), rank,
+                        size);
+    case CollectiveKind::reduce:
+    case CollectiveKind::reduce_scatter:
+      return {reducing(std::move(collective.sends), Region(collective.result), rank, size)};
+    default:
+      return {Phase{std::move(collective.sends), std::move(collective.receives), {}}};
+  }
+}
+
+void add_if_absent(std::vector<Piece>& pieces, int peer) {
+  const auto is_peer = [peer](const Piece& piece) { return piece.peer == peer; };
+  if (std::none_of(pieces.begin(), pieces.end(), is_peer)) {
+    pieces.push_back({peer, Region()});
+  }
+}
+
+}  // namespace
+
+std::vector<Phase> schedule(Collective collective, int rank, int size) {
+  std::vector<Phase> phases = phases_of(collective, rank, size);
+  if (size > 1 && !collective.is_pairwise()) {
+    add_if_absent(phases[0].sends, (rank + 1) % size);
+    add_if_absent(phases[0].receives, (rank + size - 1) % size);
+  }
+  return phases;
+}
+
+}  // namespace tessera::detail

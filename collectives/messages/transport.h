@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "tessera/collectives/detail/collective.h"
+
+namespace tessera::detail {
+
+class Operation;
+
+/// Up to so many bytes travel with their envelope. Larger data waits at the sender until the
+/// receiver has read the envelope and agreed, so a wrong count can overwrite nothing.
+constexpr int64_t kMostEnclosed = 8192;
+
+/// The fixed-size head of every message.
+struct Envelope {
+  Description description;
+  uint64_t queue;
+  uint64_t sequence;
+  /// The sender's world rank.
+  int32_t source;
+  /// How the transport finds data that is not enclosed.
+  int32_t tag;
+  /// The bytes of this message, and of the whole piece that it is a part of.
+  int64_t bytes;
+  int64_t piece_bytes;
+  /// Of the shape that a permute sends, which its description leaves open.
+  uint64_t shape_digest;
+
+  bool encloses_data() const { return bytes <= kMostEnclosed; }
+};
+
+/// Carries messages between ranks, in order for each pair. A call returns true if it is complete;
+/// otherwise the transport calls `Engine::transferred` later, but never from inside the call.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  virtual bool send(int to, Envelope envelope, const std::byte* data, Operation& operation) = 0;
+  /// Brings the data of a message that does not enclose it.
+  virtual bool fetch(const Envelope& envelope, std::byte* into, Operation& operation) = 0;
+  /// Hears that an operation is done.
+  virtual void finished(Operation& operation) = 0;
+};
+
+}  // namespace tessera::detail

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "tessera/collectives/communicator.h"
+
+namespace tessera {
+namespace detail {
+class Backend;
+}
+
+/// One rank's view of the job, as `launch` and `simulate` hand it out. Copies name the same world.
+class World {
+ public:
+  explicit World(std::shared_ptr<detail::Backend> backend);
+
+  int rank() const;
+  int size() const;
+  /// A number that ranks on the same host share.
+  int host_of(int rank) const;
+
+  /// The group of all ranks.
+  Communicator communicator() const;
+  /// The group of `ranks`, in that order, of which the caller must be one. Groups are made once and
+  /// without communication, so any ranks may ask for any group at any time.
+  Communicator group(const std::vector<int>& ranks) const;
+
+  bool operator==(const World&) const = default;
+
+ private:
+  struct State;
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace tessera
