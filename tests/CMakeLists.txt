@@ -1,0 +1,22 @@
+find_package(doctest REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
+add_executable(tessera-tests ${sources})
+tessera_configure_target(tessera-tests)
+# Tests spend their time in the library; not optimising them halves the build.
+target_compile_options(tessera-tests PRIVATE -O0)
+target_compile_definitions(tessera-tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+set_source_files_properties(support/files.cpp PROPERTIES
+  COMPILE_DEFINITIONS TESSERA_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_include_directories(tessera-tests PRIVATE "${PROJECT_SOURCE_DIR}")
+target_link_libraries(tessera-tests PRIVATE tessera doctest::doctest fmt::fmt
+                                            nlohmann_json::nlohmann_json)
+
+add_test(NAME simulated COMMAND tessera-tests)
+
+if(TESSERA_HAS_MPI)
+  set(mpirun "${CMAKE_CURRENT_SOURCE_DIR}/support/mpirun" "${MPIEXEC_EXECUTABLE}")
+  foreach(ranks 2 3 4 6)
+    add_test(NAME mpi-${ranks} COMMAND ${mpirun} ${ranks} $<TARGET_FILE:tessera-tests>)
+  endforeach()
+endif()

@@ -1,0 +1,154 @@
+#include "tessera/base/detail/bounded_cache.h"
+#include "tessera/base/detail/format.h"
+#include "tessera/base/rank_context.h"
+#include "tessera/dtensor/detail/oversight.h"
+#include "tessera/dtensor/detail/propagation.h"
+#include "tessera/dtensor/detail/route.h"
+#include "tessera/dtensor/detail/tensor_state.h"
+#include "tessera/dtensor/op.h"
+#include "tessera/mesh/detail/common_mesh.h"
+
+namespace tessera {
+namespace detail {
+
+/// What one rank does for every call with the same key. It holds no values.
+struct OpPlan {
+  std::string_view op;
+  DeviceMesh mesh;
+  /// Kept alive, since the key holds their addresses.
+  std::vector<Layout> sources;
+  Candidate chosen;
+  /// Null for an operand that stays as it is.
+  std::vector<std::shared_ptr<const Route>> routes = {};
+  std::vector<Shape> shapes = {};
+  std::vector<DType> dtypes = {};
+};
+
+}  // namespace detail
+
+namespace {
+
+using detail::fail;
+using detail::OpPlan;
+using detail::state_of;
+
+OpPlan make_plan(const Op& op, const Operands& operands, const Attributes& attributes,
+                 std::string* explanation) {
+  Signature call{.op = op.name(), .attributes = attributes};
+  OpPlan plan{op.name(), operands[0]->mesh()};
+  for (const DTensor* operand : operands) {
+    call.shapes.push_back(operand->shape());
+    call.dtypes.push_back(operand->dtype());
+    plan.sources.push_back(operand->layout());
+  }
+  const Rule rule = op.rule()(call);
+  std::vector<detail::Candidate> all;
+  plan.chosen =
+      detail::propagate(rule, call, plan.sources, plan.mesh.links(), explanation ? &all : nullptr);
+  if (explanation)
+    *explanation += detail::describe_choice(op.name(), rule, plan.sources, std::move(all));
+  for (int i = 0; i < operands.size(); ++i) {
+    const Layout& target = plan.chosen.operands[i];
+    plan.routes.push_back(
+        target == plan.sources[i]
+            ? nullptr
+            : detail::find_route(plan.mesh, plan.sources[i], plan.mesh, target, call.dtypes[i]));
+  }
+  for (size_t i = 0; i < rule.results().size(); ++i) {
+    plan.shapes.push_back(detail::shard_shape(plan.mesh, plan.chosen.results[i]));
+    plan.dtypes.push_back(rule.results()[i].dtype);
+  }
+  return plan;
+}
+
+std::vector<DTensor> on_common_mesh(std::string_view op, const Operands& operands) {
+  DeviceMesh common = operands[0]->mesh();
+  for (const DTensor* operand : operands) {
+    const std::optional<DeviceMesh> wider = detail::common_mesh(common, operand->mesh());
+    if (!wider) {
+      fail(
+          "{}: the operands are on {} and on {}, which are not slices of one root mesh; move one "
+          "with "
+          "redistribute, or with from_local if it is a local value",
+          op, common, operand->mesh());
+    }
+    common = *wider;
+  }
+  std::vector<DTensor> lifted;
+  for (const DTensor* operand : operands) {
+    lifted.push_back(detail::wrap(state_of(*operand).shard, common,
+                                  detail::lift(operand->layout(), operand->mesh(), common)));
+  }
+  return lifted;
+}
+
+}  // namespace
+
+Call::Call(const Op& op, const Operands& given, const Attributes& attributes) {
+  if (given.empty()) fail("{}: there are no operands", op.name());
+  Operands operands = given;
+  bool one_mesh = true;
+  for (int i = 0; i < operands.size(); ++i) {
+    if (!given[i]->defined()) fail("{}: operand {} is undefined", op.name(), i);
+    operands[i] = &detail::settled(*given[i]);
+    one_mesh = one_mesh && state_of(*given[i]).mesh == state_of(*given[0]).mesh;
+  }
+  if (!one_mesh) {
+    lifted_ = on_common_mesh(op.name(), operands);
+    operands = Operands(lifted_);
+  }
+
+  RankContext& context = RankContext::current();
+  const detail::Oversight& oversight = context.state<detail::Oversight>();
+  detail::CacheKey key = {detail::key_of(&op),
+                          detail::key_of(&detail::MeshState::of(state_of(*operands[0]).mesh)),
+                          detail::cost_model_version(), static_cast<uint64_t>(operands.size())};
+  for (const DTensor* operand : operands) {
+    // The top bits of an address are unused, which leaves room for the dtype.
+    const detail::TensorState& state = state_of(*operand);
+    key.push_back(detail::key_of(state.layout.identity()) << 4U |
+                  static_cast<uint64_t>(state.shard.dtype()));
+  }
+  key.append(attributes);
+  const auto make = [&] { return make_plan(op, operands, attributes, oversight.explanation); };
+  plan_ = oversight.explanation ? std::make_shared<const OpPlan>(make())
+                                : context.state<detail::BoundedCache<OpPlan>>().get(key, make);
+  if (oversight.strict) detail::refuse_communication(op.name(), plan_->routes);
+  context.emit({.kind = Event::Kind::op, .name = op.name()});
+
+  for (int i = 0; i < operands.size(); ++i) {
+    if (!plan_->routes[i]) {
+      shards_.push_back(&state_of(*operands[i]).shard);
+      continue;
+    }
+    // Never reallocated, so that the addresses last.
+    moved_.reserve(operands.size());
+    shards_.push_back(
+        &moved_.emplace_back(detail::shard_in(op.name(), *operands[i], plan_->routes[i])));
+  }
+}
+
+Call::~Call() = default;
+
+Runs Call::indices(Rule::Factor factor) const {
+  return plan_->chosen.factors.at(factor).indices(detail::grid_of(plan_->mesh).at);
+}
+
+const Shape& Call::shape(int result) const { return plan_->shapes.at(result); }
+
+DType Call::dtype(int result) const { return plan_->dtypes.at(result); }
+
+Device Call::device() const { return detail::shard_device(plan_->mesh); }
+
+const Layout& Call::layout(int result) const { return plan_->chosen.results.at(result); }
+
+DTensor Call::wrap(Tensor shard, int result) const {
+  if (shard.shape() != shape(result) || shard.dtype() != dtype(result) ||
+      shard.device() != device() || !shard.defined()) {
+    fail("{}: its kernel made {}{} on {}, but its rule gives this rank {}{} on {}", plan_->op,
+         shard.dtype(), shard.shape(), shard.device(), dtype(result), shape(result), device());
+  }
+  return detail::wrap(std::move(shard), plan_->mesh, layout(result));
+}
+
+}  // namespace tessera

@@ -1,0 +1,79 @@
+// The exchange between two unrelated meshes, which may share some ranks, all or none.
+
+#include "tessera/base/detail/hash.h"
+#include "tessera/dtensor/detail/route.h"
+#include "tessera/dtensor/detail/tensor_state.h"
+#include "tessera/placements/detail/overlaps.h"
+
+namespace tessera::detail {
+namespace {
+
+/// Picks the replica of a source shard from which a receiver takes. Senders and receivers each
+/// work it out, and get the same answer.
+class Suppliers {
+ public:
+  Suppliers(const DeviceMesh& mesh, const Layout& layout, const DeviceMesh& target_mesh)
+      : mesh_(mesh),
+        target_mesh_(target_mesh),
+        replicated_(MeshDims::of(all_dims(mesh.ndim())) - layout.cut_dims()) {}
+
+  /// The receiver itself, or else one on its host, or else any; receivers take turns among them.
+  int choose(const Coordinate& shard, const Coordinate& receiver_at) const {
+    const World& world = mesh_.world();
+    const int receiver = target_mesh_.rank_at(receiver_at);
+    std::vector<int> all;
+    std::vector<int> near;
+    for_each_along(mesh_.shape(), replicated_, shard, [&](const Coordinate& at) {
+      all.push_back(mesh_.rank_at(at));
+      if (world.host_of(all.back()) == world.host_of(receiver)) near.push_back(all.back());
+    });
+    if (std::find(near.begin(), near.end(), receiver) != near.end()) return receiver;
+    const std::vector<int>& choices = near.empty() ? all : near;
+    return choices[ravel(receiver_at, target_mesh_.shape()) % choices.size()];
+  }
+
+ private:
+  const DeviceMesh& mesh_;
+  const DeviceMesh& target_mesh_;
+  MeshDims replicated_;
+};
+
+}  // namespace
+
+Route::Step step_between_meshes(const DeviceMesh& source_mesh, const Layout& source,
+                                const DeviceMesh& target_mesh, const Layout& target) {
+  std::vector<int> ranks = source_mesh.ranks();
+  ranks.insert(ranks.end(), target_mesh.ranks().begin(), target_mesh.ranks().end());
+  std::sort(ranks.begin(), ranks.end());
+  ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
+  const auto member = [&](int rank) {
+    return static_cast<int>(std::lower_bound(ranks.begin(), ranks.end(), rank) - ranks.begin());
+  };
+
+  const World& world = source_mesh.world();
+  Route::Step step{
+      RedistributionStep::Kind::all_to_all,
+      target_mesh.is_member() ? shard_shape(target_mesh, target) : Shape{0}, target.shape(),
+      mix(mix(source_mesh.hash(), source.hash()), mix(target_mesh.hash(), target.hash()))};
+  step.group = world.group(ranks);
+  const Suppliers suppliers(source_mesh, source, target_mesh);
+  if (source_mesh.is_member()) {
+    const Coordinate& at = source_mesh.coordinate();
+    for (Overlap& overlap : overlaps(target, source.indices(at), origin(target_mesh.shape()),
+                                     MeshDims::of(all_dims(target_mesh.ndim())))) {
+      if (suppliers.choose(at, overlap.at) != world.rank()) continue;
+      step.sends.push_back({member(target_mesh.rank_at(overlap.at)), std::move(overlap.positions)});
+    }
+  }
+  if (target_mesh.is_member()) {
+    const Coordinate& at = target_mesh.coordinate();
+    for (Overlap& overlap :
+         overlaps(source, target.indices(at), origin(source_mesh.shape()), source.cut_dims())) {
+      step.receives.push_back(
+          {member(suppliers.choose(overlap.at, at)), std::move(overlap.positions)});
+    }
+  }
+  return step;
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+
+#include "tessera/dtensor/detail/propagation.h"
+#include "tessera/dtensor/detail/route.h"
+
+namespace tessera::detail {
+
+/// What a rank has asked to be told of the engine's choices.
+struct Oversight {
+  bool strict = false;
+  std::string* explanation = nullptr;
+};
+
+/// Throws if one of an op's routes, which may be null, communicates.
+void refuse_communication(std::string_view op,
+                          const std::vector<std::shared_ptr<const Route>>& routes);
+
+std::string describe_choice(std::string_view op, const Rule& rule,
+                            const std::vector<Layout>& sources, std::vector<Candidate> candidates);
+
+}  // namespace tessera::detail

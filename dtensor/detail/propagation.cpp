@@ -1,0 +1,243 @@
+#include "tessera/dtensor/detail/propagation.h"
+
+#include <map>
+#include <optional>
+
+#include "tessera/base/detail/format.h"
+#include "tessera/dtensor/detail/offers.h"
+#include "tessera/placements/detail/overlaps.h"
+#include "tessera/placements/planner.h"
+
+// Each mesh dim is put to one use: it cuts a factor, it carries a pending reduction through under
+// one of the rule's permissions, or its ranks all do the same. A candidate is a use for each mesh
+// dim and a layout for each factor.
+
+namespace tessera::detail {
+namespace {
+
+/// For each local step, so that an operand is left as it is where prices are otherwise equal.
+constexpr double kLocalStepSeconds = 1e-12;
+
+struct Use {
+  enum class Kind : uint8_t { cut, carry, repeat };
+
+  Kind kind;
+  /// The factor or the permission.
+  int index;
+};
+
+bool has_factor(const Rule::Term& term, Rule::Factor factor) {
+  return std::any_of(term.begin(), term.end(),
+                     [&](const Rule::Dim& dim) { return dim.factors.contains(factor); });
+}
+
+/// Adds mesh dims to a pending reduction, unless it is of another kind.
+bool extend(Pending& pending, MeshDims dims, ReduceOp op) {
+  if (dims.empty()) return true;
+  if (!pending.empty() && pending.op != op) return false;
+  pending = {pending.dims | dims, op};
+  return true;
+}
+
+class Search {
+ public:
+  Search(const Rule& rule, const Signature& call, const std::vector<Layout>& operands,
+         const Links& links, std::vector<Candidate>* all)
+      : rule_(rule),
+        call_(call),
+        sources_(operands),
+        mesh_(operands[0].mesh_shape()),
+        links_(links),
+        all_(all),
+        offers_(collect_offers(rule, operands)),
+        cutting_(offers_.size()),
+        operand_pending_(operands.size()),
+        prices_(operands.size()) {
+    for (const Rule::FactorInfo& factor : rule.factors()) factors_.emplace_back(factor.extent);
+  }
+
+  Candidate run() {
+    std::vector<std::vector<Use>> uses;
+    Shape counts;
+    for (int mesh_dim = 0; mesh_dim < mesh_.size(); ++mesh_dim) {
+      uses.push_back(uses_of(mesh_dim));
+      counts.push_back(std::ssize(uses.back()));
+    }
+    Coordinate choice = origin(counts);
+    do {
+      if (assign(uses, choice) && !(best_ && !best_->communicates && !all_ && drops_a_cut()))
+        lay_out_from(0);
+    } while (advance(choice, counts));
+    if (!best_)
+      fail("{}: no layout fits its rule, {}, with the pinned operand as it lies", call_.op, rule_);
+    return std::move(*best_);
+  }
+
+ private:
+  struct Price {
+    Layout target;
+    bool communicates;
+    double seconds;
+  };
+
+  std::vector<Use> uses_of(int mesh_dim) const {
+    std::vector<Use> uses;
+    const std::optional<int> pinned = rule_.pinned();
+    for (int factor = 0; factor < std::ssize(offers_); ++factor) {
+      const auto cuts = [&](const DimLayout& offer) {
+        return offer.mesh_dims().contains(mesh_dim);
+      };
+      if (std::none_of(offers_[factor].begin(), offers_[factor].end(), cuts)) continue;
+      if (pinned && has_factor(rule_.operands()[*pinned], factor))
+        return {{Use::Kind::cut, factor}};
+      uses.push_back({Use::Kind::cut, factor});
+    }
+    for (int i = 0; i < std::ssize(rule_.permissions()); ++i) {
+      if (can_carry(rule_.permissions()[i], mesh_dim)) uses.push_back({Use::Kind::carry, i});
+    }
+    uses.push_back({Use::Kind::repeat, 0});
+    return uses;
+  }
+
+  bool can_carry(const Rule::Permission& permission, int mesh_dim) const {
+    const DType result = rule_.results()[0].dtype;
+    bool wanted = false;
+    for (const int operand : permission.operands) {
+      const Pending& pending = sources_[operand].pending();
+      if (!pending.dims.contains(mesh_dim)) continue;
+      // Terms that are converted no longer reduce to the converted total: they round, or wrap.
+      const DType own = call_.dtypes[operand];
+      if (own != result &&
+          !(rule_.widens() && is_floating(own) && promote_types(own, result) == result))
+        return false;
+      // A mean becomes a sum for free, and can then stand beside one that a cut gives.
+      wanted = wanted || pending.op == permission.op ||
+               (pending.op == ReduceOp::avg && permission.op == ReduceOp::sum);
+    }
+    return wanted;
+  }
+
+  /// Takes on a use for each mesh dim. False if they would leave two kinds of reduction pending.
+  bool assign(const std::vector<std::vector<Use>>& uses, const Coordinate& choice) {
+    std::fill(cutting_.begin(), cutting_.end(), MeshDims());
+    std::fill(operand_pending_.begin(), operand_pending_.end(), Pending());
+    Pending carried;
+    for (int mesh_dim = 0; mesh_dim < mesh_.size(); ++mesh_dim) {
+      const Use use = uses[mesh_dim][choice[mesh_dim]];
+      if (use.kind == Use::Kind::cut) cutting_[use.index] |= MeshDims::of(mesh_dim);
+      if (use.kind != Use::Kind::carry) continue;
+      const Rule::Permission& permission = rule_.permissions()[use.index];
+      if (!extend(carried, MeshDims::of(mesh_dim), permission.op)) return false;
+      for (const int operand : permission.operands)
+        extend(operand_pending_[operand], MeshDims::of(mesh_dim), permission.op);
+    }
+    result_pending_.assign(rule_.results().size(), carried);
+    for (size_t i = 0; i < result_pending_.size(); ++i) {
+      for (int factor = 0; factor < std::ssize(cutting_); ++factor) {
+        if (has_factor(rule_.results()[i].term, factor)) continue;
+        if (!extend(result_pending_[i], cutting_[factor], rule_.factors()[factor].op)) return false;
+      }
+    }
+    return true;
+  }
+
+  /// A quick test for candidates that must communicate.
+  bool drops_a_cut() const {
+    for (size_t i = 0; i < sources_.size(); ++i) {
+      for (int d = 0; numel(sources_[i].shape()) > 0 && d < sources_[i].ndim(); ++d) {
+        MeshDims kept;
+        for (const Rule::Factor factor : rule_.operands()[i][d].factors) kept |= cutting_[factor];
+        if (!kept.contains(sources_[i].cut_dims(d))) return true;
+      }
+    }
+    return false;
+  }
+
+  void lay_out_from(int factor) {
+    if (factor == std::ssize(factors_)) return consider();
+    if (cutting_[factor].empty()) {
+      factors_[factor] = DimLayout(factors_[factor].extent());
+      return lay_out_from(factor + 1);
+    }
+    const auto [known, is_new] = layouts_.try_emplace({factor, cutting_[factor].bits()});
+    if (is_new) known->second = layouts_along(offers_[factor], cutting_[factor], mesh_);
+    for (const DimLayout& layout : known->second) {
+      factors_[factor] = layout;
+      lay_out_from(factor + 1);
+    }
+  }
+
+  const Price& price(size_t operand) {
+    Layout target(mesh_, lay_out_term(rule_.operands()[operand], factors_),
+                  operand_pending_[operand]);
+    const auto known = prices_[operand].find(target.identity());
+    if (known != prices_[operand].end()) return known->second;
+    const RedistributionPlan plan =
+        direct_plan(sources_[operand], target, call_.dtypes[operand], links_);
+    const double seconds =
+        plan.seconds() + kLocalStepSeconds * static_cast<double>(plan.steps.size());
+    const void* key = target.identity();
+    return prices_[operand]
+        .emplace(key, Price{std::move(target), plan.communicates(), seconds})
+        .first->second;
+  }
+
+  bool loses(const Candidate& candidate) const {
+    return best_ && std::pair(candidate.communicates, candidate.seconds) >=
+                        std::pair(best_->communicates, best_->seconds);
+  }
+
+  void consider() {
+    Candidate candidate;
+    double work = rule_.work();
+    for (const DimLayout& factor : factors_) {
+      work *= static_cast<double>(factor.extent()) /
+              static_cast<double>(group_size(mesh_, factor.mesh_dims()));
+    }
+    candidate.seconds = work / cost_model().flops;
+    for (size_t i = 0; i < sources_.size(); ++i) {
+      const Price& moving = price(i);
+      candidate.operands.push_back(moving.target);
+      candidate.communicates = candidate.communicates || moving.communicates;
+      candidate.seconds += moving.seconds;
+      if (!all_ && loses(candidate)) return;
+    }
+    for (size_t i = 0; i < result_pending_.size(); ++i) {
+      const Rule::Result& result = rule_.results()[i];
+      const Layout& layout = candidate.results.emplace_back(
+          mesh_, lay_out_term(result.term, factors_), result_pending_[i]);
+      candidate.seconds += direct_plan(layout, layout.reduced(), result.dtype, links_).seconds();
+    }
+    candidate.factors = factors_;
+    if (all_) all_->push_back(candidate);
+    if (!loses(candidate)) best_ = std::move(candidate);
+  }
+
+  const Rule& rule_;
+  const Signature& call_;
+  const std::vector<Layout>& sources_;
+  const Shape& mesh_;
+  const Links& links_;
+  std::vector<Candidate>* all_;
+  std::vector<std::vector<DimLayout>> offers_;
+
+  // The candidate that is being built.
+  std::vector<MeshDims> cutting_;
+  std::vector<Pending> operand_pending_;
+  std::vector<Pending> result_pending_;
+  std::vector<DimLayout> factors_;
+
+  std::map<std::pair<int, uint32_t>, std::vector<DimLayout>> layouts_;
+  std::vector<std::map<const void*, Price>> prices_;
+  std::optional<Candidate> best_;
+};
+
+}  // namespace
+
+Candidate propagate(const Rule& rule, const Signature& call, const std::vector<Layout>& operands,
+                    const Links& links, std::vector<Candidate>* all) {
+  rule.check(call);
+  return Search(rule, call, operands, links, all).run();
+}
+
+}  // namespace tessera::detail

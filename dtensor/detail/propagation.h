@@ -1,0 +1,27 @@
+#pragma once
+
+#include <vector>
+
+#include "tessera/dtensor/rule.h"
+#include "tessera/placements/cost_model.h"
+#include "tessera/placements/layout.h"
+
+namespace tessera::detail {
+
+/// One valid way to run a call.
+struct Candidate {
+  std::vector<DimLayout> factors;
+  std::vector<Layout> operands;
+  std::vector<Layout> results;
+  bool communicates = false;
+  /// The redistributions, each rank's work, and a reduction that is left pending.
+  double seconds = 0;
+};
+
+/// Chooses the layouts for a call whose operands lie as `operands`: the cheapest candidate that
+/// needs no communication now, or else the cheapest. It uses only what all ranks know, in a fixed
+/// order, so they all choose alike. `all`, if given, receives every candidate.
+Candidate propagate(const Rule& rule, const Signature& call, const std::vector<Layout>& operands,
+                    const Links& links, std::vector<Candidate>* all = nullptr);
+
+}  // namespace tessera::detail

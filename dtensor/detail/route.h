@@ -1,0 +1,84 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "tessera/dtensor/dtensor.h"
+#include "tessera/placements/planner.h"
+
+namespace tessera::detail {
+
+/// A redistribution as one rank runs it: the plan with the peers and index sets worked out.
+struct Route {
+  /// Positions in a shard that go to, or come from, a member of the step's group.
+  struct Transfer {
+    int peer;
+    Selection positions;
+  };
+
+  struct Step {
+    RedistributionStep::Kind kind;
+    /// Of the shard after the step.
+    Shape shape;
+    /// The global shape and a digest of both layouts, for the agreement check.
+    Shape global_shape;
+    uint64_t digest = 0;
+    ReduceOp op = ReduceOp::sum;
+    std::optional<Communicator> group = {};
+    std::vector<Transfer> sends = {};
+    std::vector<Transfer> receives = {};
+    /// What a slice keeps.
+    Selection kept = {};
+    /// For `make_partial`: the shard is scaled, or replaced by the reduction's identity.
+    double scale = 1;
+    bool holds_identity = false;
+  };
+
+  DeviceMesh source_mesh;
+  DeviceMesh target_mesh;
+  Layout source;
+  Layout target;
+  DType dtype;
+  std::vector<Step> steps = {};
+  bool communicates = false;
+  double bytes = 0;
+};
+
+/// The cached route between any two layouts on any two meshes of the world.
+std::shared_ptr<const Route> find_route(const DeviceMesh& source_mesh, const Layout& source,
+                                        const DeviceMesh& target_mesh, const Layout& target,
+                                        DType dtype);
+
+/// The step that takes a tensor with nothing pending to a mesh that is not related to its own.
+Route::Step step_between_meshes(const DeviceMesh& source_mesh, const Layout& source,
+                                const DeviceMesh& target_mesh, const Layout& target);
+
+/// A shard on its way. The first collective starts at once, and any others inside `finish`.
+class Journey {
+ public:
+  /// `op` names what it serves, and must outlive it.
+  Journey(std::string_view op, std::shared_ptr<const Route> route, Tensor shard);
+
+  const Route& route() const { return *route_; }
+  bool done();
+  /// The result may be a view of the source.
+  Tensor finish();
+
+ private:
+  void go_on(Tensor shard);
+
+  std::string_view op_;
+  std::shared_ptr<const Route> route_;
+  size_t next_ = 0;
+  Work work_;
+};
+
+/// The shard of `x` in another layout on its mesh, for `op`. A reduction is remembered in `x`.
+Tensor shard_in(std::string_view op, const DTensor& x, const Layout& layout);
+Tensor shard_in(std::string_view op, const DTensor& x, const std::shared_ptr<const Route>& route);
+
+/// `x` in another layout, perhaps on another mesh, without a history.
+DTensor moved(std::string_view op, const DTensor& x, const DeviceMesh& mesh, const Layout& layout);
+
+}  // namespace tessera::detail

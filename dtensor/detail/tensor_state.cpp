@@ -1,0 +1,82 @@
+#include "tessera/dtensor/detail/tensor_state.h"
+
+#include "tessera/base/detail/format.h"
+#include "tessera/dtensor/grad_mode.h"
+
+namespace tessera::detail {
+
+void TensorState::refuse_undefined() {
+  fail(
+      "DTensor: the tensor is undefined: never assigned, or a gradient that backward has not "
+      "reached");
+}
+
+DTensor reporting(const Placements& placements, DTensor x) {
+  state_of(x).given = std::make_shared<const Placements>(placements);
+  return x;
+}
+
+const DTensor& settled(const DTensor& x) {
+  const TensorState& state = state_of(x);
+  // Counting a scattered result would let its cut spread to every later op.
+  return state.reduced.defined() && state.reduced.layout().dims() == state.layout.dims()
+             ? state.reduced
+             : x;
+}
+
+Device shard_device(const DeviceMesh& mesh) {
+  const Grid& grid = grid_of(mesh);
+  return grid.is_member ? grid.device : Device::meta;
+}
+
+Shape shard_shape(const DeviceMesh& mesh, const Layout& layout) {
+  return layout.local_shape(grid_of(mesh).at);
+}
+
+DTensor zeros_view(const DeviceMesh& mesh, const Layout& layout, DType dtype) {
+  const Layout reduced = layout.reduced();
+  return wrap(Tensor::full({}, 0, dtype, shard_device(mesh)).expand(shard_shape(mesh, reduced)),
+              mesh, reduced);
+}
+
+void check_layout(std::string_view op, const Layout& layout, const DeviceMesh& mesh, DType dtype) {
+  if (layout.identity() == nullptr)
+    fail("{}: the layout is empty; make it from a shape and placements", op);
+  if (layout.mesh_shape() != mesh.shape()) {
+    fail("{}: the layout {} is for a mesh of shape {}, not for {}", op, layout, layout.mesh_shape(),
+         mesh);
+  }
+  if (!layout.pending().empty() && layout.pending().op == ReduceOp::avg && !is_floating(dtype)) {
+    fail("{}: Partial(avg) needs a floating dtype, not {}; convert it, or use Partial(sum)", op,
+         dtype);
+  }
+}
+
+void check_in_place(std::string_view op, const DTensor& x) {
+  if (is_grad_enabled() && x.needs_grad() && x.is_leaf()) {
+    fail(
+        "{}: a leaf that needs gradients cannot change in place while they are recorded; do it "
+        "inside a NoGrad scope",
+        op);
+  }
+}
+
+void assign(DTensor& x, const DTensor& result) {
+  TensorState& state = state_of(x);
+  const TensorState& next = state_of(result);
+  if (next.layout != state.layout) state.given.reset();
+  state.shard = next.shard;
+  state.layout = next.layout;
+  if (is_grad_enabled()) state.history = next.history;
+  // Last, since `result` may be this very tensor.
+  state.reduced = {};
+}
+
+const Tensor& writable_shard(DTensor& x) {
+  TensorState& state = state_of(x);
+  state.reduced = {};
+  state.shard.mutable_bytes();
+  return state.shard;
+}
+
+}  // namespace tessera::detail

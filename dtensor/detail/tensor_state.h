@@ -1,0 +1,69 @@
+#pragma once
+
+#include <memory>
+
+#include "tessera/dtensor/detail/graph.h"
+#include "tessera/dtensor/dtensor.h"
+#include "tessera/mesh/detail/mesh_state.h"
+
+namespace tessera::detail {
+
+/// What the handles of one tensor share.
+struct TensorState {
+  TensorState(Tensor shard, DeviceMesh mesh, Layout layout)
+      : shard(std::move(shard)), mesh(std::move(mesh)), layout(std::move(layout)) {}
+
+  /// A rank outside the mesh has the first rank's shard on `meta`, so no op needs a case for it.
+  Tensor shard;
+  DeviceMesh mesh;
+  Layout layout;
+  /// The placements that the user gave, if any.
+  std::shared_ptr<const Placements> given;
+  /// The same values with nothing pending, once some op has had to reduce them.
+  DTensor reduced;
+  Edge history;
+
+  static TensorState& of(const DTensor& x) {
+    if (!x.state_) refuse_undefined();
+    return *x.state_;
+  }
+  [[noreturn]] static void refuse_undefined();
+
+  static DTensor make(Tensor shard, const DeviceMesh& mesh, const Layout& layout) {
+    DTensor x;
+    x.state_ = std::make_shared<TensorState>(std::move(shard), mesh, layout);
+    return x;
+  }
+};
+
+inline TensorState& state_of(const DTensor& x) { return TensorState::of(x); }
+
+/// A tensor from a shard that is known to fit.
+inline DTensor wrap(Tensor shard, const DeviceMesh& mesh, const Layout& layout) {
+  return TensorState::make(std::move(shard), mesh, layout);
+}
+
+/// Makes `x` report `placements`, which describe its layout.
+DTensor reporting(const Placements& placements, DTensor x);
+
+/// The replica that `x` remembers, if it does, or else `x`.
+const DTensor& settled(const DTensor& x);
+
+/// Where this rank keeps its shards of the tensors on `mesh`, and the shape of one.
+Device shard_device(const DeviceMesh& mesh);
+Shape shard_shape(const DeviceMesh& mesh, const Layout& layout);
+
+/// A tensor of zeros that takes no memory, for passing a layout where an operand is expected.
+DTensor zeros_view(const DeviceMesh& mesh, const Layout& layout, DType dtype);
+
+/// Refuses a layout that is not for `mesh`, or whose pending reduction `dtype` cannot have.
+void check_layout(std::string_view op, const Layout& layout, const DeviceMesh& mesh, DType dtype);
+
+/// Refuses an in-place `op` on a leaf while gradients are being recorded.
+void check_in_place(std::string_view op, const DTensor& x);
+/// Gives `x` the values of `result`, and its history if gradients are being recorded.
+void assign(DTensor& x, const DTensor& result);
+/// The shard of `x`, contiguous and its own, to be written to.
+const Tensor& writable_shard(DTensor& x);
+
+}  // namespace tessera::detail

@@ -1,0 +1,100 @@
+#include "tessera/dtensor/dtensor.h"
+
+#include <ostream>
+
+#include "tessera/base/detail/format.h"
+#include "tessera/dtensor/detail/route.h"
+#include "tessera/dtensor/detail/tensor_state.h"
+
+namespace tessera {
+
+using detail::fail;
+using detail::state_of;
+
+DType DTensor::dtype() const { return state_of(*this).shard.dtype(); }
+
+const DeviceMesh& DTensor::mesh() const { return state_of(*this).mesh; }
+
+const Layout& DTensor::layout() const { return state_of(*this).layout; }
+
+Placements DTensor::placements() const {
+  return state_of(*this).given ? *state_->given : layout().placements();
+}
+
+Tensor DTensor::local() const {
+  if (mesh().is_member()) return state_->shard;
+  return Tensor::empty(Shape::filled(std::max(ndim(), 1), 0), dtype(), mesh().device());
+}
+
+Selection DTensor::local_indices() const {
+  return mesh().is_member() ? layout().indices(mesh().coordinate())
+                            : Selection(std::max(ndim(), 1));
+}
+
+Tensor DTensor::values(std::string_view op) const {
+  if (!mesh().is_member()) {
+    fail(
+        "{}: rank {} is not in {} and has no values; ask is_member() first, or redistribute to a "
+        "mesh that it is in",
+        op, mesh().world().rank(), mesh());
+  }
+  if (mesh().device() == Device::meta)
+    fail("{}: a tensor of shape {} on the meta device has no values", op, shape());
+  return detail::shard_in(op, *this, Layout::replicated(shape(), mesh().shape()));
+}
+
+Tensor DTensor::single_value() const {
+  if (numel() != 1)
+    fail("item: the shape {} has {} elements, not one; use to_vector", shape(), numel());
+  return values("item");
+}
+
+DTensor DTensor::requires_grad(bool wanted) const {
+  if (!is_leaf()) {
+    if (!wanted)
+      fail("requires_grad: the tensor is computed from others that need gradients; use detach()");
+  } else if (!wanted) {
+    state_->history = {};
+  } else if (!needs_grad()) {
+    if (!is_floating(dtype()))
+      fail("requires_grad: only floating tensors have gradients, not {}", dtype());
+    state_->history = {detail::Node::leaf(*this), 0};
+  }
+  return *this;
+}
+
+bool DTensor::needs_grad() const { return state_of(*this).history.node != nullptr; }
+
+bool DTensor::is_leaf() const {
+  return !needs_grad() || state_->history.node->kind == detail::Node::Kind::leaf;
+}
+
+DTensor DTensor::grad() const {
+  if (!is_leaf())
+    fail("grad: only leaves keep their gradient; ask for this one with grad(output, inputs)");
+  return needs_grad() ? state_->history.node->grad : DTensor();
+}
+
+void DTensor::zero_grad() const {
+  if (needs_grad()) state_->history.node->grad = {};
+}
+
+DTensor DTensor::detach() const {
+  DTensor copy = detail::wrap(state_of(*this).shard, mesh(), layout());
+  copy.state_->given = state_->given;
+  copy.state_->reduced = state_->reduced;
+  return copy;
+}
+
+std::string to_string(const DTensor& x) {
+  if (!x.defined()) return "undefined";
+  const bool has_values = detail::shard_device(x.mesh()) != Device::meta;
+  return detail::text(
+      "{} as {} on {}",
+      has_values ? to_string(x.values("print")) : detail::text("{}{}", x.dtype(), x.shape()),
+      x.placements(), x.mesh());
+}
+
+std::ostream& operator<<(std::ostream& out, const DTensor& x) { return out << to_string(x); }
+
+}  // namespace tessera

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "tessera/dtensor/recording.h"
+#include "tessera/dtensor/rule.h"
+
+namespace tessera {
+namespace detail {
+struct OpPlan;
+}
+
+/// An op as the engine knows it. Define each once, with static lifetime.
+class Op {
+ public:
+  /// Checks the call and describes it. It is a plain function so that it can see nothing else.
+  using RuleFunction = Rule (*)(const Signature&);
+
+  Op(std::string_view name, RuleFunction rule) noexcept;
+  Op(const Op&) = delete;
+  Op& operator=(const Op&) = delete;
+  ~Op();
+
+  std::string_view name() const { return name_; }
+  RuleFunction rule() const { return rule_; }
+
+  /// Every op that exists, by name.
+  static std::vector<const Op*> all();
+
+ private:
+  std::string_view name_;
+  RuleFunction rule_;
+  Op* next_;
+};
+
+/// One call of an op. Making it looks up the plan and redistributes the operands; the op then runs
+/// its kernel on the shards and wraps what it gets.
+class Call {
+ public:
+  Call(const Op& op, const Operands& operands, const Attributes& attributes = {});
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call();
+
+  /// This rank's shard of an operand in the chosen layout. It may be strided, empty or on `meta`.
+  const Tensor& operator[](int operand) const { return *shards_[operand]; }
+  /// The global indices that this rank has of a factor of the rule, ascending.
+  Runs indices(Rule::Factor factor) const;
+
+  /// The shape and dtype that this rank's shard of a result must have, and its device.
+  const Shape& shape(int result = 0) const;
+  DType dtype(int result = 0) const;
+  Device device() const;
+  /// Such a shard, not yet filled.
+  Tensor empty(int result = 0) const {
+    return Tensor::empty(shape(result), dtype(result), device());
+  }
+
+  /// The result with this shard, without a history.
+  DTensor wrap(Tensor shard, int result = 0) const;
+  const Layout& layout(int result = 0) const;
+
+ private:
+  std::shared_ptr<const detail::OpPlan> plan_;
+  SmallVector<const Tensor*> shards_;
+  /// Shards that had to move, and operands that were lifted to a common mesh.
+  std::vector<Tensor> moved_;
+  std::vector<DTensor> lifted_;
+};
+
+}  // namespace tessera

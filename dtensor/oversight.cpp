@@ -1,0 +1,64 @@
+#include "tessera/dtensor/oversight.h"
+
+#include "tessera/base/detail/format.h"
+#include "tessera/base/detail/scoped.h"
+#include "tessera/base/rank_context.h"
+#include "tessera/dtensor/detail/oversight.h"
+
+namespace tessera {
+namespace {
+
+detail::Oversight& oversight() { return RankContext::current().state<detail::Oversight>(); }
+
+std::string placements_of(const std::vector<Layout>& layouts) {
+  std::vector<Placements> all;
+  all.reserve(layouts.size());
+  for (const Layout& layout : layouts) all.push_back(layout.placements());
+  return detail::join(all);
+}
+
+}  // namespace
+
+StrictMode::StrictMode(bool enabled) : before_(std::exchange(oversight().strict, enabled)) {}
+
+StrictMode::~StrictMode() { oversight().strict = before_; }
+
+std::string explain(const std::function<void()>& calls) {
+  std::string lines;
+  const detail::Scoped<std::string*> listening(oversight().explanation, &lines);
+  calls();
+  return lines;
+}
+
+namespace detail {
+
+void refuse_communication(std::string_view op,
+                          const std::vector<std::shared_ptr<const Route>>& routes) {
+  for (size_t i = 0; i < routes.size(); ++i) {
+    if (!routes[i] || !routes[i]->communicates) continue;
+    fail(
+        "{}: in strict mode operand {}, of shape {}, may not move from {} to {}, {:.0f} bytes a "
+        "rank; "
+        "redistribute it first",
+        op, i, routes[i]->source.shape(), routes[i]->source.placements(),
+        routes[i]->target.placements(), routes[i]->bytes);
+  }
+}
+
+std::string describe_choice(std::string_view op, const Rule& rule,
+                            const std::vector<Layout>& sources, std::vector<Candidate> candidates) {
+  std::stable_sort(
+      candidates.begin(), candidates.end(), [](const Candidate& a, const Candidate& b) {
+        return std::pair(a.communicates, a.seconds) < std::pair(b.communicates, b.seconds);
+      });
+  std::string lines = text("{}: {}\n  given {}\n", op, rule, placements_of(sources));
+  for (const Candidate& candidate : candidates) {
+    lines += text("  {} {} -> {}: {:.3g} s, {}\n", &candidate == candidates.data() ? '*' : ' ',
+                  placements_of(candidate.operands), placements_of(candidate.results),
+                  candidate.seconds, candidate.communicates ? "communicates" : "local");
+  }
+  return lines;
+}
+
+}  // namespace detail
+}  // namespace tessera

@@ -1,0 +1,78 @@
+#include "tessera/dtensor/recording.h"
+
+#include "tessera/dtensor/detail/tensor_state.h"
+#include "tessera/dtensor/grad_mode.h"
+
+namespace tessera {
+namespace detail {
+namespace {
+
+struct NodeCounter {
+  uint64_t next = 0;
+};
+
+}  // namespace
+
+Node::Node(Kind kind, std::string_view name)
+    : kind(kind), name(name), sequence(RankContext::current().state<NodeCounter>().next++) {}
+
+Node::~Node() {
+  // Left to themselves, the nodes of a long chain would destroy each other recursively.
+  std::vector<Edge> orphans = std::move(operands);
+  while (!orphans.empty()) {
+    const std::shared_ptr<Node> next = std::move(orphans.back().node);
+    orphans.pop_back();
+    if (next.use_count() != 1) continue;
+    for (Edge& edge : next->operands) orphans.push_back(std::move(edge));
+    next->operands.clear();
+  }
+}
+
+std::shared_ptr<Node> Node::leaf(const DTensor& x) {
+  auto node = std::make_shared<Node>(Kind::leaf, "leaf");
+  node->results.push_back({x.mesh(), x.layout(), x.dtype()});
+  node->given = state_of(x).given;
+  return node;
+}
+
+void record_as(Node::Kind kind, std::string_view name, const Operands& results,
+               const Operands& operands, GradientFunction gradient) {
+  const auto node = std::make_shared<Node>(kind, name);
+  node->gradient = std::move(gradient);
+  for (const DTensor* operand : operands) {
+    node->operands.push_back(operand->defined() ? state_of(*operand).history : Edge());
+  }
+  for (int i = 0; i < results.size(); ++i) {
+    const DTensor& result = *results[i];
+    node->results.push_back({result.mesh(), result.layout(), result.dtype()});
+    if (is_floating(result.dtype())) state_of(result).history = {node, i};
+  }
+}
+
+}  // namespace detail
+
+using Kind = detail::Node::Kind;
+
+SavedTensor::SavedTensor(const DTensor& x)
+    : value_(x.defined() ? detail::settled(x).detach() : x) {}
+
+bool should_record(const Operands& operands) {
+  const auto needs_grad = [](const DTensor* x) { return x->defined() && x->needs_grad(); };
+  return std::any_of(operands.begin(), operands.end(), needs_grad) && is_grad_enabled();
+}
+
+void record(std::string_view name, const Operands& results, const Operands& operands,
+            GradientFunction gradient) {
+  detail::record_as(Kind::op, name, results, operands, std::move(gradient));
+}
+
+void record_view(std::string_view name, const Operands& results, const DTensor& operand,
+                 GradientFunction gradient) {
+  const detail::Node* source = detail::state_of(operand).history.node.get();
+  const bool of_parameter =
+      source && (source->kind == Kind::leaf || source->kind == Kind::parameter_view);
+  detail::record_as(of_parameter ? Kind::parameter_view : Kind::op, name, results, {operand},
+                    std::move(gradient));
+}
+
+}  // namespace tessera

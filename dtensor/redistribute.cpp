@@ -1,0 +1,93 @@
+#include "tessera/dtensor/redistribute.h"
+
+#include "tessera/base/detail/format.h"
+#include "tessera/dtensor/detail/route.h"
+#include "tessera/dtensor/detail/tensor_state.h"
+
+namespace tessera {
+namespace {
+
+constexpr std::string_view kName = "redistribute";
+
+Layout layout_for(const DTensor& x, const DeviceMesh& mesh, const Placements& placements) {
+  return {x.shape(), mesh.shape(), placements, kName};
+}
+
+/// A reduction that is remembered need not be done again, unless the target still wants its terms.
+const DTensor& source_for(const DTensor& x, const Layout& target) {
+  return target.pending().empty() ? detail::settled(x) : x;
+}
+
+detail::Journey set_out(const DTensor& x, const DeviceMesh& mesh, const Layout& layout) {
+  detail::check_layout(kName, layout, mesh, x.dtype());
+  if (layout.shape() != x.shape()) {
+    detail::fail("redistribute: the layout is for the shape {}, but the tensor has {}",
+                 layout.shape(), x.shape());
+  }
+  const detail::TensorState& source = detail::state_of(source_for(x, layout));
+  return {kName, detail::find_route(source.mesh, source.layout, mesh, layout, x.dtype()),
+          source.shard};
+}
+
+}  // namespace
+
+struct PendingDTensor::State {
+  detail::Journey journey;
+  /// Has its history from the start, and its shard from the first wait.
+  DTensor result;
+  bool arrived = false;
+};
+
+PendingDTensor::PendingDTensor(const DTensor& x, const DeviceMesh& mesh, const Layout& layout,
+                               std::shared_ptr<const Placements> given) {
+  detail::Journey journey = set_out(x, mesh, layout);
+  const DTensor result = detail::wrap(detail::state_of(x).shard, mesh, layout);
+  detail::state_of(result).given = std::move(given);
+  if (should_record({x})) {
+    detail::record_as(detail::Node::Kind::redistribution, kName, {result}, {x},
+                      [](const Backward& backward) { return backward.grads; });
+  }
+  state_ = std::make_shared<State>(State{std::move(journey), result});
+}
+
+DTensor PendingDTensor::wait() {
+  if (!state_->arrived) {
+    const Tensor shard = state_->journey.finish();
+    // A slice that stayed a view would keep the whole source alive.
+    const detail::Route& route = state_->journey.route();
+    detail::state_of(state_->result).shard = route.source == route.target ? shard : shard.compact();
+    state_->arrived = true;
+  }
+  return state_->result;
+}
+
+bool PendingDTensor::done() { return state_->journey.done(); }
+
+PendingDTensor redistribute_async(const DTensor& x, const DeviceMesh& mesh,
+                                  const Placements& placements) {
+  return {x, mesh, layout_for(x, mesh, placements), std::make_shared<const Placements>(placements)};
+}
+
+PendingDTensor redistribute_async(const DTensor& x, const Placements& placements) {
+  return redistribute_async(x, x.mesh(), placements);
+}
+
+DTensor DTensor::redistribute(const Placements& placements) const {
+  return redistribute_async(*this, placements).wait();
+}
+
+DTensor DTensor::redistribute(const DeviceMesh& mesh, const Placements& placements) const {
+  return redistribute_async(*this, mesh, placements).wait();
+}
+
+DTensor DTensor::redistribute(const DeviceMesh& mesh, const Layout& layout) const {
+  return PendingDTensor(*this, mesh, layout).wait();
+}
+
+RedistributionPlan plan_redistribution(const DTensor& x, const Placements& placements) {
+  const Layout target = layout_for(x, x.mesh(), placements);
+  detail::check_layout(kName, target, x.mesh(), x.dtype());
+  return plan_redistribution(source_for(x, target).layout(), target, x.dtype(), x.mesh().links());
+}
+
+}  // namespace tessera

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+
+#include "tessera/dtensor/dtensor.h"
+#include "tessera/placements/planner.h"
+
+namespace tessera {
+
+/// A redistribution under way. Its source may change or go meanwhile.
+class [[nodiscard]] PendingDTensor {
+ public:
+  PendingDTensor(const DTensor& x, const DeviceMesh& mesh, const Layout& layout,
+                 std::shared_ptr<const Placements> given = nullptr);
+
+  /// The result. Where the plan has several collectives, all but the first start here.
+  DTensor wait();
+  /// Whether the collective that is under way has ended.
+  bool done();
+
+ private:
+  struct State;
+
+  std::shared_ptr<State> state_;
+};
+
+/// Starts `x.redistribute(...)`, which then goes on while the rank computes.
+PendingDTensor redistribute_async(const DTensor& x, const Placements& placements);
+PendingDTensor redistribute_async(const DTensor& x, const DeviceMesh& mesh,
+                                  const Placements& placements);
+
+/// What `x.redistribute(placements)` would do. Local.
+RedistributionPlan plan_redistribution(const DTensor& x, const Placements& placements);
+
+}  // namespace tessera

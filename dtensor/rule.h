@@ -1,0 +1,126 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tessera/base/dtype.h"
+#include "tessera/base/reduce_op.h"
+#include "tessera/placements/dim_layout.h"
+
+namespace tessera {
+
+/// An op's arguments other than tensors, as far as its rule depends on them.
+using Attributes = SmallVector<int64_t, 8>;
+
+/// All that a rule can see of a call. It is also the key of the plan cache, so nothing that
+/// matters can be left out of that.
+struct Signature {
+  std::string_view op;
+  std::vector<Shape> shapes;
+  std::vector<DType> dtypes;
+  Attributes attributes;
+};
+
+/// An op's index structure, as in einsum. It never mentions a mesh: the engine derives the valid
+/// layouts from it. Each dim of an operand or result is a factor, a product of factors or a window
+/// of one; dims that share a factor are cut alike.
+class Rule {
+ public:
+  /// Factors are numbered from 0 in the order in which they are made.
+  using Factor = int;
+  using Window = detail::Window;
+
+  enum class Role : uint8_t { free, reduced, whole };
+
+  struct FactorInfo {
+    int64_t extent;
+    Role role;
+    ReduceOp op;
+  };
+
+  struct Dim {
+    Dim(Factor factor) : factors{factor} {}
+    /// The row-major product of `factors`.
+    static Dim product(const Dims& factors);
+    /// The indices start, start + step, ... of `factor`.
+    static Dim window(Factor factor, Window window);
+
+    Dims factors;
+    std::optional<Window> part;
+  };
+  using Term = std::vector<Dim>;
+
+  struct Result {
+    Term term;
+    DType dtype;
+  };
+
+  struct Permission {
+    ReduceOp op;
+    Dims operands;
+  };
+
+  /// A factor that may be cut, and that every result has.
+  Factor free(int64_t extent) { return add({extent, Role::free, ReduceOp::sum}); }
+  /// A factor that may be cut; a result that lacks it is then Partial(op).
+  Factor reduced(int64_t extent, ReduceOp op = ReduceOp::sum) {
+    return add({extent, Role::reduced, op});
+  }
+  /// A factor that must be on one rank.
+  Factor whole(int64_t extent) { return add({extent, Role::whole, ReduceOp::sum}); }
+  /// A free factor for each dim.
+  Term free(const Shape& shape);
+  /// The term of an operand of `shape` that broadcasts to `term`.
+  Term broadcast(const Term& term, const Shape& shape);
+
+  /// Describes the next operand, or the next result.
+  Rule& operand(Term term);
+  Rule& result(Term term, DType dtype);
+
+  /// Permits a pending `op` to pass through to the results: where these operands are all
+  /// Partial(op) and the others are replicas, the results are Partial(op). Any other Partial is
+  /// reduced first, as is one whose dtype is not the first result's.
+  Rule& commutes_with(ReduceOp op, const Dims& operands);
+  /// The op is linear in these operands together, so it commutes with sum and avg.
+  Rule& linear_in(const Dims& operands);
+  /// The op only moves the elements of these operands, so it commutes with every reduction.
+  Rule& rearranges(const Dims& operands);
+  /// Lets a Partial of a floating dtype pass into a wider one too.
+  Rule& may_widen();
+
+  /// This operand keeps its cuts, as the target of an in-place op must.
+  Rule& pin(int operand);
+  /// The arithmetic for each combination of all factors' indices; by default that of a plain pass
+  /// over memory.
+  Rule& work(double operations);
+
+  const std::vector<FactorInfo>& factors() const { return factors_; }
+  const std::vector<Term>& operands() const { return operands_; }
+  const std::vector<Result>& results() const { return results_; }
+  const std::vector<Permission>& permissions() const { return permissions_; }
+  bool widens() const { return widens_; }
+  std::optional<int> pinned() const { return pinned_; }
+  double work() const { return work_; }
+
+  int64_t extent(const Dim& dim) const;
+  /// Refuses a rule that does not describe the call.
+  void check(const Signature& call) const;
+
+ private:
+  Factor add(FactorInfo factor);
+
+  std::vector<FactorInfo> factors_;
+  std::vector<Term> operands_;
+  std::vector<Result> results_;
+  std::vector<Permission> permissions_;
+  bool widens_ = false;
+  std::optional<int> pinned_;
+  double work_ = 16;
+};
+
+/// "[a, b], [b, c] -> [a, c]; b: sum"
+std::string to_string(const Rule& rule);
+
+}  // namespace tessera

@@ -1,0 +1,108 @@
+#include "tessera/mesh/detail/common_mesh.h"
+
+#include <set>
+
+#include "tessera/base/detail/format.h"
+#include "tessera/mesh/detail/mesh_state.h"
+
+namespace tessera::detail {
+namespace {
+
+/// Takes `part` off the outer end of `rest`, if that is how `rest` begins.
+bool take_outer(Axes& rest, const Axes& part) {
+  Axes left = rest;
+  for (const Axis axis : part) {
+    if (left.empty() || left[0].span() != axis.span() || left[0].size % axis.size != 0)
+      return false;
+    left[0].size /= axis.size;
+    if (left[0].size == 1) left.erase(0);
+  }
+  rest = left;
+  return !part.empty();
+}
+
+/// For each dim of `mesh`, the dims of `host` whose product it is.
+std::optional<std::vector<Dims>> embedding(const DeviceMesh& mesh, const DeviceMesh& host) {
+  const std::vector<Axes>& offered = MeshState::of(host).axes;
+  std::vector<Dims> dims;
+  for (Axes rest : MeshState::of(mesh).axes) {
+    dims.emplace_back();
+    while (!rest.empty()) {
+      int next = 0;
+      while (next < host.ndim() && !take_outer(rest, offered[next])) ++next;
+      if (next == host.ndim()) return std::nullopt;
+      dims.back().push_back(next);
+    }
+  }
+  return dims;
+}
+
+std::string name_of(Axis axis, const DeviceMesh& a, const DeviceMesh& b, size_t position) {
+  for (const DeviceMesh& mesh : {a.root(), a, b}) {
+    const std::vector<Axes>& axes = MeshState::of(mesh).axes;
+    const auto found = std::find(axes.begin(), axes.end(), Axes{axis});
+    if (found != axes.end()) return mesh.names()[found - axes.begin()];
+  }
+  return text("part{}", position);
+}
+
+}  // namespace
+
+std::optional<DeviceMesh> common_mesh(const DeviceMesh& a, const DeviceMesh& b) {
+  if (a == b) return a;
+  if (a.root() != b.root()) return std::nullopt;
+  if (embedding(b, a)) return a;
+  if (embedding(a, b)) return b;
+
+  std::vector<Axis> used;
+  std::set<int64_t, std::greater<>> edges;
+  for (const DeviceMesh& mesh : {a, b}) {
+    for (const Axes& dim : MeshState::of(mesh).axes)
+      used.insert(used.end(), dim.begin(), dim.end());
+  }
+  for (const Axis axis : used) edges.insert({axis.stride, axis.span()});
+  std::vector<std::string> names;
+  std::vector<Axes> axes;
+  int64_t span = *edges.begin();
+  for (const int64_t stride : edges) {
+    if (span % stride != 0) return std::nullopt;
+    const Axis piece{std::exchange(span, stride) / stride, stride};
+    const auto covers = [&](Axis axis) {
+      return axis.stride <= stride && piece.span() <= axis.span();
+    };
+    if (piece.size == 1 || std::none_of(used.begin(), used.end(), covers)) continue;
+    std::string name = name_of(piece, a, b, names.size());
+    while (std::find(names.begin(), names.end(), name) != names.end()) name += "'";
+    names.push_back(std::move(name));
+    axes.push_back({piece});
+  }
+  if (axes.size() > kMaxMeshDims) return std::nullopt;
+  return MeshState::derive(a, std::move(names), std::move(axes));
+}
+
+Layout lift(const Layout& layout, const DeviceMesh& mesh, const DeviceMesh& common) {
+  if (mesh == common) return layout;
+  const std::optional<std::vector<Dims>> found =
+      mesh.root() == common.root() ? embedding(mesh, common) : std::nullopt;
+  if (!found)
+    fail("{} is not a slice of {}; redistribute the tensor to that mesh first", mesh, common);
+  const std::vector<Dims>& parts = *found;
+  const auto lifted = [&](MeshDims dims) {
+    MeshDims all;
+    for (const int dim : dims.list()) all |= MeshDims::of(parts[dim]);
+    return all;
+  };
+  std::vector<DimLayout> dims;
+  for (const DimLayout& dim : layout.dims()) {
+    dims.emplace_back(common.shape(), dim.extent(), lifted(dim.mesh_dims()),
+                      [&](const Coordinate& at) {
+                        Coordinate own;
+                        for (const Dims& part : parts)
+                          own.push_back(ravel(pick(at, part), pick(common.shape(), part)));
+                        return dim.indices(own);
+                      });
+  }
+  return {common.shape(), std::move(dims), {lifted(layout.pending().dims), layout.pending().op}};
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,19 @@
+#pragma once
+
+// Tensors on different slices of one root meet on a mesh that has the dims of both. Along the dims
+// that its own mesh lacks, a tensor counts as replicated.
+
+#include <optional>
+
+#include "tessera/mesh/device_mesh.h"
+#include "tessera/placements/layout.h"
+
+namespace tessera::detail {
+
+/// The smallest mesh in which each dim of `a` and `b` is a product of dims, if there is one.
+std::optional<DeviceMesh> common_mesh(const DeviceMesh& a, const DeviceMesh& b);
+
+/// The layout on `common` in which every rank holds what it holds on `mesh`.
+Layout lift(const Layout& layout, const DeviceMesh& mesh, const DeviceMesh& common);
+
+}  // namespace tessera::detail

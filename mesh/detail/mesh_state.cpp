@@ -1,0 +1,149 @@
+#include "tessera/mesh/detail/mesh_state.h"
+
+#include <unordered_map>
+
+#include "tessera/base/detail/format.h"
+#include "tessera/base/detail/hash.h"
+#include "tessera/base/rank_context.h"
+
+namespace tessera::detail {
+namespace {
+
+/// The meshes that a rank has made, by the hash of their grid.
+using MeshTable = std::unordered_multimap<uint64_t, std::shared_ptr<const MeshState>>;
+
+MeshDims dims_crossing_hosts(const World& world, const Shape& shape,
+                             const std::vector<int>& ranks) {
+  MeshDims crossing;
+  const Shape strides = row_major_strides(shape);
+  for (int dim = 0; dim < shape.size(); ++dim) {
+    for (int64_t i = 0; i < std::ssize(ranks) && !crossing.contains(dim); ++i) {
+      if (i / strides[dim] % shape[dim] > 0 &&
+          world.host_of(ranks[i]) != world.host_of(ranks[i - strides[dim]])) {
+        crossing |= MeshDims::of(dim);
+      }
+    }
+  }
+  return crossing;
+}
+
+void check_names(const std::vector<std::string>& names) {
+  if (names.empty() || names.size() > kMaxMeshDims) {
+    fail("DeviceMesh: {} dims; a mesh has 1 to {}", names.size(), kMaxMeshDims);
+  }
+  for (const std::string& name : names) {
+    if (std::count(names.begin(), names.end(), name) > 1) {
+      fail("DeviceMesh: \"{}\" stands twice among the dims ({}); each needs its own name", name,
+           join(names));
+    }
+  }
+}
+
+}  // namespace
+
+void append_axis(Axes& axes, Axis axis) {
+  if (axis.size == 1) return;
+  if (!axes.empty() && axes.back().stride == axis.span()) {
+    axes.back() = {axes.back().size * axis.size, axis.stride};
+  } else {
+    axes.push_back(axis);
+  }
+}
+
+std::pair<std::vector<std::string>, Shape> resolve_dims(std::string_view op,
+                                                        const std::vector<MeshDim>& dims,
+                                                        int64_t ranks, int first_number) {
+  std::vector<std::string> names;
+  std::vector<std::string> shown;
+  Shape shape;
+  for (const MeshDim& dim : dims) {
+    names.push_back(dim.name.empty() ? text("dim{}", first_number + names.size()) : dim.name);
+    shown.push_back(text("{}={}", names.back(), dim.size));
+    shape.push_back(dim.size);
+  }
+  const int open = shape.find(-1);
+  if (open >= 0) shape[open] = 1;
+  if (std::any_of(shape.begin(), shape.end(), [](int64_t size) { return size < 1; })) {
+    fail("{}: the sizes ({}) must be 1 or more; one may be -1", op, join(shown));
+  }
+  check_shape(op, shape);
+  const int64_t known = numel(shape);
+  if (open >= 0 ? ranks % known != 0 : ranks != known) {
+    fail("{}: ({}) needs {}{} ranks, but there are {}; change the sizes or the number of ranks", op,
+         join(shown), open >= 0 ? "a multiple of " : "", known, ranks);
+  }
+  if (open >= 0) shape[open] = ranks / known;
+  return {std::move(names), shape};
+}
+
+void MeshState::refuse_empty() {
+  fail("DeviceMesh: this one is empty; make it from a World first");
+}
+
+DeviceMesh MeshState::intern(MeshState state, const Shape& shape, std::vector<int> ranks,
+                             Device device) {
+  check_names(state.names);
+  const uint64_t hash = mix_all(mix_all(static_cast<uint64_t>(device), shape), ranks);
+  MeshTable& table = RankContext::current().state<MeshTable>();
+  DeviceMesh mesh;
+  for (auto [at, end] = table.equal_range(hash); at != end; ++at) {
+    const MeshState& known = *at->second;
+    if (known.grid->shape != shape || known.grid->ranks != ranks || known.grid->device != device)
+      continue;
+    state.grid = known.grid;
+    if (known.names == state.names && known.root == state.root && known.axes == state.axes) {
+      mesh.state_ = at->second;
+      return mesh;
+    }
+  }
+  if (!state.grid) {
+    const int64_t own = std::find(ranks.begin(), ranks.end(), state.world.rank()) - ranks.begin();
+    const bool is_member = own < std::ssize(ranks);
+    const MeshDims crossing = dims_crossing_hosts(state.world, shape, ranks);
+    state.grid = std::make_shared<const Grid>(Grid{shape, std::move(ranks), device, hash, is_member,
+                                                   unravel(is_member ? own : 0, shape), crossing,
+                                                   Layout::replicated({}, shape)});
+  }
+  mesh.state_ = std::make_shared<const MeshState>(std::move(state));
+  table.emplace(hash, mesh.state_);
+  return mesh;
+}
+
+DeviceMesh MeshState::make_root(const World& world, std::vector<std::string> names,
+                                const Shape& shape, std::vector<int> ranks, Device device) {
+  const Shape strides = row_major_strides(shape);
+  std::vector<Axes> axes(shape.size());
+  for (int dim = 0; dim < shape.size(); ++dim) append_axis(axes[dim], {shape[dim], strides[dim]});
+  return intern({world, nullptr, std::move(names), nullptr, std::move(axes)}, shape,
+                std::move(ranks), device);
+}
+
+DeviceMesh MeshState::derive(const DeviceMesh& relative, std::vector<std::string> names,
+                             std::vector<Axes> axes) {
+  const std::shared_ptr<const MeshState> root =
+      of(relative).root ? relative.state_->root : relative.state_;
+  const Grid& whole = *root->grid;
+  const int64_t own = ravel(whole.at, whole.shape);
+  std::vector<int64_t> positions = {own};
+  Shape shape;
+  for (const Axes& dim : axes) {
+    shape.push_back(1);
+    for (const Axis axis : dim) {
+      shape.back() *= axis.size;
+      std::vector<int64_t> finer;
+      for (const int64_t position : positions) {
+        for (int64_t i = 0; i < axis.size; ++i) {
+          finer.push_back(position + (i - own / axis.stride % axis.size) * axis.stride);
+        }
+      }
+      positions = std::move(finer);
+    }
+  }
+  std::vector<int> ranks;
+  ranks.reserve(positions.size());
+  for (const int64_t position : positions) ranks.push_back(whole.ranks[position]);
+  return intern({root->world, nullptr, std::move(names), root, std::move(axes)}, shape,
+                std::move(ranks), whole.device);
+}
+
+}  // namespace tessera::detail

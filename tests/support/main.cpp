@@ -1,0 +1,37 @@
+#define DOCTEST_CONFIG_IMPLEMENT
+#include "tessera/collectives/launch.h"
+
+#include "tests/support/testing.h"
+
+namespace {
+
+tessera::World* real_world = nullptr;
+
+}  // namespace
+
+void tessera::testing::on_ranks(std::initializer_list<int> sizes,
+                                const std::function<void(World&)>& body) {
+  for (const int size : sizes) {
+    if (real_world == nullptr) {
+      simulate(size, [&](World& world) {
+        INFO("rank ", world.rank(), " of ", size);
+        body(world);
+      });
+    } else if (real_world->size() == size) {
+      body(*real_world);
+    }
+  }
+}
+
+int main(int argc, char** argv) {
+  doctest::Context context(argc, argv);
+  if (!tessera::find_launcher()) return context.run();
+  return tessera::launch(argc, argv, [&](tessera::World& world) {
+    real_world = &world;
+    context.addFilter("test-suite", "ranks");
+    context.setOption("minimal", world.rank() != 0);
+    // A rank that went on after a failure would be out of step with the others.
+    context.setOption("abort-after", 1);
+    if (context.run() != 0) throw tessera::Error("a test failed");
+  });
+}
