@@ -1,0 +1,112 @@
+#include "tessera/checkpoint/detail/files.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <filesystem>
+#include <random>
+#include <system_error>
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "tessera/base/detail/format.h"
+
+namespace tessera::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+}  // namespace
+
+InputFile::InputFile(std::string path) : path_(std::move(path)) {
+  // Without O_NONBLOCK, opening a pipe would wait for a writer.
+  descriptor_ = ::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor_ < 0) fail("{}: cannot open the file: {}", path_, last_error());
+  struct stat status {};
+  if (::fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {
+    ::close(descriptor_);
+    fail("{}: this is not a regular file", path_);
+  }
+  size_ = status.st_size;
+}
+
+InputFile::~InputFile() { ::close(descriptor_); }
+
+void InputFile::read(int64_t offset, int64_t count, void* into, std::string_view what) const {
+  for (int64_t done = 0; done < count;) {
+    const ssize_t got =
+        ::pread(descriptor_, static_cast<char*>(into) + done, count - done, offset + done);
+    if (got > 0) {
+      done += got;
+    } else if (got == 0) {
+      fail("{}: the file was cut off while it was open; {} is incomplete", path_, what);
+    } else if (errno != EINTR) {
+      fail("{}: cannot read {}: {}", path_, what, last_error());
+    }
+  }
+}
+
+std::string InputFile::read(int64_t offset, int64_t count, std::string_view what) const {
+  std::string bytes(count, '\0');
+  read(offset, count, bytes.data(), what);
+  return bytes;
+}
+
+void refuse_lfs_pointer(const InputFile& file) {
+  constexpr std::string_view kStart = "version https://git-lfs";
+  if (file.read(0, std::min(file.size(), std::ssize(kStart)), "the start") == kStart) {
+    fail("{}: this is a Git LFS pointer and not the file itself; fetch it with `git lfs pull`",
+         file.path());
+  }
+}
+
+AtomicFile::AtomicFile(std::string path) : path_(std::move(path)), target_(path_) {
+  // Renaming would replace a link or a device, where the user means what lies behind it.
+  std::error_code ignored;
+  if (fs::exists(path_, ignored)) {
+    target_ = fs::canonical(path_, ignored).string();
+    if (!fs::is_regular_file(target_, ignored)) {
+      fail("{}: cannot write the file: the path names something other than a regular file", path_);
+    }
+  }
+  // Process ids repeat across the hosts that share a folder.
+  std::random_device entropy;
+  const std::string name = text(".tessera-{:08x}{:08x}.tmp", entropy(), entropy());
+  temporary_ = (fs::path(target_).parent_path() / name).string();
+  descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (descriptor_ < 0) fail_to_write();
+}
+
+AtomicFile::~AtomicFile() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+  if (!temporary_.empty()) ::unlink(temporary_.c_str());
+}
+
+void AtomicFile::write(const void* data, int64_t count) {
+  for (int64_t done = 0; done < count;) {
+    const ssize_t put = ::write(descriptor_, static_cast<const char*>(data) + done, count - done);
+    if (put >= 0) {
+      done += put;
+    } else if (errno != EINTR) {
+      fail_to_write();
+    }
+  }
+}
+
+void AtomicFile::commit() {
+  // The data must be on the disk before the name is, or a power cut could leave an empty file.
+  if (::fsync(descriptor_) != 0 || ::close(std::exchange(descriptor_, -1)) != 0 ||
+      ::rename(temporary_.c_str(), target_.c_str()) != 0) {
+    fail_to_write();
+  }
+  temporary_.clear();
+}
+
+void AtomicFile::fail_to_write() const {
+  fail("{}: cannot write the file: {}", path_, last_error());
+}
+
+}  // namespace tessera::detail
