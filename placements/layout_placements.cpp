@@ -64,7 +64,8 @@ DimLayout lay_out_dim(std::string_view op, const Shape& mesh_shape, int64_t exte
 Layout lay_out(std::string_view op, const Shape& shape, const Shape& mesh_shape,
                const Placements& placements) {
   detail::check_shape(op, shape);
-  if (mesh_shape.size() > kMaxMeshDims || numel(mesh_shape) < 1) {
+  if (mesh_shape.size() > kMaxMeshDims ||
+      std::any_of(mesh_shape.begin(), mesh_shape.end(), [](int64_t size) { return size < 1; })) {
     fail("{}: a mesh has up to {} dims, each of size 1 or more, not {}", op, kMaxMeshDims,
          mesh_shape);
   }

@@ -85,12 +85,6 @@ void add_steps(Route& route, const DeviceMesh& mesh, const Layout& source, const
   }
 }
 
-/// The mesh with all ranks of the root, on which a tensor stands when it leaves or enters that
-/// root.
-DeviceMesh widest(const DeviceMesh& mesh) {
-  return mesh.size() == mesh.root().size() ? mesh : common_mesh(mesh, mesh.root()).value_or(mesh);
-}
-
 Route make_route(Route route) {
   const DeviceMesh& from = route.source_mesh;
   const DeviceMesh& to = route.target_mesh;
@@ -101,15 +95,11 @@ Route make_route(Route route) {
     add_steps(route, *common, lift(route.source, from, *common), lift(route.target, to, *common));
     return route;
   }
-  // Each rank holds another slice of a root, so only the roots are the same on all of them.
-  const DeviceMesh wide_from = widest(from);
-  const DeviceMesh wide_to = widest(to);
   add_steps(route, from, route.source, route.source.reduced());
   route.communicates = true;
   if ((from.is_member() || to.is_member()) && numel(route.source.shape()) > 0) {
-    route.steps.push_back(step_between_meshes(wide_from,
-                                              lift(route.source.reduced(), from, wide_from),
-                                              wide_to, lift(route.target.reduced(), to, wide_to)));
+    route.steps.push_back(
+        step_between_meshes(from, route.source.reduced(), to, route.target.reduced()));
   }
   add_steps(route, to, route.target.reduced(), route.target);
   return route;

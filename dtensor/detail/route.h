@@ -51,6 +51,7 @@ std::shared_ptr<const Route> find_route(const DeviceMesh& source_mesh, const Lay
                                         DType dtype);
 
 /// The step that takes a tensor with nothing pending to a mesh that is not related to its own.
+/// Where a mesh is a slice, the other slices of its root take part too, as replicas.
 Route::Step step_between_meshes(const DeviceMesh& source_mesh, const Layout& source,
                                 const DeviceMesh& target_mesh, const Layout& target);
 

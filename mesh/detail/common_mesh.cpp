@@ -80,6 +80,25 @@ std::optional<DeviceMesh> common_mesh(const DeviceMesh& a, const DeviceMesh& b) 
   return MeshState::derive(a, std::move(names), std::move(axes));
 }
 
+DeviceMesh with_other_slices(const DeviceMesh& mesh) {
+  int64_t span = mesh.root().size();
+  if (mesh.size() == span) return mesh;
+  std::vector<Axes> axes = MeshState::of(mesh).axes;
+  std::vector<Axis> used;
+  for (const Axes& dim : axes) used.insert(used.end(), dim.begin(), dim.end());
+  std::sort(used.begin(), used.end(), [](Axis a, Axis b) { return a.stride > b.stride; });
+  Axes gaps;
+  for (const Axis axis : used) {
+    append_axis(gaps, {span / axis.span(), axis.span()});
+    span = axis.stride;
+  }
+  append_axis(gaps, {span, 1});
+  axes.insert(axes.begin(), gaps);
+  std::vector<std::string> names = mesh.names();
+  names.insert(names.begin(), "slices of " + join(names));
+  return MeshState::derive(mesh, std::move(names), std::move(axes));
+}
+
 Layout lift(const Layout& layout, const DeviceMesh& mesh, const DeviceMesh& common) {
   if (mesh == common) return layout;
   const std::optional<std::vector<Dims>> found =

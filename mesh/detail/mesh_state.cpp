@@ -88,7 +88,9 @@ DeviceMesh MeshState::intern(MeshState state, const Shape& shape, std::vector<in
   DeviceMesh mesh;
   for (auto [at, end] = table.equal_range(hash); at != end; ++at) {
     const MeshState& known = *at->second;
-    if (known.grid->shape != shape || known.grid->ranks != ranks || known.grid->device != device)
+    // Outside a simulation, one thread may hold the meshes of several ranks.
+    if (known.world != state.world || known.grid->shape != shape || known.grid->ranks != ranks ||
+        known.grid->device != device)
       continue;
     state.grid = known.grid;
     if (known.names == state.names && known.root == state.root && known.axes == state.axes) {
