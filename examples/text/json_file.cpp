@@ -1,0 +1,12 @@
+#include "examples/text/json_file.h"
+
+#include "tessera/checkpoint/detail/json.h"
+
+namespace tessera::examples {
+
+nlohmann::json read_json_file(const std::string& path) {
+  // Python keeps the last of repeated keys, and these files are made for Python.
+  return detail::read_json_object(path, detail::RepeatedKeys::keep_last);
+}
+
+}  // namespace tessera::examples
