@@ -25,8 +25,12 @@ int checked_member(Kind kind, int member, int size) {
   return member;
 }
 
-Collective begin(Kind kind, const Tensor& x, const Shape& described, uint64_t details = 0) {
+void check_defined(Kind kind, const Tensor& x) {
   if (!x.defined()) fail("{}: the tensor is undefined; every member must pass one", kind);
+}
+
+Collective begin(Kind kind, const Tensor& x, const Shape& described, uint64_t details = 0) {
+  check_defined(kind, x);
   return {.description = {kind, x.dtype(), described, details}, .input = x};
 }
 
@@ -39,6 +43,7 @@ void set_reduction(Collective& collective, ReduceOp op) {
 }
 
 int64_t rows_of(Kind kind, const Tensor& x) {
+  check_defined(kind, x);
   if (x.ndim() == 0)
     fail("{}: it works along dim 0, but the tensor has no dims; reshape it to [1]", kind);
   return x.shape()[0];

@@ -55,6 +55,7 @@ struct Piece {
 /// - All-reduce and broadcast go from the whole of `input` to the whole of `result`.
 /// - Reduce and reduce-scatter send terms, the rank's own among them, and reduce into `result`.
 /// - The others send and receive pieces. A piece for the rank itself has been copied already.
+///   An all-gather leaves the same `result` on every member.
 struct Collective {
   Description description;
   Tensor input = {};

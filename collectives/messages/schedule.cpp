@@ -5,6 +5,8 @@ namespace {
 
 /// Smaller shares are not worth a message of their own.
 constexpr int64_t kSmallestShare = int64_t{32} << 10;
+/// In larger groups, small data goes through one member, not from each to each.
+constexpr int kMostDirect = 8;
 
 /// A tensor divided among the first few members of a group, counted from `first`.
 class Shares {
@@ -63,7 +65,7 @@ std::vector<Phase> all_reduce(const Tensor& input, const Tensor& result, int ran
   std::vector<Phase> phases;
   std::vector<Piece> terms;
   // One round in which all reduce everything: for two members it moves no more than two rounds.
-  if (size <= 2 || (size <= 8 && input.nbytes() * size <= kSmallestShare)) {
+  if (size <= 2 || (size <= kMostDirect && input.nbytes() * size <= kSmallestShare)) {
     terms.reserve(size);
     for (int member = 0; member < size; ++member) terms.push_back({member, Region(input)});
     phases.push_back(reducing(std::move(terms), Region(result), rank, size));
@@ -91,12 +93,30 @@ std::vector<Phase> broadcast(const Tensor& x, int root, int rank, int size) {
   return {std::move(deal), shares.spread(x, rank, root)};
 }
 
+std::vector<Phase> all_gather(Collective& collective, int rank, int size) {
+  Phase gather{std::move(collective.sends), std::move(collective.receives), {}};
+  std::vector<Phase> phases;
+  if (size <= kMostDirect || collective.result.nbytes() > kSmallestShare) {
+    phases.push_back(std::move(gather));
+    return phases;
+  }
+  Phase& to_first = phases.emplace_back();
+  for (Piece& piece : gather.sends) {
+    if (piece.peer == 0) to_first.sends.push_back(std::move(piece));
+  }
+  if (rank == 0) to_first.receives = std::move(gather.receives);
+  phases.push_back(Shares(collective.result, size).spread(collective.result, rank));
+  return phases;
+}
+
 std::vector<Phase> phases_of(Collective& collective, int rank, int size) {
   switch (collective.description.kind) {
     case CollectiveKind::all_reduce:
       return all_reduce(collective.input, collective.result, rank, size);
     case CollectiveKind::broadcast:
       return broadcast(collective.result, collective.description.root, rank, size);
+    case CollectiveKind::all_gather:
+      return all_gather(collective, rank, size);
     case CollectiveKind::barrier:
     case CollectiveKind::exit:
       return all_reduce(Tensor::full({}, 0, DType::uint8), Tensor::empty({}, DType::uint8), rank,
