@@ -14,8 +14,10 @@ Layout layout_for(const DTensor& x, const DeviceMesh& mesh, const Placements& pl
 }
 
 /// A reduction that is remembered need not be done again, unless the target still wants its terms.
-const DTensor& source_for(const DTensor& x, const Layout& target) {
-  return target.pending().empty() ? detail::settled(x) : x;
+/// But a tensor that leaves its slice must plan as on the other slices, which may not remember it.
+const DTensor& source_for(const DTensor& x, const DeviceMesh& mesh, const Layout& target) {
+  const bool leaves_slice = mesh != x.mesh() && x.mesh().size() < x.mesh().root().size();
+  return target.pending().empty() && !leaves_slice ? detail::settled(x) : x;
 }
 
 detail::Journey set_out(const DTensor& x, const DeviceMesh& mesh, const Layout& layout) {
@@ -24,7 +26,7 @@ detail::Journey set_out(const DTensor& x, const DeviceMesh& mesh, const Layout& 
     detail::fail("redistribute: the layout is for the shape {}, but the tensor has {}",
                  layout.shape(), x.shape());
   }
-  const detail::TensorState& source = detail::state_of(source_for(x, layout));
+  const detail::TensorState& source = detail::state_of(source_for(x, mesh, layout));
   return {kName, detail::find_route(source.mesh, source.layout, mesh, layout, x.dtype()),
           source.shard};
 }
@@ -87,7 +89,8 @@ DTensor DTensor::redistribute(const DeviceMesh& mesh, const Layout& layout) cons
 RedistributionPlan plan_redistribution(const DTensor& x, const Placements& placements) {
   const Layout target = layout_for(x, x.mesh(), placements);
   detail::check_layout(kName, target, x.mesh(), x.dtype());
-  return plan_redistribution(source_for(x, target).layout(), target, x.dtype(), x.mesh().links());
+  return plan_redistribution(source_for(x, x.mesh(), target).layout(), target, x.dtype(),
+                             x.mesh().links());
 }
 
 }  // namespace tessera
