@@ -49,14 +49,14 @@ void Shutdown::fail(const std::string& cause) {
     heed_notices();
     return false;
   });
-  print(cause);
+  announce(cause);
   abort();
 }
 
 void Shutdown::heed_notices() {
   const auto notice = transport_.receive_notice();
   if (!notice) return;
-  if (rank_ == 0) stop_all(notice->text);
+  if (rank_ == 0 && notice->kind == Kind::failed) stop_all(notice->text);
   flush_output();
   transport_.send_notice(0, Kind::stopped);
   // A launcher kills the rest when one rank exits; this lets them get here and the notice leave.
@@ -65,8 +65,15 @@ void Shutdown::heed_notices() {
 }
 
 void Shutdown::stop_all(const std::string& cause) {
-  print(cause);
-  for (int rank = 1; rank < size_; ++rank) transport_.send_notice(rank, Kind::stop);
+  // A launcher wakes a suspended rank to kill it, by which time another one has spoken.
+  const bool too_late = keep_trying(10ms, [this] {
+    while (const auto notice = transport_.receive_notice()) {
+      if (notice->kind == Kind::stop) return true;
+    }
+    return false;
+  });
+  if (too_late) exit_now();
+  announce(cause);
   int running = size_ - 1;
   const bool all_stopped = keep_trying(1s, [&] {
     while (const auto notice = transport_.receive_notice())
@@ -77,9 +84,12 @@ void Shutdown::stop_all(const std::string& cause) {
   exit_now();
 }
 
-void Shutdown::print(const std::string& cause) const {
+void Shutdown::announce(const std::string& cause) {
   flush_output();
   std::fprintf(stderr, "%s: %s\n", program_name_.c_str(), cause.c_str());
+  for (int rank = 0; rank < size_; ++rank) {
+    if (rank != rank_) transport_.send_notice(rank, Kind::stop);
+  }
 }
 
 void Shutdown::abort() const {

@@ -7,8 +7,8 @@
 namespace tessera::detail {
 
 /// Ends the job after a failure, so that the first cause is printed once and no rank is left
-/// waiting. Rank 0 prints it and tells the others to stop. Whoever gets no answer aborts the job.
-/// Callers hold the transport's lock.
+/// waiting. Rank 0 prints it and tells the others to stop. Whoever gets no answer does both itself,
+/// and aborts the job. Callers hold the transport's lock.
 class Shutdown {
  public:
   Shutdown(MpiTransport& transport, MPI_Comm comm, std::string program_name);
@@ -18,7 +18,8 @@ class Shutdown {
   void heed_notices();
 
  private:
-  void print(const std::string& cause) const;
+  /// Prints the cause, and tells all other ranks to stop without a word.
+  void announce(const std::string& cause);
   [[noreturn]] void stop_all(const std::string& cause);
   [[noreturn]] void abort() const;
 
