@@ -43,7 +43,7 @@ class Engine {
   using Slots = std::map<std::pair<uint64_t, uint64_t>, Slot>;
 
   bool begin_round(Slot& slot);
-  void drive(Slots::iterator slot);
+  void drive(Slots::iterator at);
 
   Transport& transport_;
   int64_t most_part_bytes_;

@@ -65,7 +65,7 @@ class Search {
     }
     Coordinate choice = origin(counts);
     do {
-      if (assign(uses, choice) && !(best_ && !best_->communicates && !all_ && drops_a_cut()))
+      if (assign(uses, choice) && (!best_ || best_->communicates || all_ || !drops_a_cut()))
         lay_out_from(0);
     } while (advance(choice, counts));
     if (!best_)
@@ -108,7 +108,7 @@ class Search {
       // Terms that are converted no longer reduce to the converted total: they round, or wrap.
       const DType own = call_.dtypes[operand];
       if (own != result &&
-          !(rule_.widens() && is_floating(own) && promote_types(own, result) == result))
+          (!rule_.widens() || !is_floating(own) || promote_types(own, result) != result))
         return false;
       // A mean becomes a sum for free, and can then stand beside one that a cut gives.
       wanted = wanted || pending.op == permission.op ||
