@@ -134,6 +134,8 @@ Runs Call::indices(Rule::Factor factor) const {
   return plan_->chosen.factors.at(factor).indices(detail::grid_of(plan_->mesh).at);
 }
 
+int Call::results() const { return static_cast<int>(plan_->shapes.size()); }
+
 const Shape& Call::shape(int result) const { return plan_->shapes.at(result); }
 
 DType Call::dtype(int result) const { return plan_->dtypes.at(result); }

@@ -49,6 +49,8 @@ class Call {
   /// The global indices that this rank has of a factor of the rule, ascending.
   Runs indices(Rule::Factor factor) const;
 
+  /// How many results the rule has.
+  int results() const;
   /// The shape and dtype that this rank's shard of a result must have, and its device.
   const Shape& shape(int result = 0) const;
   DType dtype(int result = 0) const;

@@ -9,12 +9,14 @@
 
 namespace tessera {
 
-/// The operands of an op, by address so that passing them costs nothing.
+/// The operands of an op, by address so that passing them costs nothing. Temporaries are refused,
+/// since a `Call` goes on using them.
 class Operands : public SmallVector<const DTensor*> {
  public:
   Operands(std::initializer_list<std::reference_wrapper<const DTensor>> tensors) {
     for (const DTensor& tensor : tensors) push_back(&tensor);
   }
+  Operands(std::vector<DTensor>&&) = delete;
   Operands(const std::vector<DTensor>& tensors) {
     for (const DTensor& tensor : tensors) push_back(&tensor);
   }

@@ -30,6 +30,7 @@ struct Node {
     DeviceMesh mesh;
     Layout layout;
     DType dtype;
+    std::vector<std::function<DTensor(const DTensor&)>> hooks = {};
   };
 
   Node(Kind kind, std::string_view name);

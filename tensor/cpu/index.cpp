@@ -53,13 +53,14 @@ void CpuKernels::gather(const Tensor& x, const Tensor& positions, const Tensor& 
   });
 }
 
-void CpuKernels::scatter_add(const Tensor& source, const Tensor& positions,
-                             const Tensor& out) const {
+void CpuKernels::scatter(const Tensor& source, const Tensor& positions, bool adds,
+                         const Tensor& out) const {
   with_compute_type(out.dtype(), [&]<class T>(T) {
     for_each_stretch(positions, out.shape()[1], [&](int64_t dense, int64_t indexed, int64_t count) {
       if (indexed < 0) return;
-      for (int64_t i = 0; i < count; ++i)
-        output<T>(out)[indexed + i] += input<T>(source)[dense + i];
+      const T* from = input<T>(source) + dense;
+      T* to = output<T>(out) + indexed;
+      for (int64_t i = 0; i < count; ++i) to[i] = adds ? to[i] + from[i] : from[i];
     });
   });
 }

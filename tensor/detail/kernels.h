@@ -46,14 +46,21 @@ class Kernels {
   /// [outer, n, inner] to [outer, inner], contiguous and of one compute type. Starts at `identity`.
   virtual void reduce(ReduceOp op, Scalar identity, const Tensor& x, const Tensor& out) const = 0;
 
+  /// Running sums along the middle of a contiguous [outer, n, inner] of a compute type.
+  virtual void scan(const Tensor& x, const Tensor& out) const = 0;
+  /// For a contiguous [rows, n] of a compute type, the positions of the first k in sorted order, as
+  /// [rows, k]. Ties keep their order, and NaN is the greatest.
+  virtual void sort(const Tensor& x, bool descending, const Tensor& out) const = 0;
+
   /// For int64 indices, their positions in `held`, or -1. Refuses any outside [0, extent).
   virtual void locate(std::string_view op, const Tensor& indices, const Runs& held, int64_t extent,
                       const Tensor& out) const = 0;
   /// out[o, j, i] = x[o, positions[o, j, i], i], or zero for position -1. `positions` is strided.
   virtual void gather(const Tensor& x, const Tensor& positions, const Tensor& out) const = 0;
-  /// out[o, positions[o, j, i], i] += source[o, j, i], in a compute type, skipping position -1.
-  virtual void scatter_add(const Tensor& source, const Tensor& positions,
-                           const Tensor& out) const = 0;
+  /// out[o, positions[o, j, i], i] = source[o, j, i] in the order of j, or += if `adds`, in a
+  /// compute type. It skips position -1.
+  virtual void scatter(const Tensor& source, const Tensor& positions, bool adds,
+                       const Tensor& out) const = 0;
 
   /// [batch, m, k] times [batch, k, n], strided and of one compute type. No extent is zero.
   virtual void gemm(const Tensor& a, const Tensor& b, const Tensor& out) const = 0;

@@ -71,6 +71,26 @@ Tensor reduce(ReduceOp op, const Tensor& x, const Dims& dims, DType dtype) {
   return out.to(dtype);
 }
 
+Tensor scan(const Tensor& x, int dim, DType dtype) {
+  const Tensor out = Tensor::empty(x.shape(), compute_type(dtype), x.device());
+  if (const auto* run = kernels(out)) {
+    run->scan(x.to(out.dtype()).contiguous().reshape(around(x.shape(), dim, dim)), out);
+  }
+  return out.to(dtype);
+}
+
+Tensor sort(const Tensor& x, int dim, int64_t count, bool descending) {
+  const Tensor rows = x.transpose(dim, -1);
+  Shape shape = rows.shape();
+  shape.back() = count;
+  const Tensor out = Tensor::empty(shape, DType::int64, x.device());
+  if (const auto* run = kernels(out)) {
+    run->sort(rows.to(compute_type(x.dtype())).contiguous().reshape({-1, x.shape()[dim]}),
+              descending, out.reshape({-1, count}));
+  }
+  return out.transpose(dim, -1);
+}
+
 Tensor locate(std::string_view op, const Tensor& indices, const Runs& held, int64_t extent) {
   Tensor out = Tensor::empty(indices.shape(), DType::int64, indices.device());
   if (const auto* run = kernels(out)) {
@@ -90,7 +110,7 @@ Tensor gather(const Tensor& x, int dim, const Tensor& positions) {
   return out;
 }
 
-void scatter_add(Tensor& target, int dim, const Tensor& positions, const Tensor& source) {
+void scatter(Tensor& target, int dim, const Tensor& positions, const Tensor& source, bool adds) {
   const Kernels* run = kernels(source);
   if (run == nullptr) return;
   const DType compute = compute_type(target.dtype());
@@ -99,8 +119,8 @@ void scatter_add(Tensor& target, int dim, const Tensor& positions, const Tensor&
   const Tensor terms = source.to(compute).contiguous().reshape(flat);
   target = target.to(compute);
   target.mutable_bytes();
-  run->scatter_add(terms, positions.expand(source.shape()).reshape(flat),
-                   target.reshape(around(target.shape(), dim, dim)));
+  run->scatter(terms, positions.expand(source.shape()).reshape(flat), adds,
+               target.reshape(around(target.shape(), dim, dim)));
   target = target.to(dtype);
 }
 

@@ -19,12 +19,17 @@ Tensor map(MapOp op, DType dtype, std::initializer_list<const Tensor*> inputs);
 /// Reduces `dims`, which stay with extent 1, and gives `dtype`.
 Tensor reduce(ReduceOp op, const Tensor& x, const Dims& dims, DType dtype);
 
+/// Running sums along `dim`, as `dtype`.
+Tensor scan(const Tensor& x, int dim, DType dtype);
+/// The positions of the first `count` along `dim` in a stable sort.
+Tensor sort(const Tensor& x, int dim, int64_t count, bool descending);
+
 /// For global `indices` into a dim of `extent`, their positions among those `held`, or -1.
 Tensor locate(std::string_view op, const Tensor& indices, const Runs& held, int64_t extent);
 /// Picks along `dim`, with zeros for position -1. `positions` broadcasts to the result.
 Tensor gather(const Tensor& x, int dim, const Tensor& positions);
-/// Adds `source` to `target` along `dim`. `positions` broadcasts to `source`.
-void scatter_add(Tensor& target, int dim, const Tensor& positions, const Tensor& source);
+/// Writes or adds `source` to `target` along `dim`. `positions` broadcasts to `source`.
+void scatter(Tensor& target, int dim, const Tensor& positions, const Tensor& source, bool adds);
 
 /// [batch, m, k] times [batch, k, n].
 Tensor batched_matmul(const Tensor& a, const Tensor& b);

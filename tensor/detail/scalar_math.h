@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <limits>
 #include <type_traits>
+#include <utility>
 
 #include "tessera/base/reduce_op.h"
 
@@ -16,9 +17,9 @@ enum class MapOp : uint8_t {
   // For integers and floats.
   neg, abs, sign, relu, floor, isnan, logical_not,
   add, sub, mul, pow, maximum, minimum, eq, ne, lt, le, gt, ge, logical_and, logical_or,
-  where,
+  remainder, floor_divide, where,
   // For floats only.
-  div, reciprocal, sqrt, rsqrt, exp, log, sin, cos, tanh, erf, sigmoid, silu, gelu, gelu_tanh,
+  div, reciprocal, sqrt, rsqrt, exp, expm1, log, log1p, sin, cos, tanh, erf, sigmoid, silu, gelu, gelu_tanh,
   silu_backward, gelu_backward, gelu_tanh_backward,  // of (x, gradient)
   scaled_exp_difference,                             // exp(a - b) * c
   count
@@ -44,7 +45,23 @@ inline int64_t integer_power(int64_t base, int64_t exponent) {
   return static_cast<int64_t>(power);
 }
 
-/// The ops that are built from exp, log, tanh and erf. `T` is a float type `F`, or a vector of
+/// Python's quotient and remainder: the quotient rounds down, so the remainder has the divisor's
+/// sign. Ops refuse an integer divisor of zero before it gets here.
+template <class T>
+std::pair<T, T> floor_division(T a, T b) {
+  if constexpr (std::is_integral_v<T>) {
+    if (b == 0 || b == -1) return {-a, 0};
+    const bool rounded_up = a % b != 0 && (a < 0) != (b < 0);
+    return {a / b - T(rounded_up), a % b + (rounded_up ? b : 0)};
+  } else {
+    const T rest = std::fmod(a, b);
+    if (b == 0) return {a / b, rest};
+    const bool rounded_up = rest != 0 && (rest < 0) != (b < 0);
+    return {std::round((a - rest) / b) - T(rounded_up), rounded_up ? rest + b : rest};
+  }
+}
+
+/// The ops that are built from exp, tanh and erf. `T` is a float type `F`, or a vector of
 /// them that has these functions.
 template <MapOp op, class F, class T>
 T transcendental(const T& a, [[maybe_unused]] const T& b, [[maybe_unused]] const T& c) {
@@ -119,12 +136,16 @@ T apply(T a, [[maybe_unused]] T b, [[maybe_unused]] T c) {
   if constexpr (op == ge) return T(a >= b);
   if constexpr (op == logical_and) return T(a != 0 && b != 0);
   if constexpr (op == logical_or) return T(a != 0 || b != 0);
+  if constexpr (op == remainder) return floor_division(a, b).second;
+  if constexpr (op == floor_divide) return floor_division(a, b).first;
   if constexpr (op == where) return a != 0 ? b : c;
   if constexpr (op == div) return a / b;
   if constexpr (op == reciprocal) return 1 / a;
   if constexpr (op == sqrt) return std::sqrt(a);
   if constexpr (op == rsqrt) return 1 / std::sqrt(a);
+  if constexpr (op == expm1) return std::expm1(a);
   if constexpr (op == log) return std::log(a);
+  if constexpr (op == log1p) return std::log1p(a);
   if constexpr (op == sin) return std::sin(a);
   if constexpr (op == cos) return std::cos(a);
   if constexpr (is_transcendental(op)) return transcendental<op, T>(a, b, c);

@@ -1,0 +1,211 @@
+#include "tessera/autograd/backward.h"
+
+#include <queue>
+#include <unordered_map>
+
+#include "tessera/autograd/detail/conform.h"
+#include "tessera/base/detail/format.h"
+#include "tessera/dtensor/detail/tensor_state.h"
+#include "tessera/mesh/detail/common_mesh.h"
+#include "tessera/ops/factories.h"
+
+namespace tessera {
+namespace {
+
+using namespace detail;
+
+/// One walk from an output back to its leaves.
+///
+/// A node runs when all its consumers have, the latest recorded first. That order depends only on
+/// the program, so every rank issues the same collectives in the same order. A leaf is finished as
+/// soon as its last contribution is in, so that its gradient need not wait unreduced.
+class Pass {
+ public:
+  Pass(std::string_view op, const DTensor& output, const BackwardOptions& options)
+      : retain_(options.retain_graph) {
+    if (!output.needs_grad())
+      fail(
+          "{}: the output was not computed from a tensor with requires_grad(), or gradients were "
+          "off",
+          op);
+    if (!options.grad.defined() && output.numel() != 1) {
+      fail("{}: the output has the shape {}; reduce it to one element, or pass its gradient", op,
+           output.shape());
+    }
+    if (options.grad.defined() && options.grad.shape() != output.shape()) {
+      fail("{}: the output has the shape {}, but the gradient {}", op, output.shape(),
+           options.grad.shape());
+    }
+    root_ = state_of(output).history;
+    seed_ = options.grad.defined() ? options.grad.detach() : ones_like(output);
+    discover();
+  }
+
+  void run_to_leaves() {
+    for (auto& [node, visit] : visits_) visit.runs = visit.wanted = true;
+    run();
+  }
+
+  std::vector<DTensor> run_to(const std::vector<DTensor>& inputs) {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const auto found = visits_.find(state_of(inputs[i]).history.node.get());
+      if (found == visits_.end())
+        fail("grad: the output was not computed from input {}, or that needs no gradient", i);
+      found->second.wanted = found->second.captured = true;
+    }
+    // Operands come before their consumers in this order.
+    std::sort(nodes_.begin(), nodes_.end(),
+              [](const Node* a, const Node* b) { return a->sequence < b->sequence; });
+    for (Node* node : nodes_) {
+      Visit& visit = visits_[node];
+      for (const Edge& edge : node->operands) visit.runs = visit.runs || wants(edge);
+      visit.wanted = visit.wanted || visit.runs;
+    }
+    run();
+    std::vector<DTensor> grads;
+    for (const DTensor& input : inputs) {
+      const Edge& edge = state_of(input).history;
+      const DTensor& found = visits_[edge.node.get()].grads[edge.result];
+      grads.push_back(found.defined() ? found.detach() : zeros_like(input));
+    }
+    return grads;
+  }
+
+ private:
+  struct Visit {
+    int64_t consumers = 0;
+    /// Whether it needs gradients, passes them on, and keeps them for the caller.
+    bool wanted = false;
+    bool runs = false;
+    bool captured = false;
+    std::vector<DTensor> grads;
+  };
+
+  struct Later {
+    bool operator()(const Node* a, const Node* b) const {
+      return std::pair(a->kind == Node::Kind::leaf, a->sequence) <
+             std::pair(b->kind == Node::Kind::leaf, b->sequence);
+    }
+  };
+
+  bool wants(const Edge& edge) { return edge.node && visits_[edge.node.get()].wanted; }
+
+  void discover() {
+    nodes_ = {root_.node.get()};
+    for (size_t i = 0; i < nodes_.size(); ++i) {
+      Node* node = nodes_[i];
+      visits_[node].grads.resize(node->results.size());
+      for (const Edge& edge : node->operands) {
+        if (edge.node && visits_[edge.node.get()].consumers++ == 0)
+          nodes_.push_back(edge.node.get());
+      }
+    }
+  }
+
+  void run() {
+    for (Node* node : nodes_) {
+      if (visits_[node].runs && node->kind != Node::Kind::leaf && !node->gradient) {
+        fail("backward: an earlier pass has freed what {} saved; set retain_graph in that one",
+             node->name);
+      }
+    }
+    const NoGrad scope;
+    contribute("the caller", root_, std::exchange(seed_, {}));
+    std::priority_queue<Node*, std::vector<Node*>, Later> ready;
+    for (ready.push(root_.node.get()); !ready.empty();) {
+      Node& node = *ready.top();
+      ready.pop();
+      if (visits_[&node].wanted) process(node, visits_[&node]);
+      for (const Edge& edge : node.operands) {
+        if (edge.node && --visits_[edge.node.get()].consumers == 0) ready.push(edge.node.get());
+      }
+    }
+  }
+
+  void contribute(std::string_view op, const Edge& edge, const DTensor& grad) {
+    const Node::Result& value = edge.node->results[edge.result];
+    DTensor fitted = with_type_of(op, value, grad);
+    // Contributions must be able to meet, which those from a mesh of other ranks cannot.
+    if (fitted.mesh() != value.mesh && !common_mesh(fitted.mesh(), value.mesh)) {
+      fitted = laid_out(value, value.layout.reduced(), fitted);
+    }
+    accumulate(visits_[edge.node.get()].grads[edge.result], fitted);
+  }
+
+  /// Redistributes the sum of all contributions, once, and runs the hooks.
+  static void settle(const Node& node, const Node::Result& value, bool captured, DTensor& grad) {
+    const bool passes =
+        node.kind == Node::Kind::parameter_view || node.kind == Node::Kind::redistribution;
+    if (passes && !captured && value.hooks.empty()) return;
+    const Layout layout = node.kind == Node::Kind::leaf ? value.layout : value.layout.reduced();
+    grad = laid_out(value, layout, grad);
+    for (const GradientHook& hook : value.hooks) {
+      const DTensor other = hook(grad);
+      if (other.defined()) grad = laid_out(value, layout, with_type_of("a hook", value, other));
+    }
+  }
+
+  void process(Node& node, Visit& visit) {
+    const auto arrived = [](const DTensor& grad) { return grad.defined(); };
+    if (!node.always_runs && std::none_of(visit.grads.begin(), visit.grads.end(), arrived)) return;
+    for (size_t i = 0; i < node.results.size(); ++i) {
+      const Node::Result& value = node.results[i];
+      if (!visit.grads[i].defined())
+        visit.grads[i] = zeros_view(value.mesh, value.layout, value.dtype);
+      settle(node, value, visit.captured, visit.grads[i]);
+    }
+    if (!visit.runs) return;
+    Backward backward{visit.captured ? visit.grads : std::exchange(visit.grads, {}), {}};
+    if (node.kind == Node::Kind::leaf) return store(node, backward.grads[0]);
+
+    for (const Edge& edge : node.operands) backward.needs.push_back(wants(edge));
+    Gradients grads = node.gradient(backward);
+    if (!retain_) node.gradient = nullptr;
+    if (grads.size() != node.operands.size()) {
+      fail("backward: {} gave {} gradients for its {} operands", node.name, grads.size(),
+           node.operands.size());
+    }
+    backward.grads.clear();
+    for (size_t i = 0; i < grads.size(); ++i) {
+      if (backward.needs[i] && grads[i].defined())
+        contribute(node.name, node.operands[i], std::exchange(grads[i], {}));
+    }
+  }
+
+  static void store(Node& leaf, const DTensor& grad) {
+    const Node::Result& value = leaf.results[0];
+    accumulate(leaf.grad, grad);
+    leaf.grad = laid_out(value, value.layout, leaf.grad);
+    TensorState& state = state_of(leaf.grad);
+    state.shard = state.shard.compact();
+    state.given = leaf.given;
+  }
+
+  bool retain_;
+  Edge root_;
+  DTensor seed_;
+  std::vector<Node*> nodes_;
+  std::unordered_map<const Node*, Visit> visits_;
+};
+
+}  // namespace
+
+void backward(const DTensor& output, const BackwardOptions& options) {
+  Pass("backward", output, options).run_to_leaves();
+}
+
+std::vector<DTensor> grad(const DTensor& output, const std::vector<DTensor>& inputs,
+                          const BackwardOptions& options) {
+  return Pass("grad", output, options).run_to(inputs);
+}
+
+void register_hook(const DTensor& x, GradientHook hook) {
+  if (!x.needs_grad())
+    fail(
+        "register_hook: the tensor needs no gradient; call requires_grad() on it or on its "
+        "sources");
+  const Edge& edge = state_of(x).history;
+  edge.node->results[edge.result].hooks.push_back(std::move(hook));
+}
+
+}  // namespace tessera

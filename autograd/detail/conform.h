@@ -1,0 +1,16 @@
+#pragma once
+
+#include "tessera/dtensor/detail/graph.h"
+
+namespace tessera::detail {
+
+/// A gradient that `op` gave for `value`, summed over the dims that were broadcast and converted.
+DTensor with_type_of(std::string_view op, const Node::Result& value, const DTensor& grad);
+
+/// Adds a contribution to `total`, which may be undefined.
+void accumulate(DTensor& total, const DTensor& contribution);
+
+/// `grad` on the mesh of `value`, in `layout`.
+DTensor laid_out(const Node::Result& value, const Layout& layout, const DTensor& grad);
+
+}  // namespace tessera::detail

@@ -1,0 +1,109 @@
+#include "tessera/ops/comparison.h"
+
+#include <limits>
+
+#include "tessera/ops/binary.h"
+#include "tessera/ops/detail/elementwise.h"
+#include "tessera/ops/factories.h"
+#include "tessera/ops/reductions.h"
+#include "tessera/ops/shapes.h"
+#include "tessera/ops/unary.h"
+
+namespace tessera {
+namespace {
+
+using namespace detail;
+
+const MapDefinition kEq("eq", MapOp::eq, elementwise_rule);
+const MapDefinition kNe("ne", MapOp::ne, elementwise_rule);
+const MapDefinition kLt("lt", MapOp::lt, elementwise_rule);
+const MapDefinition kLe("le", MapOp::le, elementwise_rule);
+const MapDefinition kGt("gt", MapOp::gt, elementwise_rule);
+const MapDefinition kGe("ge", MapOp::ge, elementwise_rule);
+const MapDefinition kAnd("logical_and", MapOp::logical_and, elementwise_rule);
+const MapDefinition kOr("logical_or", MapOp::logical_or, elementwise_rule);
+const MapDefinition kNot("logical_not", MapOp::logical_not, elementwise_rule);
+const MapDefinition kIsNan("isnan", MapOp::isnan, elementwise_rule);
+const MapDefinition kWhere("where", MapOp::where, [](const Signature& call) {
+  if (call.dtypes[0] != DType::boolean)
+    fail("where: the condition must be bool, not {}; compare it with 0", call.dtypes[0]);
+  return elementwise_rule(call).rearranges({1, 2});
+});
+
+DTensor compare(const MapDefinition& definition, const TensorOrScalar& a, const TensorOrScalar& b) {
+  const Pair in(definition.op.name(), a, b);
+  // Kernels compare half types in float32, where a bfloat16 0.1 would not equal the number 0.1.
+  if (is_floating(in.dtype) && item_size(in.dtype) == 2) {
+    const NoGrad scope;
+    const DTensor left = as_type(in.a, in.dtype);
+    const DTensor right = as_type(in.b, in.dtype);
+    return map(definition, {left, right}, in.dtype, DType::boolean);
+  }
+  return map(definition, {in.a, in.b}, in.dtype, DType::boolean);
+}
+
+/// Column minus row, for each element of the last two dims.
+DTensor diagonals(std::string_view op, const DTensor& x) {
+  if (x.ndim() < 2) fail("{}: it needs at least two dims, but the shape is {}", op, x.shape());
+  return arange_like(x, -1) - unsqueeze(arange_like(x, -2), 1);
+}
+
+}  // namespace
+
+DTensor eq(const TensorOrScalar& a, const TensorOrScalar& b) { return compare(kEq, a, b); }
+DTensor ne(const TensorOrScalar& a, const TensorOrScalar& b) { return compare(kNe, a, b); }
+DTensor lt(const TensorOrScalar& a, const TensorOrScalar& b) { return compare(kLt, a, b); }
+DTensor le(const TensorOrScalar& a, const TensorOrScalar& b) { return compare(kLe, a, b); }
+DTensor gt(const TensorOrScalar& a, const TensorOrScalar& b) { return compare(kGt, a, b); }
+DTensor ge(const TensorOrScalar& a, const TensorOrScalar& b) { return compare(kGe, a, b); }
+DTensor logical_and(const TensorOrScalar& a, const TensorOrScalar& b) {
+  return compare(kAnd, a, b);
+}
+DTensor logical_or(const TensorOrScalar& a, const TensorOrScalar& b) { return compare(kOr, a, b); }
+DTensor logical_not(const DTensor& x) { return map(kNot, {x}, x.dtype(), DType::boolean); }
+DTensor isnan(const DTensor& x) { return map(kIsNan, {x}, x.dtype(), DType::boolean); }
+
+DTensor isfinite(const DTensor& x) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  return logical_and(x > -kInfinity, x < kInfinity);
+}
+
+DTensor where(const DTensor& condition, const TensorOrScalar& a, const TensorOrScalar& b) {
+  const Pair in("where", a, b, &condition);
+  DTensor y = map(kWhere, {condition, in.a, in.b}, in.dtype);
+  if (should_record({in.a, in.b})) {
+    record("where", {y}, {in.a, in.b}, [saved = SavedTensor(condition)](const Backward& backward) {
+      return Gradients{backward.needs[0] ? where(saved.get(), backward.grad(), 0) : DTensor(),
+                       backward.needs[1] ? where(saved.get(), 0, backward.grad()) : DTensor()};
+    });
+  }
+  return y;
+}
+
+DTensor masked_fill(const DTensor& x, const DTensor& mask, Scalar value) {
+  if (mask.dtype() != DType::boolean)
+    fail("masked_fill: the mask must be bool, not {}; compare it with 0", mask.dtype());
+  broadcast_shapes("masked_fill", x.shape(), mask.shape());
+  return where(mask, full({}, value, x.mesh(), {}, {.dtype = x.dtype()}), x);
+}
+
+DTensor tril(const DTensor& x, int64_t diagonal) {
+  return masked_fill(x, diagonals("tril", x) > diagonal, 0);
+}
+
+DTensor triu(const DTensor& x, int64_t diagonal) {
+  return masked_fill(x, diagonals("triu", x) < diagonal, 0);
+}
+
+bool allclose(const DTensor& a, const DTensor& b, const CloseOptions& options) {
+  broadcast_shapes("allclose", a.shape(), b.shape());
+  const NoGrad scope;
+  const DTensor wanted = as_type(b, DType::float64);
+  const DTensor gap = abs(as_type(a, DType::float64) - wanted);
+  DTensor close = logical_or(
+      a == b, logical_and(isfinite(gap), gap <= options.atol + options.rtol * abs(wanted)));
+  if (options.equal_nan) close = logical_or(close, logical_and(isnan(a), isnan(b)));
+  return all(close).item<bool>();
+}
+
+}  // namespace tessera

@@ -1,0 +1,178 @@
+#include "tessera/ops/detail/contraction.h"
+
+#include <map>
+
+#include "tessera/ops/factories.h"
+#include "tessera/ops/indexing.h"
+#include "tessera/ops/reductions.h"
+#include "tessera/ops/shapes.h"
+
+namespace tessera::detail {
+namespace {
+
+/// The attributes are the labels of a, of b and of the result.
+const Op kContract("matmul", [](const Signature& call) {
+  const int given = call.shapes[0].size() + call.shapes[1].size();
+  const Attributes kept = call.attributes.slice(given, call.attributes.size());
+  Rule rule;
+  std::map<int64_t, Rule::Factor> factors;
+  int next = 0;
+  for (const Shape& shape : call.shapes) {
+    Rule::Term term;
+    for (const int64_t extent : shape) {
+      const int64_t label = call.attributes[next++];
+      if (!factors.contains(label))
+        factors[label] = kept.contains(label) ? rule.free(extent) : rule.reduced(extent);
+      term.emplace_back(factors[label]);
+    }
+    rule.operand(term);
+  }
+  Rule::Term result;
+  for (const int64_t label : kept) result.emplace_back(factors.at(label));
+  return rule.result(result, call.dtypes[0]).linear_in({0}).linear_in({1}).work(2);
+});
+
+Dims positions(const Dims& wanted, const Dims& labels) {
+  Dims found;
+  for (const int label : wanted) found.push_back(labels.find(label));
+  return found;
+}
+
+Dims joined(Dims first, const Dims& second, const Dims& third) {
+  first.append(second);
+  first.append(third);
+  return first;
+}
+
+/// As one batched matrix product, with views wherever the strides allow.
+Tensor multiply(const Tensor& a, const Dims& of_a, const Tensor& b, const Dims& of_b,
+                const Dims& result, const Shape& shape) {
+  Dims batch;
+  Dims rows;
+  Dims columns;
+  Dims summed;
+  for (const int label : result)
+    (!of_b.contains(label) ? rows : !of_a.contains(label) ? columns : batch).push_back(label);
+  // The operand whose dims come first gives the rows, so that the result is contiguous.
+  if (!rows.empty() && !columns.empty() && result.find(columns[0]) < result.find(rows[0]))
+    return multiply(b, of_b, a, of_a, result, shape);
+  for (const int label : of_a) {
+    if (!result.contains(label)) summed.push_back(label);
+  }
+  const auto as_matrices = [&](const Tensor& x, const Dims& labels, const Dims& first,
+                               const Dims& second) {
+    const auto count = [&](const Dims& some) {
+      return numel(pick(x.shape(), positions(some, labels)));
+    };
+    return x.permute(positions(joined(batch, first, second), labels))
+        .reshape({count(batch), count(first), count(second)});
+  };
+  const Dims order = joined(batch, rows, columns);
+  return local::batched_matmul(as_matrices(a, of_a, rows, summed),
+                               as_matrices(b, of_b, summed, columns))
+      .reshape(pick(shape, positions(order, result)))
+      .permute(positions(result, order));
+}
+
+/// Where a label stands twice, keeps the diagonal.
+void take_diagonals(Labelled& x) {
+  for (int dim = x.labels.size() - 1; dim > 0; --dim) {
+    const int first = x.labels.find(x.labels[dim]);
+    if (first == dim) continue;
+    const DTensor index = along(arange_like(x.tensor, first), first, x.tensor.ndim());
+    x.tensor =
+        squeeze(gather(x.tensor, dim, expand(index, with_extent(x.tensor.shape(), dim, 1))), dim);
+    x.labels.erase(dim);
+  }
+}
+
+/// Drops the dims for which `goes(label, extent)` holds, by squeezing or summing.
+template <class Goes>
+void drop_dims(Labelled& x, const Goes& goes) {
+  Dims dims;
+  for (int dim = x.labels.size() - 1; dim >= 0; --dim) {
+    if (!goes(x.labels[dim], x.tensor.shape()[dim])) continue;
+    dims.push_back(dim);
+    x.labels.erase(dim);
+  }
+  if (dims.empty()) return;
+  const bool single = numel(pick(x.tensor.shape(), dims)) == 1;
+  x.tensor = single ? squeeze(x.tensor, dims) : as_type(sum(x.tensor, dims), x.tensor.dtype());
+}
+
+std::map<int, int64_t> label_extents(std::string_view op, const std::vector<Labelled>& operands) {
+  std::map<int, int64_t> extents;
+  std::vector<Shape> shapes;
+  shapes.reserve(operands.size());
+  for (const Labelled& x : operands) shapes.push_back(x.tensor.shape());
+  for (const Labelled& x : operands) {
+    for (int dim = 0; dim < x.labels.size(); ++dim) {
+      const int64_t own = x.tensor.shape()[dim];
+      const int64_t twin = x.tensor.shape()[x.labels.find(x.labels[dim])];
+      int64_t& extent = extents.try_emplace(x.labels[dim], own).first->second;
+      if (extent == 1) extent = own;
+      if (own != twin || (own != extent && own != 1)) {
+        fail("{}: dims of the shapes {} that belong together have the extents {} and {}", op,
+             join(shapes, " and "), own != twin ? twin : extent, own);
+      }
+    }
+  }
+  return extents;
+}
+
+}  // namespace
+
+DTensor contract(std::string_view op, const Labelled& a, const Labelled& b, const Dims& result) {
+  if (a.tensor.dtype() != b.tensor.dtype() || a.tensor.dtype() == DType::boolean) {
+    fail("{}: the operands are {} and {}; convert them to one dtype other than bool", op,
+         a.tensor.dtype(), b.tensor.dtype());
+  }
+  Attributes attributes;
+  attributes.append(joined(a.labels, b.labels, result));
+  const Call call(kContract, {a.tensor, b.tensor}, attributes);
+  DTensor y = call.wrap(multiply(call[0], a.labels, call[1], b.labels, result, call.shape()));
+  if (should_record({a.tensor, b.tensor})) {
+    record(op, {y}, {a.tensor, b.tensor},
+           [op, result, of_a = a.labels, of_b = b.labels,
+            left = SavedTensor(b.tensor.needs_grad() ? a.tensor : DTensor()),
+            right = SavedTensor(a.tensor.needs_grad() ? b.tensor : DTensor())](
+               const Backward& backward) {
+             const Labelled g{backward.grad(), result};
+             return Gradients{
+                 backward.needs[0] ? contract(op, g, {right.get(), of_b}, of_a) : DTensor(),
+                 backward.needs[1] ? contract(op, {left.get(), of_a}, g, of_b) : DTensor()};
+           });
+  }
+  return y;
+}
+
+DTensor contract_all(std::string_view op, std::vector<Labelled> operands, const Dims& result) {
+  const std::map<int, int64_t> extents = label_extents(op, operands);
+  for (Labelled& x : operands) {
+    take_diagonals(x);
+    drop_dims(x, [&](int label, int64_t extent) { return extent != extents.at(label); });
+  }
+  const auto needed_from = [&](size_t first, int label) {
+    return result.contains(label) ||
+           std::any_of(operands.begin() + static_cast<int64_t>(first), operands.end(),
+                       [&](const Labelled& x) { return x.labels.contains(label); });
+  };
+  Labelled product = operands[0];
+  drop_dims(product, [&](int label, int64_t) { return !needed_from(1, label); });
+  for (size_t i = 1; i < operands.size(); ++i) {
+    Labelled& next = operands[i];
+    drop_dims(next, [&](int label, int64_t) {
+      return !product.labels.contains(label) && !needed_from(i + 1, label);
+    });
+    Dims kept;
+    for (const int label : joined(result, product.labels, next.labels)) {
+      const bool present = product.labels.contains(label) || next.labels.contains(label);
+      if (present && !kept.contains(label) && needed_from(i + 1, label)) kept.push_back(label);
+    }
+    product = {contract(op, product, next, kept), kept};
+  }
+  return operands.size() > 1 ? product.tensor
+                             : permute(product.tensor, positions(result, product.labels));
+}
+
+}  // namespace tessera::detail

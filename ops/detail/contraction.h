@@ -1,0 +1,20 @@
+#pragma once
+
+#include "tessera/ops/detail/support.h"
+
+namespace tessera::detail {
+
+/// A tensor with a label for each dim, as in einsum.
+struct Labelled {
+  DTensor tensor;
+  Dims labels;
+};
+
+/// The product of two tensors, summed over the labels that `result` lacks. No label stands twice in
+/// one list; each stands in at least two of the three, with one extent.
+DTensor contract(std::string_view op, const Labelled& a, const Labelled& b, const Dims& result);
+
+/// The same for any number of operands and any labels. Extents of 1 broadcast.
+DTensor contract_all(std::string_view op, std::vector<Labelled> operands, const Dims& result);
+
+}  // namespace tessera::detail

@@ -1,0 +1,115 @@
+#include "tessera/ops/factories.h"
+
+#include <cmath>
+
+#include "tessera/ops/binary.h"
+#include "tessera/ops/comparison.h"
+#include "tessera/ops/detail/making.h"
+#include "tessera/ops/shapes.h"
+#include "tessera/ops/unary.h"
+
+namespace tessera {
+
+using namespace detail;
+
+namespace {
+
+DTensor filled(const DeviceMesh& mesh, const Layout& layout, Scalar value, DType dtype) {
+  return wrap(Tensor::full(shard_shape(mesh, layout), value, dtype, shard_device(mesh)), mesh,
+              layout);
+}
+
+DTensor indices_in(const DeviceMesh& mesh, const Layout& layout) {
+  return wrap(local::index_tensor(layout.indices(grid_of(mesh).at)[0], shard_device(mesh)), mesh,
+              layout);
+}
+
+}  // namespace
+
+DTensor detail::make_placed(std::string_view op, const Shape& shape, const DeviceMesh& mesh,
+                            const Placements& placements,
+                            const std::function<DTensor(const Layout&)>& make) {
+  const Placements stated = placements.empty() ? Placements(mesh.ndim()) : placements;
+  const Layout layout(shape, mesh.shape(), stated, op);
+  const DTensor x = make(layout.reduced());
+  check_layout(op, layout, mesh, x.dtype());
+  return reporting(stated, x.layout() == layout ? x : x.redistribute(mesh, layout));
+}
+
+DTensor full(const Shape& shape, Scalar value, const DeviceMesh& mesh, const Placements& placements,
+             const TensorOptions& options) {
+  const DType dtype =
+      options.dtype.value_or(is_floating(value.dtype()) ? DType::float32 : value.dtype());
+  return make_placed("full", shape, mesh, placements,
+                     [&](const Layout& layout) { return filled(mesh, layout, value, dtype); });
+}
+
+DTensor zeros(const Shape& shape, const DeviceMesh& mesh, const Placements& placements,
+              const TensorOptions& options) {
+  const DType dtype = options.dtype.value_or(DType::float32);
+  return make_placed("zeros", shape, mesh, placements,
+                     [&](const Layout& layout) { return filled(mesh, layout, 0, dtype); });
+}
+
+DTensor ones(const Shape& shape, const DeviceMesh& mesh, const Placements& placements,
+             const TensorOptions& options) {
+  const DType dtype = options.dtype.value_or(DType::float32);
+  return make_placed("ones", shape, mesh, placements,
+                     [&](const Layout& layout) { return filled(mesh, layout, 1, dtype); });
+}
+
+DTensor arange(Scalar start, Scalar end, Scalar step, const DeviceMesh& mesh,
+               const Placements& placements, const TensorOptions& options) {
+  const bool real =
+      is_floating(start.dtype()) || is_floating(end.dtype()) || is_floating(step.dtype());
+  const double steps = (end.real() - start.real()) / step.real();
+  if (!(steps >= 0 && steps < 0x1p59) || step.real() == 0) {
+    fail("arange: steps of {} do not lead from {} to {}", step.real(), start.real(), end.real());
+  }
+  // Doubles cannot tell large integers apart, and their difference may not fit a signed one.
+  const auto magnitude = [&](uint64_t value) { return step.integer() < 0 ? -value : value; };
+  const uint64_t distance =
+      magnitude(static_cast<uint64_t>(end.integer()) - static_cast<uint64_t>(start.integer()));
+  const auto count = real ? static_cast<int64_t>(std::ceil(steps))
+                          : static_cast<int64_t>(
+                                distance == 0 ? 0 : (distance - 1) / magnitude(step.integer()) + 1);
+  return make_placed("arange", {count}, mesh, placements, [&](const Layout& layout) {
+    const DTensor values =
+        as_type(indices_in(mesh, layout), real ? DType::float64 : DType::int64) * step + start;
+    return as_type(values, options.dtype.value_or(real ? DType::float32 : DType::int64));
+  });
+}
+
+DTensor arange(int64_t end, const DeviceMesh& mesh, const Placements& placements,
+               const TensorOptions& options) {
+  return make_placed("arange", {end}, mesh, placements, [&](const Layout& layout) {
+    return as_type(indices_in(mesh, layout), options.dtype.value_or(DType::int64));
+  });
+}
+
+DTensor eye(int64_t rows, int64_t columns, const DeviceMesh& mesh, const Placements& placements,
+            const TensorOptions& options) {
+  return make_placed("eye", {rows, columns}, mesh, placements, [&](const Layout& layout) {
+    const DTensor like = zeros_view(mesh, layout, DType::uint8);
+    return to(unsqueeze(arange_like(like, 0), 1) == arange_like(like, 1),
+              options.dtype.value_or(DType::float32));
+  });
+}
+
+DTensor full_like(const DTensor& x, Scalar value, const TensorOptions& options) {
+  return filled(x.mesh(), x.layout().reduced(), value, options.dtype.value_or(x.dtype()));
+}
+
+DTensor zeros_like(const DTensor& x, const TensorOptions& options) {
+  return full_like(x, 0, options);
+}
+
+DTensor ones_like(const DTensor& x, const TensorOptions& options) {
+  return full_like(x, 1, options);
+}
+
+DTensor arange_like(const DTensor& x, int dim) {
+  return indices_in(x.mesh(), layout_of_dim(x, wrap_dim("arange_like", dim, x.ndim())));
+}
+
+}  // namespace tessera

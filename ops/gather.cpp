@@ -1,0 +1,169 @@
+// Picking single elements by index.
+
+#include "tessera/ops/binary.h"
+#include "tessera/ops/detail/scattering.h"
+#include "tessera/ops/factories.h"
+#include "tessera/ops/in_place.h"
+#include "tessera/ops/indexing.h"
+#include "tessera/ops/shapes.h"
+#include "tessera/ops/slicing.h"
+#include "tessera/ops/unary.h"
+
+namespace tessera {
+
+using namespace detail;
+
+namespace {
+
+/// The terms of the indexed tensor and of the index, which differ in the dim that the attribute
+/// names. Factor 0 is the indexed dim.
+struct Terms {
+  Terms(Rule& rule, const Signature& call, Rule::Factor indexed, Rule::Role picks) {
+    const Shape& shape = call.shapes[1];
+    const auto along = static_cast<int>(call.attributes[0]);
+    for (int dim = 0; dim < shape.size(); ++dim) {
+      const Rule::Role role = dim == along ? picks : Rule::Role::free;
+      index.emplace_back(role == Rule::Role::free    ? rule.free(shape[dim])
+                         : role == Rule::Role::whole ? rule.whole(shape[dim])
+                                                     : rule.reduced(shape[dim]));
+    }
+    tensor = index;
+    tensor[along] = indexed;
+    // Only one index of the dim is touched for each pick.
+    rule.work(16 / static_cast<double>(std::max<int64_t>(rule.extent(indexed), 1)));
+  }
+
+  Rule::Term tensor;
+  Rule::Term index;
+};
+
+const Op kGather("gather", [](const Signature& call) {
+  Rule rule;
+  const Terms terms(rule, call, rule.reduced(call.shapes[0][static_cast<int>(call.attributes[0])]),
+                    Rule::Role::free);
+  return rule.operand(terms.tensor)
+      .operand(terms.index)
+      .result(terms.index, call.dtypes[0])
+      .rearranges({0});
+});
+
+const Op kScatterAdd("scatter_add", [](const Signature& call) {
+  Rule rule;
+  const Terms terms(rule, call, rule.free(call.shapes[0][0]), Rule::Role::reduced);
+  return rule.operand({0})
+      .pin(0)
+      .operand(terms.index)
+      .operand(terms.index)
+      .result(terms.tensor, call.dtypes[2])
+      .linear_in({2});
+});
+
+// The picks are whole, since only a rank that sees them all knows which is the last.
+const Op kScatter("scatter", [](const Signature& call) {
+  Rule rule;
+  const Terms terms(rule, call, rule.free(call.shapes[0][static_cast<int>(call.attributes[0])]),
+                    Rule::Role::whole);
+  return rule.operand(terms.tensor)
+      .operand(terms.index)
+      .operand(terms.index)
+      .result(terms.tensor, call.dtypes[0])
+      .rearranges({0, 2});
+});
+
+/// As in PyTorch, the index may be smaller than a tensor, and then covers its leading part.
+DTensor leading_part(std::string_view op, const DTensor& x, const DTensor& index, int except = -1) {
+  DTensor part = x;
+  for (int dim = 0; dim < std::max(x.ndim(), index.ndim()); ++dim) {
+    if (x.ndim() != index.ndim() || (dim != except && index.shape()[dim] > x.shape()[dim])) {
+      fail("{}: an index of shape {} does not fit into a tensor of shape {}", op, index.shape(),
+           x.shape());
+    }
+    if (dim != except && index.shape()[dim] < x.shape()[dim])
+      part = narrow(part, dim, 0, index.shape()[dim]);
+  }
+  return part;
+}
+
+DTensor source_for(std::string_view op, const DTensor& x, int dim, const DTensor& index,
+                   const DTensor& source) {
+  require_indices(op, index);
+  leading_part(op, x, index, dim);
+  if (source.dtype() != x.dtype())
+    fail("{}: the source is {}, but the tensor {}; convert with to()", op, source.dtype(),
+         x.dtype());
+  return leading_part(op, source, index);
+}
+
+}  // namespace
+
+DTensor detail::scatter_into_zeros(const DTensor& like, int dim, const DTensor& index,
+                                   const DTensor& source) {
+  const Call call(kScatterAdd, {like, index, source}, {dim});
+  Tensor out = Tensor::full(call.shape(), 0, call.dtype(), call.device());
+  local::scatter(out, dim, local::locate("scatter_add", call[1], call.indices(0), like.numel()),
+                 call[2], true);
+  DTensor y = call.wrap(std::move(out));
+  if (should_record({source})) {
+    record("scatter_add", {y}, {source},
+           [dim, saved = SavedTensor(index)](const Backward& backward) {
+             return Gradients{gather(backward.grad(), dim, saved.get())};
+           });
+  }
+  return y;
+}
+
+DTensor gather(const DTensor& x, int dim, const DTensor& index) {
+  dim = wrap_dim("gather", dim, x.ndim());
+  require_indices("gather", index);
+  const DTensor part = leading_part("gather", x, index, dim);
+  const Call call(kGather, {part, index}, {dim});
+  DTensor y = call.wrap(local::gather(
+      call[0], dim, local::locate("gather", call[1], call.indices(0), x.shape()[dim])));
+  if (should_record({part})) {
+    record("gather", {y}, {part},
+           [dim, like = like_dim(part, dim), saved = SavedTensor(index)](const Backward& backward) {
+             return Gradients{scatter_into_zeros(like, dim, saved.get(), backward.grad())};
+           });
+  }
+  return y;
+}
+
+DTensor scatter_add(const DTensor& x, int dim, const DTensor& index, const DTensor& source) {
+  dim = wrap_dim("scatter_add", dim, x.ndim());
+  DTensor terms = scatter_into_zeros(like_dim(x, dim), dim, index,
+                                     source_for("scatter_add", x, dim, index, source));
+  for (int other = 0; other < x.ndim(); ++other) {
+    if (const int64_t missing = x.shape()[other] - terms.shape()[other])
+      terms = pad(terms, other, 0, missing);
+  }
+  return x + terms;
+}
+
+DTensor scatter(const DTensor& x, int dim, const DTensor& index, const TensorOrScalar& source) {
+  dim = wrap_dim("scatter", dim, x.ndim());
+  const DTensor values = source_for(
+      "scatter", x, dim, index,
+      source.tensor() ? *source.tensor() : full_like(index, source.scalar(), {.dtype = x.dtype()}));
+  for (int other = 0; other < x.ndim(); ++other) {
+    if (other == dim || index.shape()[other] == x.shape()[other]) continue;
+    DTensor y = to(x, x.dtype());
+    return write_slice_(y, scatter(narrow(x, other, 0, index.shape()[other]), dim, index, values),
+                        other, 0);
+  }
+  const Call call(kScatter, {x, index, values}, {dim});
+  Tensor out = call[0];
+  local::scatter(out, dim, local::locate("scatter", call[1], call.indices(0), x.shape()[dim]),
+                 call[2], false);
+  DTensor y = call.wrap(std::move(out));
+  if (should_record({x, values})) {
+    record("scatter", {y}, {x, values},
+           [dim, saved = SavedTensor(index)](const Backward& backward) {
+             return Gradients{
+                 backward.needs[0] ? scatter(backward.grad(), dim, saved.get(), 0) : DTensor(),
+                 backward.needs[1] ? gather(backward.grad(), dim, saved.get()) : DTensor()};
+           });
+  }
+  return y;
+}
+
+}  // namespace tessera

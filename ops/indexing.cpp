@@ -1,0 +1,162 @@
+// Picking whole slices by index.
+
+#include "tessera/ops/indexing.h"
+
+#include "tessera/ops/binary.h"
+#include "tessera/ops/comparison.h"
+#include "tessera/ops/detail/support.h"
+#include "tessera/ops/factories.h"
+#include "tessera/ops/reductions.h"
+#include "tessera/ops/shapes.h"
+#include "tessera/ops/unary.h"
+
+namespace tessera {
+namespace {
+
+using namespace detail;
+
+// In both rules factor 0 is the indexed dim, whose place the dims of the index take.
+
+Rule::Term spliced(const Rule::Term& before, const Rule::Term& middle, const Rule::Term& after) {
+  Rule::Term term = before;
+  term.insert(term.end(), middle.begin(), middle.end());
+  term.insert(term.end(), after.begin(), after.end());
+  return term;
+}
+
+const Op kTake("index_select", [](const Signature& call) {
+  const Shape& x = call.shapes[0];
+  const auto dim = static_cast<int>(call.attributes[0]);
+  Rule rule;
+  const Rule::Factor indexed = rule.reduced(x[dim]);
+  const Rule::Term before = rule.free(x.slice(0, dim));
+  const Rule::Term index = rule.free(call.shapes[1]);
+  const Rule::Term after = rule.free(x.slice(dim + 1, x.size()));
+  rule.operand(spliced(before, {indexed}, after)).operand(index);
+  return rule.result(spliced(before, index, after), call.dtypes[0])
+      .rearranges({0})
+      .work(16.0 / static_cast<double>(std::max<int64_t>(x[dim], 1)));
+});
+
+const Op kPut("index_add", [](const Signature& call) {
+  const Shape& source = call.shapes[2];
+  const auto dim = static_cast<int>(call.attributes[0]);
+  const int64_t extent = call.shapes[0][0];
+  Rule rule;
+  const Rule::Factor indexed = rule.free(extent);
+  const Rule::Term before = rule.free(source.slice(0, dim));
+  Rule::Term index;
+  for (const int64_t size : call.shapes[1]) index.emplace_back(rule.reduced(size));
+  const Rule::Term after = rule.free(source.slice(dim + call.shapes[1].size(), source.size()));
+  rule.operand({indexed}).pin(0).operand(index).operand(spliced(before, index, after));
+  return rule.result(spliced(before, {indexed}, after), call.dtypes[2])
+      .linear_in({2})
+      .work(16.0 / static_cast<double>(std::max<int64_t>(extent, 1)));
+});
+
+/// The positions of the indices in this rank's part of the indexed dim, as a row along `dim`.
+Tensor positions(std::string_view op, const Call& call, int64_t extent, int dim, int ndim) {
+  return local::locate(op, call[1], call.indices(0), extent)
+      .reshape(with_extent(Shape::filled(ndim, 1), dim, call[1].numel()));
+}
+
+DTensor put(std::string_view op, const DTensor& like, int dim, const DTensor& index,
+            const DTensor& source);
+
+DTensor take(std::string_view op, const DTensor& x, int dim, const DTensor& index,
+             std::optional<int64_t> frozen = {}) {
+  require_indices(op, index);
+  const Call call(kTake, {x, index}, {dim});
+  DTensor y =
+      call.wrap(local::gather(call[0], dim, positions(op, call, x.shape()[dim], dim, x.ndim()))
+                    .reshape(call.shape()));
+  if (should_record({x})) {
+    record(op, {y}, {x},
+           [op, dim, frozen, like = like_dim(x, dim),
+            saved = SavedTensor(index)](const Backward& backward) {
+             const DTensor g =
+                 frozen ? where(unsqueeze(saved.get() == *frozen, -1), 0, backward.grad())
+                        : backward.grad();
+             return Gradients{put(op, like, dim, saved.get(), g)};
+           });
+  }
+  return y;
+}
+
+DTensor put(std::string_view op, const DTensor& like, int dim, const DTensor& index,
+            const DTensor& source) {
+  const Call call(kPut, {like, index, source}, {dim});
+  Tensor out = Tensor::full(call.shape(), 0, call.dtype(), call.device());
+  local::scatter(out, dim, positions(op, call, like.numel(), dim, out.ndim()),
+                 call[2].reshape(with_extent(out.shape(), dim, call[1].numel())), true);
+  DTensor y = call.wrap(std::move(out));
+  if (should_record({source})) {
+    record(op, {y}, {source}, [op, dim, saved = SavedTensor(index)](const Backward& backward) {
+      return Gradients{take(op, backward.grad(), dim, saved.get())};
+    });
+  }
+  return y;
+}
+
+DTensor as_row(std::string_view op, const DTensor& index) {
+  require_indices(op, index);
+  if (index.ndim() > 1)
+    fail("{}: the index has the shape {}; it must have one dim", op, index.shape());
+  return index.ndim() == 1 ? index : unsqueeze(index, 0);
+}
+
+}  // namespace
+
+DTensor embedding(const DTensor& indices, const DTensor& weight, const EmbeddingOptions& options) {
+  if (weight.ndim() != 2)
+    fail("embedding: the weight has the shape {}; it must be [rows, width]", weight.shape());
+  const int64_t rows = weight.shape()[0];
+  std::optional<int64_t> frozen = options.padding_idx;
+  if (frozen && (*frozen < -rows || *frozen >= rows))
+    fail("embedding: padding_idx is {}, but there are {} rows", *frozen, rows);
+  if (frozen && *frozen < 0) *frozen += rows;
+  return take("embedding", weight, 0, indices, frozen);
+}
+
+DTensor index_select(const DTensor& x, int dim, const DTensor& index) {
+  return take("index_select", x, wrap_dim("index_select", dim, x.ndim()),
+              as_row("index_select", index));
+}
+
+DTensor index_add(const DTensor& x, int dim, const DTensor& index, const DTensor& source) {
+  dim = wrap_dim("index_add", dim, x.ndim());
+  const DTensor row = as_row("index_add", index);
+  const Shape wanted = with_extent(x.shape(), dim, row.numel());
+  if (source.shape() != wanted || source.dtype() != x.dtype()) {
+    fail("index_add: the source is {}{}, but the tensor and the index call for {}{}",
+         source.dtype(), source.shape(), x.dtype(), wanted);
+  }
+  return x + put("index_add", like_dim(x, dim), dim, row, source);
+}
+
+DTensor one_hot(const DTensor& indices, int64_t classes) {
+  require_indices("one_hot", indices);
+  if (classes < 1) fail("one_hot: {} classes; give 1 or more", classes);
+  const DTensor known = with_nothing_pending(indices);
+  local::locate("one_hot", state_of(known).shard, {}, classes);
+  return to(unsqueeze(known, -1) == arange(classes, indices.mesh()), DType::int64);
+}
+
+DTensor bincount(const DTensor& values, const BincountOptions& options) {
+  const DTensor index =
+      as_row("bincount", values.dtype() == DType::uint8 ? to(values, DType::int64) : values);
+  if (options.minlength < 0) fail("bincount: minlength is {}; give 0 or more", options.minlength);
+  const DTensor weights =
+      options.weights.defined() ? options.weights : ones_like(index, {.dtype = DType::int64});
+  if (weights.shape() != index.shape())
+    fail("bincount: {} weights for {} values", weights.shape(), index.shape());
+  // A rank outside the mesh cannot know the largest value, and has no use for it.
+  const bool looks = index.numel() > 0 && index.mesh().is_member();
+  const int64_t largest = looks ? amax(index).item<int64_t>() : -1;
+  check_shape("bincount", {std::max<int64_t>(largest, 0)});
+  const Layout bins =
+      Layout::replicated({std::max(largest + 1, options.minlength)}, index.mesh().shape());
+  return put("bincount", zeros_view(index.mesh(), bins, DType::uint8), 0, index, weights);
+}
+
+}  // namespace tessera

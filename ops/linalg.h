@@ -1,0 +1,19 @@
+#pragma once
+
+// Products. Operands have one dtype. Cutting a summed dim gives a Partial.
+
+#include <string_view>
+#include <vector>
+
+#include "tessera/ops/arguments.h"
+
+namespace tessera {
+
+/// With PyTorch's rules for vectors and for batch dims, which broadcast.
+DTensor matmul(const DTensor& a, const DTensor& b);
+/// x * weight^T + bias, with a weight of [out, in]. The bias may be undefined.
+DTensor linear(const DTensor& x, const DTensor& weight, const DTensor& bias = {});
+/// Such as "bij,bjk->bik", with "..." and with diagonals. Operands are multiplied from the left.
+DTensor einsum(std::string_view equation, const std::vector<DTensor>& operands);
+
+}  // namespace tessera

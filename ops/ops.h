@@ -1,0 +1,17 @@
+#pragma once
+
+#include "tessera/ops/binary.h"
+#include "tessera/ops/comparison.h"
+#include "tessera/ops/factories.h"
+#include "tessera/ops/in_place.h"
+#include "tessera/ops/indexing.h"
+#include "tessera/ops/linalg.h"
+#include "tessera/ops/losses.h"
+#include "tessera/ops/norms.h"
+#include "tessera/ops/random.h"
+#include "tessera/ops/reductions.h"
+#include "tessera/ops/shapes.h"
+#include "tessera/ops/slicing.h"
+#include "tessera/ops/sorting.h"
+#include "tessera/ops/statistics.h"
+#include "tessera/ops/unary.h"

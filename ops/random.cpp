@@ -1,0 +1,174 @@
+#include "tessera/ops/random.h"
+
+#include "tessera/base/detail/scoped.h"
+#include "tessera/collectives/detail/collective.h"
+#include "tessera/ops/binary.h"
+#include "tessera/ops/comparison.h"
+#include "tessera/ops/detail/making.h"
+#include "tessera/ops/factories.h"
+#include "tessera/ops/reductions.h"
+#include "tessera/ops/shapes.h"
+#include "tessera/ops/slicing.h"
+#include "tessera/ops/sorting.h"
+#include "tessera/ops/unary.h"
+
+namespace tessera {
+namespace {
+
+using namespace detail;
+using Kind = Distribution::Kind;
+
+/// The state for the next draw on `mesh`. Some of its ranks may have drawn on a smaller mesh
+/// without the others knowing, so all go on from the highest count. The same message compares their
+/// seeds.
+GeneratorState next_draw(std::string_view op, const DeviceMesh& mesh) {
+  RankContext& context = RankContext::current();
+  GeneratorState& state = context.generator;
+  if (mesh.size() > 1 && shard_device(mesh) != Device::meta) {
+    const Scoped<std::string_view> serving(context.current_op, op);
+    const auto seed = static_cast<int64_t>(state.seed);
+    Collective highest{
+        .description = {CollectiveKind::all_reduce, DType::int64, {3}},
+        .input = Tensor::from<int64_t>({static_cast<int64_t>(state.draws), seed, ~seed}),
+        .result = Tensor::empty({3}, DType::int64),
+        .is_control = true};
+    highest.description.op = ReduceOp::max;
+    const std::vector<int64_t> agreed =
+        mesh.communicator().start(std::move(highest)).wait().to_vector<int64_t>();
+    if (agreed[1] != ~agreed[2]) {
+      fail(
+          "{}: the ranks of {} have different seeds, such as {} and {}; give manual_seed the same "
+          "on all, since "
+          "shards differ by themselves",
+          op, mesh, static_cast<uint64_t>(~agreed[2]), static_cast<uint64_t>(agreed[1]));
+    }
+    state.draws = static_cast<uint64_t>(agreed[0]);
+  }
+  return {state.seed, state.draws++};
+}
+
+void check_range(std::string_view op, int64_t low, int64_t high, DType dtype) {
+  if (low >= high) fail("{}: low, {}, must be below high, {}", op, low, high);
+  const Tensor ends = Tensor::from<int64_t>(
+      {low, low + (high - 1 > low ? 1 : 0), high - 1 - (high - 1 > low ? 1 : 0), high - 1});
+  if (!identical(ends.to(dtype).to(DType::int64), ends))
+    fail("{}: {} cannot hold every integer from {} to {}", op, dtype, low, high - 1);
+}
+
+DTensor draw(std::string_view op, const Distribution& distribution, const DeviceMesh& mesh,
+             const Layout& layout, DType dtype) {
+  if (distribution.kind <= Kind::normal && !is_floating(dtype))
+    fail("{}: it needs a floating dtype, not {}; use randint", op, dtype);
+  if (distribution.kind == Kind::integers)
+    check_range(op, distribution.a.integer(), distribution.b.integer(), dtype);
+  const GeneratorState state = next_draw(op, mesh);
+  const Tensor shard = Tensor::empty(shard_shape(mesh, layout), dtype, shard_device(mesh));
+  if (const auto* run = kernels(shard))
+    run->random(distribution, state, layout.shape(), layout.indices(grid_of(mesh).at), shard);
+  return wrap(shard, mesh, layout);
+}
+
+DTensor draw_placed(std::string_view op, const Distribution& distribution, const Shape& shape,
+                    const DeviceMesh& mesh, const Placements& placements, DType dtype) {
+  return make_placed(op, shape, mesh, placements, [&](const Layout& layout) {
+    return draw(op, distribution, mesh, layout, dtype);
+  });
+}
+
+DTensor draw_like(std::string_view op, const Distribution& distribution, const DTensor& x,
+                  const TensorOptions& options) {
+  return draw(op, distribution, x.mesh(), x.layout().reduced(), options.dtype.value_or(x.dtype()));
+}
+
+/// Each weight over an exponential draw: the largest is at an index drawn in proportion to the
+/// weights. Unlike a running sum, it rounds the same way on every mesh.
+DTensor race(const DTensor& weights) {
+  return where(weights > 0, weights / -log(rand_like(weights, {.dtype = DType::float64})), -1);
+}
+
+bool holds(const DTensor& condition) {
+  return shard_device(condition.mesh()) == Device::meta || all(condition).item<bool>();
+}
+
+}  // namespace
+
+void manual_seed(uint64_t seed) { set_generator_state({seed, 0}); }
+
+GeneratorState generator_state() { return RankContext::current().generator; }
+
+void set_generator_state(GeneratorState state) { RankContext::current().generator = state; }
+
+DTensor rand(const Shape& shape, const DeviceMesh& mesh, const Placements& placements,
+             const TensorOptions& options) {
+  return draw_placed("rand", {Kind::uniform, 0, 1}, shape, mesh, placements,
+                     options.dtype.value_or(DType::float32));
+}
+
+DTensor randn(const Shape& shape, const DeviceMesh& mesh, const Placements& placements,
+              const TensorOptions& options) {
+  return draw_placed("randn", {Kind::normal, 0, 1}, shape, mesh, placements,
+                     options.dtype.value_or(DType::float32));
+}
+
+DTensor randint(int64_t low, int64_t high, const Shape& shape, const DeviceMesh& mesh,
+                const Placements& placements, const TensorOptions& options) {
+  return draw_placed("randint", {Kind::integers, low, high}, shape, mesh, placements,
+                     options.dtype.value_or(DType::int64));
+}
+
+DTensor rand_like(const DTensor& x, const TensorOptions& options) {
+  return draw_like("rand_like", {Kind::uniform, 0, 1}, x, options);
+}
+
+DTensor randn_like(const DTensor& x, const TensorOptions& options) {
+  return draw_like("randn_like", {Kind::normal, 0, 1}, x, options);
+}
+
+DTensor randint_like(const DTensor& x, int64_t low, int64_t high, const TensorOptions& options) {
+  return draw_like("randint_like", {Kind::integers, low, high}, x, options);
+}
+
+DTensor bernoulli(const DTensor& probabilities) {
+  require_floating("bernoulli", probabilities);
+  if (!holds(logical_and(probabilities >= 0, probabilities <= 1)))
+    fail("bernoulli: a probability is NaN or outside 0 to 1");
+  return to(rand_like(probabilities, {.dtype = DType::float64}) < probabilities,
+            probabilities.dtype());
+}
+
+DTensor dropout(const DTensor& x, double p) {
+  require_floating("dropout", x);
+  if (!(p >= 0 && p <= 1)) fail("dropout: p is {}; it must be from 0 to 1", p);
+  if (p == 0) return to(x, x.dtype());
+  const DTensor kept =
+      draw_like("dropout", {Kind::bernoulli, 1 - p, 0}, x, {.dtype = DType::boolean});
+  return x * kept * (p == 1 ? 0 : 1 / (1 - p));
+}
+
+DTensor multinomial(const DTensor& weights, int64_t count, const MultinomialOptions& options) {
+  require_floating("multinomial", weights);
+  if (weights.ndim() == 0 || count < 1)
+    fail("multinomial: it needs weights with a dim and a count of 1 or more, not {} and {}",
+         weights.shape(), count);
+  const NoGrad scope;
+  if (!holds(logical_and(weights >= 0, isfinite(weights))))
+    fail("multinomial: a weight is negative, infinite or NaN");
+  const int64_t needed = options.replacement ? 1 : count;
+  if (!holds(sum(weights > 0, -1) >= needed) || weights.size(-1) < needed) {
+    fail("multinomial: a row has fewer than {} weights above 0; draw fewer, or with replacement",
+         needed);
+  }
+  if (!options.replacement) return topk(race(weights), count).indices;
+  // In batches, so that memory does not grow with the count.
+  const int64_t batch =
+      std::max<int64_t>((int64_t{1} << 22) / std::max<int64_t>(weights.numel(), 1), 1);
+  std::vector<DTensor> samples;
+  for (int64_t first = 0; first < count; first += batch) {
+    Shape shape = weights.shape();
+    shape.insert(shape.size() - 1, std::min(batch, count - first));
+    samples.push_back(argmax(race(expand(unsqueeze(weights, -2), shape)), -1));
+  }
+  return cat(samples, -1);
+}
+
+}  // namespace tessera

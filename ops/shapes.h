@@ -1,0 +1,27 @@
+#pragma once
+
+// Other shapes for the same elements. Data stays where it is whenever a layout can say so.
+
+#include "tessera/ops/arguments.h"
+
+namespace tessera {
+
+/// One extent may be -1.
+DTensor reshape(const DTensor& x, const Shape& shape);
+/// Merges the dims `first` to `last`.
+DTensor flatten(const DTensor& x, int first = 0, int last = -1);
+/// Divides `dim` into `sizes`, of which one may be -1.
+DTensor unflatten(const DTensor& x, int dim, const Shape& sizes);
+/// Drops those of `dims` that have extent 1.
+DTensor squeeze(const DTensor& x, const DimList& dims = {});
+DTensor unsqueeze(const DTensor& x, int dim);
+
+DTensor permute(const DTensor& x, const Dims& order);
+DTensor transpose(const DTensor& x, int dim0, int dim1);
+
+/// Broadcasts to `shape`, in which -1 keeps an extent.
+DTensor expand(const DTensor& x, const Shape& shape);
+/// Repeats each index of `dim` so many times in a row.
+DTensor repeat_interleave(const DTensor& x, int64_t repeats, int dim);
+
+}  // namespace tessera
