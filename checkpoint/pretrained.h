@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tessera/checkpoint/safetensors.h"
+#include "tessera/nn/module.h"
+
+namespace tessera {
+
+struct PretrainedOptions {
+  /// A start of the model's names that the files may lack, such as "model.".
+  std::string optional_prefix = {};
+  /// Patterns, as for `nn::matches`, of stored tensors that the model has no use for. Any other
+  /// that it lacks is an error, since the files are then for another model.
+  std::vector<std::string> ignored = {};
+  /// What the weights are converted to.
+  DType dtype = DType::float32;
+};
+
+/// Gives each parameter the stored tensor of its name, or of any of its names if it is tied. Each
+/// rank reads only its own shard. Parameters that no plan has placed are replicated on `mesh`.
+/// Names, shapes and dtypes are all checked before any parameter changes.
+void load_pretrained(const nn::Module& module, const DeviceMesh& mesh,
+                     const SafetensorsReader& files, const PretrainedOptions& options = {});
+
+}  // namespace tessera

@@ -1,0 +1,69 @@
+#include "tessera/nn/layers.h"
+
+#include <cmath>
+
+#include "tessera/base/detail/format.h"
+#include "tessera/ops/indexing.h"
+#include "tessera/ops/linalg.h"
+#include "tessera/ops/norms.h"
+#include "tessera/ops/shapes.h"
+
+namespace tessera::nn {
+namespace {
+
+Parameter linear_weight(int64_t in, int64_t out, const LinearOptions& options) {
+  const Shape shape = options.transposed ? Shape{in, out} : Shape{out, in};
+  if (!options.tied_weight.defined()) {
+    return {shape, options.initializer ? options.initializer
+                                       : uniform(1 / std::sqrt(static_cast<double>(in)))};
+  }
+  if (options.tied_weight.shape() != shape) {
+    detail::fail("Linear: it needs a weight of shape {}, but the tied one has {}", shape,
+                 options.tied_weight.shape());
+  }
+  return options.tied_weight;
+}
+
+}  // namespace
+
+Linear::Linear(int64_t in, int64_t out, const LinearOptions& options)
+    : weight(linear_weight(in, out, options)),
+      bias(options.bias ? Parameter({out}, constant(0)) : Parameter()),
+      transposed_(options.transposed) {
+  add("weight", weight, {.input_dim = transposed_ ? 0 : 1, .output_dim = transposed_ ? 1 : 0});
+  add("bias", bias, {.output_dim = 0});
+}
+
+DTensor Linear::operator()(const DTensor& x) const {
+  return linear(x, transposed_ ? transpose(weight.value(), 0, 1) : weight.value(), bias.value());
+}
+
+Embedding::Embedding(int64_t rows, int64_t width, const EmbeddingOptions& options)
+    : weight({rows, width}, options.initializer) {
+  add("weight", weight, {.input_dim = 0, .output_dim = 1});
+}
+
+DTensor Embedding::operator()(const DTensor& indices) const {
+  return embedding(indices, weight.value());
+}
+
+LayerNorm::LayerNorm(int64_t width, const NormOptions& options)
+    : weight({width}, constant(1)), bias({width}, constant(0)), eps_(options.eps) {
+  add("weight", weight);
+  add("bias", bias);
+}
+
+DTensor LayerNorm::operator()(const DTensor& x) const {
+  return layer_norm(x, weight.value(), bias.value(), {.eps = eps_});
+}
+
+RMSNorm::RMSNorm(int64_t width, const NormOptions& options)
+    : weight({width}, constant(1)), eps_(options.eps) {
+  add("weight", weight);
+}
+
+DTensor RMSNorm::operator()(const DTensor& x) const {
+  return rms_norm(x, weight.value(), {.eps = eps_});
+}
+
+}  // namespace tessera::nn

@@ -1,0 +1,72 @@
+#include "tessera/nn/module.h"
+
+#include "tessera/base/detail/format.h"
+
+namespace tessera::nn {
+namespace {
+
+std::vector<Parameter> distinct_parameters(const Module& module) {
+  std::vector<Parameter> distinct;
+  for (const NamedParameter& named : module.named_parameters()) {
+    if (std::find(distinct.begin(), distinct.end(), named.parameter) == distinct.end())
+      distinct.push_back(named.parameter);
+  }
+  return distinct;
+}
+
+}  // namespace
+
+std::vector<NamedParameter> Module::named_parameters() const {
+  std::vector<NamedParameter> all = parameters_;
+  for (const auto& [name, part] : parts_) {
+    for (NamedParameter& inner : part->named_parameters()) {
+      inner.name.insert(0, name + ".");
+      all.push_back(std::move(inner));
+    }
+  }
+  return all;
+}
+
+std::vector<DTensor> Module::parameters() const {
+  std::vector<DTensor> values;
+  for (const Parameter& parameter : distinct_parameters(*this)) values.push_back(parameter.value());
+  return values;
+}
+
+void Module::check_name(const std::string& name) const {
+  const bool taken = std::any_of(parameters_.begin(), parameters_.end(),
+                                 [&](const auto& other) { return other.name == name; }) ||
+                     std::any_of(parts_.begin(), parts_.end(),
+                                 [&](const auto& other) { return other.first == name; });
+  if (name.empty() || taken)
+    detail::fail("Module: the name \"{}\" is empty or taken; give each member its own", name);
+}
+
+void Module::add(std::string name, const Parameter& parameter, ParameterRole role) {
+  check_name(name);
+  if (parameter.defined()) parameters_.push_back({std::move(name), parameter, role});
+}
+
+void Module::add(std::string name, const Module& part) {
+  check_name(name);
+  parts_.emplace_back(std::move(name), &part);
+}
+
+void initialize(const Module& module, const DeviceMesh& mesh) {
+  for (const Parameter& parameter : distinct_parameters(module)) {
+    parameter.place_by_default(mesh);
+    parameter.initialize();
+  }
+}
+
+bool matches(std::string_view pattern, std::string_view name) {
+  const size_t pattern_dot = pattern.find('.');
+  const size_t name_dot = name.find('.');
+  const std::string_view first = pattern.substr(0, pattern_dot);
+  if (first != "*" && first != name.substr(0, name_dot)) return false;
+  if (pattern_dot == std::string_view::npos || name_dot == std::string_view::npos)
+    return pattern_dot == name_dot;
+  return matches(pattern.substr(pattern_dot + 1), name.substr(name_dot + 1));
+}
+
+}  // namespace tessera::nn

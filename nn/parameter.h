@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "tessera/dtensor/dtensor.h"
+
+namespace tessera::nn {
+
+/// Makes a parameter's first value, each rank its own shard.
+using Initializer = std::function<DTensor(const Shape&, const DeviceMesh&, const Placements&)>;
+
+Initializer constant(double value);
+Initializer normal(double stddev);
+/// Uniform between -bound and bound.
+Initializer uniform(double bound);
+
+/// A weight of a model. It starts as a shape without data, is then placed, and gets its value last,
+/// so that no rank ever holds more than its shard. Copies name the same weight, which ties them.
+class Parameter {
+ public:
+  /// An absent one, such as a bias that a layer does not have.
+  Parameter() = default;
+  Parameter(const Shape& shape, Initializer initializer);
+
+  bool defined() const { return state_ != nullptr; }
+  const Shape& shape() const;
+
+  /// Says how it lies along one dim of `mesh`; along the others it stays as it is, at first
+  /// replicated. Errors name `name`.
+  void place(std::string_view name, const DeviceMesh& mesh, int mesh_dim,
+             const Placement& placement) const;
+  /// Replicates it on `mesh`, unless it is placed already.
+  void place_by_default(const DeviceMesh& mesh) const;
+  const DeviceMesh& mesh() const;
+  const Placements& placements() const;
+
+  /// Gives the placed parameter its initializer's value.
+  void initialize() const;
+  /// Gives it `value`, which becomes a leaf with the parameter's placements.
+  void set_value(const DTensor& value) const;
+  bool has_value() const;
+  /// The tensor; undefined for an absent parameter.
+  const DTensor& value() const;
+
+  bool operator==(const Parameter&) const = default;
+
+ private:
+  struct State;
+
+  State& state() const;
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace tessera::nn

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "tessera/autograd/backward.h"
+#include "tessera/autograd/custom.h"
+#include "tessera/checkpoint/pretrained.h"
+#include "tessera/checkpoint/safetensors.h"
+#include "tessera/collectives/launch.h"
+#include "tessera/collectives/simulate.h"
+#include "tessera/context_parallel/attention.h"
+#include "tessera/dtensor/distribute.h"
+#include "tessera/dtensor/local_values.h"
+#include "tessera/dtensor/oversight.h"
+#include "tessera/dtensor/redistribute.h"
+#include "tessera/inspect/trace.h"
+#include "tessera/nn/adamw.h"
+#include "tessera/nn/layers.h"
+#include "tessera/nn/parallelize.h"
+#include "tessera/ops/ops.h"
