@@ -1,1 +1,27 @@
 add_subdirectory(text)
+find_package(CLI11 REQUIRED)
+
+# tessera-train learns the project's own manual unless it is given a text.
+file(GLOB pages CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/docs/*.md")
+set(manual "")
+foreach(page "${PROJECT_SOURCE_DIR}/README.md" ${pages})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${page}")
+  file(READ "${page}" bytes HEX)
+  string(APPEND manual "${bytes}")
+endforeach()
+string(REGEX REPLACE "(..)" "\\\\x\\1" manual "${manual}")
+configure_file(common/manual_text.cpp.in manual_text.cpp @ONLY)
+
+file(GLOB sources CONFIGURE_DEPENDS models/*.cpp common/*.cpp)
+add_library(tessera-examples STATIC ${sources} "${CMAKE_CURRENT_BINARY_DIR}/manual_text.cpp")
+tessera_configure_target(tessera-examples)
+target_link_libraries(tessera-examples PUBLIC tessera tessera-text CLI11::CLI11)
+
+foreach(name generate train)
+  add_executable(tessera-${name} ${name}.cpp)
+  tessera_configure_target(tessera-${name})
+  target_link_libraries(tessera-${name} PRIVATE tessera-examples)
+endforeach()
+
+# These only read flags, and optimising the parser would take longer than compiling the models.
+set_source_files_properties(generate.cpp train.cpp common/command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)

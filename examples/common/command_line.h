@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "tessera/collectives/launch.h"
+
+namespace CLI {
+class App;
+}
+
+namespace tessera::examples {
+
+/// Reads the flags and launches `program`, on `simulated_ranks()` ranks where there is no launcher.
+/// Help and mistakes are printed once, however many processes there are. Returns the exit status.
+int run_with_flags(CLI::App& flags, int argc, char** argv,
+                   const std::function<int()>& simulated_ranks,
+                   const std::function<void(World&)>& program);
+
+/// Writes to the standard output at once. A failure, such as a full disk, is an error.
+void print_now(const std::string& text);
+
+}  // namespace tessera::examples

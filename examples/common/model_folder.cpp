@@ -1,0 +1,129 @@
+#include "examples/common/model_folder.h"
+
+#include <filesystem>
+
+#include "tessera/base/error.h"
+
+#include "examples/common/config_file.h"
+#include "examples/models/plans.h"
+
+namespace tessera::examples {
+namespace {
+
+constexpr int64_t kMostLayers = 1024;
+
+// Where a key may be left out, the fallback is that of transformers.
+
+ModelFolder describe_gpt2(const std::string& path, const ConfigFile& file) {
+  Gpt2Config config{.vocabulary = file.size("vocab_size", 50257),
+                    .context = file.size("n_positions", 1024),
+                    .layers = file.size("n_layer", 12, kMostLayers),
+                    .width = file.size("n_embd", 768),
+                    .heads = file.size("n_head", 12)};
+  config.hidden = file.size("n_inner", config.hidden);
+  config.eps = file.positive("layer_norm_epsilon", 1e-5);
+  config.approximate_gelu =
+      file.choice("activation_function", {"gelu_new", "gelu_pytorch_tanh", "gelu"}) != "gelu";
+  config.tied = file.flag("tie_word_embeddings", true);
+  if (config.width % config.heads != 0)
+    file.refuse("n_head", "it must divide n_embd, " + std::to_string(config.width));
+  file.require_off("scale_attn_weights", true);
+  file.require_off("scale_attn_by_inverse_layer_idx", false);
+  file.require_off("add_cross_attention", false);
+  // Older files store the causal mask.
+  return {path,
+          std::make_unique<Gpt2>(config),
+          tensor_parallel_plan(config),
+          {"transformer.", {"transformer.h.*.attn.bias", "transformer.h.*.attn.masked_bias"}},
+          config.vocabulary,
+          config.context};
+}
+
+double rope_theta(const ConfigFile& file) {
+  double theta = file.positive("rope_theta", 10000);
+  for (const char* key : {"rope_scaling", "rope_parameters"}) {
+    const ConfigFile rope = file.section(key);
+    const char* kind = rope.has("rope_type") ? "rope_type" : "type";
+    rope.choice(kind, {"default"});
+    if (!rope.has(kind)) rope.require_off("factor", 1);
+    rope.require_off("partial_rotary_factor", 1);
+    theta = rope.positive("rope_theta", theta);
+  }
+  file.require_off("partial_rotary_factor", 1);
+  file.require_off("rope_interleaved", false);
+  return theta;
+}
+
+ModelFolder describe_llama(const std::string& path, const ConfigFile& file) {
+  const int64_t heads = file.size("num_attention_heads");
+  LlamaConfig config{.vocabulary = file.size("vocab_size"),
+                     .layers = file.size("num_hidden_layers", {}, kMostLayers),
+                     .width = file.size("hidden_size"),
+                     .hidden = file.size("intermediate_size"),
+                     .heads = heads,
+                     .kv_heads = file.size("num_key_value_heads", heads)};
+  config.depth = file.size("head_dim", config.depth);
+  config.eps = file.positive("rms_norm_eps", 1e-6);
+  config.rope_theta = rope_theta(file);
+  config.tied = file.flag("tie_word_embeddings", false);
+  config.attention_bias = file.flag("attention_bias", false);
+  config.mlp_bias = file.flag("mlp_bias", false);
+  if (heads % config.kv_heads != 0)
+    file.refuse("num_key_value_heads",
+                "it must divide num_attention_heads, " + std::to_string(heads));
+  if (config.depth < 2 || config.depth % 2 != 0) {
+    file.refuse(
+        file.has("head_dim") ? "head_dim" : "hidden_size",
+        "rotary positions need heads of an even depth, not " + std::to_string(config.depth));
+  }
+  file.choice("hidden_act", {"silu", "swish"});
+  file.require_off("sliding_window");
+  return {path,
+          std::make_unique<Llama>(config),
+          tensor_parallel_plan(config),
+          {"model.", {"model.layers.*.self_attn.rotary_emb.inv_freq", "model.rotary_emb.inv_freq"}},
+          config.vocabulary,
+          file.size("max_position_embeddings", 2048)};
+}
+
+}  // namespace
+
+ModelFolder ModelFolder::open(const std::string& path) {
+  const std::filesystem::path folder = path;
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(folder, ignored)) {
+    throw Error(
+        path +
+        ": there is no such folder; give one that holds config.json and the safetensors files");
+  }
+  const ConfigFile file((folder / "config.json").string());
+  if (!file.has("model_type")) file.refuse("model_type", "it must be gpt2 or llama");
+  const bool is_gpt2 = file.choice("model_type", {"gpt2", "llama"}) == "gpt2";
+  for (const std::string& name : file.names("architectures")) {
+    if (is_gpt2
+            ? name != "GPT2LMHeadModel" && name != "GPT2Model"
+            : name != "LlamaForCausalLM" && name != "LLaMAForCausalLM" && name != "LlamaModel") {
+      file.refuse("architectures",
+                  "that is not implemented; use a GPT2LMHeadModel or a LlamaForCausalLM");
+    }
+  }
+  file.require_off("quantization_config");
+  ModelFolder described = is_gpt2 ? describe_gpt2(path, file) : describe_llama(path, file);
+
+  described.end_tokens = file.token_ids("eos_token_id");
+  if (const auto generation = folder / "generation_config.json";
+      std::filesystem::exists(generation, ignored)) {
+    const std::vector<int64_t> ids = ConfigFile(generation.string()).token_ids("eos_token_id");
+    if (!ids.empty()) described.end_tokens = ids;
+  }
+  return described;
+}
+
+int64_t ModelFolder::load(const DeviceMesh& mesh) const {
+  const SafetensorsReader files = SafetensorsReader::open(path);
+  nn::parallelize(*model, mesh, plan);
+  load_pretrained(*model, mesh, files, weights);
+  return files.bytes_read();
+}
+
+}  // namespace tessera::examples

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+
+namespace tessera::examples {
+
+/// Shows how training goes: on a terminal in one line that is rewritten, and else in a line
+/// "step N loss X" for each step, with the pace in a line of its own now and then.
+class Progress {
+ public:
+  Progress(int64_t steps, int64_t tokens_per_step);
+
+  /// `reference` is the loss of one rank, to show beside it.
+  void report(int64_t step, double loss, std::optional<double> reference);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  int64_t steps_;
+  int64_t tokens_per_step_;
+  bool on_terminal_;
+  Clock::time_point start_ = Clock::now();
+  Clock::time_point last_pace_ = start_;
+};
+
+}  // namespace tessera::examples

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "tessera/nn/module.h"
+
+#include "examples/models/kv_cache.h"
+
+namespace tessera::examples {
+
+/// A model that predicts each next token.
+class LanguageModel : public nn::Module {
+ public:
+  /// From tokens, [batch, length], to [batch, length, width]. With a cache they follow those in it.
+  virtual DTensor features(const DTensor& tokens, KvCache* cache) const = 0;
+  /// From features to [batch, length, vocabulary].
+  virtual DTensor logits(const DTensor& features) const = 0;
+
+  DTensor operator()(const DTensor& tokens, KvCache* cache = nullptr) const {
+    return logits(features(tokens, cache));
+  }
+};
+
+}  // namespace tessera::examples

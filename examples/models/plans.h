@@ -1,0 +1,43 @@
+#pragma once
+
+// How the models are sharded. Cutting by whole heads keeps attention local on any number of ranks,
+// so a block needs two all-reduces forward and two backward.
+
+#include "tessera/nn/parallelize.h"
+
+#include "examples/models/gpt2.h"
+#include "examples/models/llama.h"
+
+namespace tessera::examples {
+
+inline nn::Plan tensor_parallel_plan(const LlamaConfig& config) {
+  const Split key_heads = Split::units(config.depth);
+  const Split groups = Split::units(config.depth * config.heads / config.kv_heads);
+  return {
+      {"model.embed_tokens", nn::RowWise{}},
+      {"model.layers.*.self_attn.q_proj", nn::ColumnWise{groups}},
+      {"model.layers.*.self_attn.k_proj", nn::ColumnWise{key_heads}},
+      {"model.layers.*.self_attn.v_proj", nn::ColumnWise{key_heads}},
+      {"model.layers.*.self_attn.o_proj", nn::RowWise{groups}},
+      {"model.layers.*.mlp.gate_proj", nn::ColumnWise{}},
+      {"model.layers.*.mlp.up_proj", nn::ColumnWise{}},
+      {"model.layers.*.mlp.down_proj", nn::RowWise{}},
+      {"lm_head", nn::ColumnWise{}},
+  };
+}
+
+inline nn::Plan tensor_parallel_plan(const Gpt2Config& config) {
+  const int64_t width = config.width;
+  const int64_t depth = width / config.heads;
+  return {
+      {"transformer.wte", nn::RowWise{}},
+      {"transformer.h.*.attn.c_attn",
+       nn::ColumnWise{Split::segments({width, width, width}, {depth})}},
+      {"transformer.h.*.attn.c_proj", nn::RowWise{Split::units(depth)}},
+      {"transformer.h.*.mlp.c_fc", nn::ColumnWise{}},
+      {"transformer.h.*.mlp.c_proj", nn::RowWise{}},
+      {"lm_head", nn::ColumnWise{}},
+  };
+}
+
+}  // namespace tessera::examples

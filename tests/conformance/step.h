@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include <nlohmann/json.hpp>
+
+#include "tessera/tessera.h"
+
+namespace tessera::conformance {
+
+using Json = nlohmann::json;
+using Tensors = std::map<std::string, DTensor>;
+
+/// A number; NaN and the infinities are strings.
+Scalar to_scalar(const Json& value);
+Placements to_placements(const Json& list);
+
+/// One step of a request, with its arguments at hand.
+class Step {
+ public:
+  Step(const Json& step, Tensors& tensors)
+      : args_(step["args"]), keywords_(step["kwargs"]), tensors_(tensors) {}
+
+  /// The tensor that an argument names; undefined for null.
+  DTensor& operator[](int position) const {
+    return args_[position].is_null() ? absent_ : tensors_.at(args_[position]);
+  }
+  TensorOrScalar value(int position) const {
+    return args_[position].is_string() ? TensorOrScalar((*this)[position])
+                                       : to_scalar(args_[position]);
+  }
+  std::vector<DTensor> all() const;
+
+  const Json& operator()(const char* keyword) const { return keywords_.at(keyword); }
+  double real(const char* keyword) const { return to_scalar((*this)(keyword)).real(); }
+  std::optional<Scalar> scalar(const char* keyword) const;
+  std::optional<int64_t> integer(const char* keyword) const;
+  int dim() const { return (*this)("dim"); }
+  /// A dim, a list of them or null.
+  DimList dims(const char* keyword = "dim") const;
+  Shape shape() const { return (*this)("shape").get<std::vector<int64_t>>(); }
+
+ private:
+  const Json& args_;
+  const Json& keywords_;
+  Tensors& tensors_;
+  mutable DTensor absent_;
+};
+
+/// Runs a step, and keeps its results under their names.
+void run_step(const Json& step, Tensors& tensors);
+
+}  // namespace tessera::conformance

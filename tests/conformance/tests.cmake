@@ -1,0 +1,6 @@
+file(GLOB runner CONFIGURE_DEPENDS "${CMAKE_CURRENT_LIST_DIR}/*.cpp")
+add_executable(tessera-conformance ${runner})
+tessera_configure_target(tessera-conformance)
+target_compile_options(tessera-conformance PRIVATE -O0)
+target_include_directories(tessera-conformance PRIVATE "${PROJECT_SOURCE_DIR}")
+target_link_libraries(tessera-conformance PRIVATE tessera nlohmann_json::nlohmann_json)
