@@ -23,7 +23,7 @@ void check_implemented(const Json& model) {
   if (type != "BPE") fail("the model {} is not implemented, only BPE", type);
   for (const char* option : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     const Json& value = field(model, option);
-    if (value.is_null() || value == 0 || value == "") continue;
+    if (value.is_null() || value == 0 || value == Json("")) continue;
     fail("BPE with the {} {} is not implemented", option, excerpt(value));
   }
   if (!model.at("vocab").is_object()) fail("the vocab must map tokens to ids");

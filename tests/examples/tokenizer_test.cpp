@@ -10,7 +10,7 @@ using namespace tessera::testing;
 using Json = nlohmann::json;
 using Ids = std::vector<int64_t>;
 
-// The expected ids are those that Hugging Face's `tokenizers` gives for the same files.
+// The expected ids follow from the rules of Hugging Face's `tokenizers`.
 namespace {
 
 /// A small byte-level tokenizer. Ġ spells a space, Ã© is é, and á ł İ are the bytes of U+180E.
