@@ -94,7 +94,8 @@ Call::Call(const Op& op, const Operands& given, const Attributes& attributes) {
     one_mesh = one_mesh && state_of(*given[i]).mesh == state_of(*given[0]).mesh;
   }
   if (!one_mesh) {
-    lifted_ = on_common_mesh(op.name(), operands);
+    // Another slice may not remember the reduction that this one does, and all must plan alike.
+    lifted_ = on_common_mesh(op.name(), given);
     operands = Operands(lifted_);
   }
 

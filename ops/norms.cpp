@@ -107,8 +107,17 @@ DTensor normalize(std::string_view op, const DTensor& x, const DTensor& weight, 
     }
   }
   if (!(settings.eps >= 0)) fail("{}: eps is {}; it must be 0 or more", op, settings.eps);
-  return x.layout().cut_dims(x.ndim() - 1).empty() ? fused(op, x, weight, bias, settings)
-                                                   : composed(x, weight, bias, settings);
+  const auto is_cut = [](const DTensor& t) {
+    return t.defined() && !t.layout().cut_dims(t.ndim() - 1).empty();
+  };
+  // A weight that is cut along a mesh dim which the rows do not use can cut the result for free.
+  const auto cuts_freely = [&](const DTensor& t) {
+    return is_cut(t) &&
+           (t.mesh() != x.mesh() || (t.layout().cut_dims() & x.layout().cut_dims()).empty());
+  };
+  return is_cut(x) || cuts_freely(weight) || cuts_freely(bias)
+             ? composed(x, weight, bias, settings)
+             : fused(op, x, weight, bias, settings);
 }
 
 }  // namespace

@@ -1,9 +1,8 @@
 #include "tessera/ops/random.h"
 
-#include "tessera/base/detail/scoped.h"
-#include "tessera/collectives/detail/collective.h"
 #include "tessera/ops/binary.h"
 #include "tessera/ops/comparison.h"
+#include "tessera/ops/detail/generator.h"
 #include "tessera/ops/detail/making.h"
 #include "tessera/ops/factories.h"
 #include "tessera/ops/reductions.h"
@@ -17,35 +16,6 @@ namespace {
 
 using namespace detail;
 using Kind = Distribution::Kind;
-
-/// The state for the next draw on `mesh`. Some of its ranks may have drawn on a smaller mesh
-/// without the others knowing, so all go on from the highest count. The same message compares their
-/// seeds.
-GeneratorState next_draw(std::string_view op, const DeviceMesh& mesh) {
-  RankContext& context = RankContext::current();
-  GeneratorState& state = context.generator;
-  if (mesh.size() > 1 && shard_device(mesh) != Device::meta) {
-    const Scoped<std::string_view> serving(context.current_op, op);
-    const auto seed = static_cast<int64_t>(state.seed);
-    Collective highest{
-        .description = {CollectiveKind::all_reduce, DType::int64, {3}},
-        .input = Tensor::from<int64_t>({static_cast<int64_t>(state.draws), seed, ~seed}),
-        .result = Tensor::empty({3}, DType::int64),
-        .is_control = true};
-    highest.description.op = ReduceOp::max;
-    const std::vector<int64_t> agreed =
-        mesh.communicator().start(std::move(highest)).wait().to_vector<int64_t>();
-    if (agreed[1] != ~agreed[2]) {
-      fail(
-          "{}: the ranks of {} have different seeds, such as {} and {}; give manual_seed the same "
-          "on all, since "
-          "shards differ by themselves",
-          op, mesh, static_cast<uint64_t>(~agreed[2]), static_cast<uint64_t>(agreed[1]));
-    }
-    state.draws = static_cast<uint64_t>(agreed[0]);
-  }
-  return {state.seed, state.draws++};
-}
 
 void check_range(std::string_view op, int64_t low, int64_t high, DType dtype) {
   if (low >= high) fail("{}: low, {}, must be below high, {}", op, low, high);
