@@ -84,48 +84,48 @@ std::vector<DTensor> on_common_mesh(std::string_view op, const Operands& operand
 
 }  // namespace
 
-Call::Call(const Op& op, const Operands& given, const Attributes& attributes) {
-  if (given.empty()) fail("{}: there are no operands", op.name());
-  Operands operands = given;
+Call::Call(const Op& op, const Operands& operands, const Attributes& attributes) {
+  if (operands.empty()) fail("{}: there are no operands", op.name());
+  Operands sources = operands;
   bool one_mesh = true;
-  for (int i = 0; i < operands.size(); ++i) {
-    if (!given[i]->defined()) fail("{}: operand {} is undefined", op.name(), i);
-    operands[i] = &detail::settled(*given[i]);
-    one_mesh = one_mesh && state_of(*given[i]).mesh == state_of(*given[0]).mesh;
+  for (int i = 0; i < sources.size(); ++i) {
+    if (!operands[i]->defined()) fail("{}: operand {} is undefined", op.name(), i);
+    sources[i] = &detail::settled(*operands[i]);
+    one_mesh = one_mesh && state_of(*operands[i]).mesh == state_of(*operands[0]).mesh;
   }
   if (!one_mesh) {
     // Another slice may not remember the reduction that this one does, and all must plan alike.
-    lifted_ = on_common_mesh(op.name(), given);
-    operands = Operands(lifted_);
+    lifted_ = on_common_mesh(op.name(), operands);
+    sources = Operands(lifted_);
   }
 
   RankContext& context = RankContext::current();
   const detail::Oversight& oversight = context.state<detail::Oversight>();
   detail::CacheKey key = {detail::key_of(&op),
-                          detail::key_of(&detail::MeshState::of(state_of(*operands[0]).mesh)),
-                          detail::cost_model_version(), static_cast<uint64_t>(operands.size())};
-  for (const DTensor* operand : operands) {
+                          detail::key_of(&detail::MeshState::of(state_of(*sources[0]).mesh)),
+                          detail::cost_model_version(), static_cast<uint64_t>(sources.size())};
+  for (const DTensor* operand : sources) {
     // The top bits of an address are unused, which leaves room for the dtype.
     const detail::TensorState& state = state_of(*operand);
     key.push_back(detail::key_of(state.layout.identity()) << 4U |
                   static_cast<uint64_t>(state.shard.dtype()));
   }
   key.append(attributes);
-  const auto make = [&] { return make_plan(op, operands, attributes, oversight.explanation); };
+  const auto make = [&] { return make_plan(op, sources, attributes, oversight.explanation); };
   plan_ = oversight.explanation ? std::make_shared<const OpPlan>(make())
                                 : context.state<detail::BoundedCache<OpPlan>>().get(key, make);
   if (oversight.strict) detail::refuse_communication(op.name(), plan_->routes);
   context.emit({.kind = Event::Kind::op, .name = op.name()});
 
-  for (int i = 0; i < operands.size(); ++i) {
+  for (int i = 0; i < sources.size(); ++i) {
     if (!plan_->routes[i]) {
-      shards_.push_back(&state_of(*operands[i]).shard);
+      shards_.push_back(&state_of(*sources[i]).shard);
       continue;
     }
     // Never reallocated, so that the addresses last.
-    moved_.reserve(operands.size());
+    moved_.reserve(sources.size());
     shards_.push_back(
-        &moved_.emplace_back(detail::shard_in(op.name(), *operands[i], plan_->routes[i])));
+        &moved_.emplace_back(detail::shard_in(op.name(), *sources[i], plan_->routes[i])));
   }
 }
 

@@ -12,7 +12,7 @@
 #include "tessera/collectives/simulate.h"
 
 /// A test case that runs simulated, and again under mpirun wherever `on_ranks` names that size.
-#define RANKS_TEST(name) TEST_CASE(name* doctest::test_suite("ranks"))
+#define RANKS_TEST(name) TEST_CASE((name)*doctest::test_suite("ranks"))
 
 /// Checks that `expression` throws an error whose message has each of the words.
 #define CHECK_ERROR(expression, ...)                                                    \
