@@ -7,6 +7,8 @@
 #include "tessera/collectives/launch.h"
 #include "tessera/collectives/simulate.h"
 #include "tessera/context_parallel/attention.h"
+#include "tessera/context_parallel/balance.h"
+#include "tessera/context_parallel/batch.h"
 #include "tessera/dtensor/distribute.h"
 #include "tessera/dtensor/local_values.h"
 #include "tessera/dtensor/oversight.h"

@@ -17,6 +17,7 @@ int main(int argc, char** argv) {
       {"reduce_scatter_16m", reduce_scatter_16m},
       {"all_gather_16m", all_gather_16m},
       {"all_to_all_16m", all_to_all_16m},
+      {"attention", causal_attention},
       {"train_tp", train_tp},
       {"decode", decode},
       {"plan_transposition", plan_transposition},

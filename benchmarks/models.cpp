@@ -11,7 +11,7 @@ namespace tessera::benchmarks {
 using namespace examples;
 
 double train_tp(World& world) {
-  const DeviceMesh mesh(world, {{"dp", 1}, {"tp", -1}});
+  const DeviceMesh mesh(world, {{"dp", 1}, {"cp", 1}, {"tp", -1}});
   Training training(
       {.vocabulary = 8192, .layers = 4, .width = 512, .hidden = 1408, .heads = 8, .kv_heads = 4},
       mesh, 0, 1e-4);

@@ -17,6 +17,7 @@ double all_reduce_16m(World& world);
 double reduce_scatter_16m(World& world);
 double all_gather_16m(World& world);
 double all_to_all_16m(World& world);
+double causal_attention(World& world);
 double train_tp(World& world);
 double decode(World& world);
 double plan_transposition(World& world);

@@ -2,147 +2,115 @@
 
 #include <cmath>
 
+#include "tessera/base/detail/names.h"
+#include "tessera/context_parallel/detail/local_attention.h"
+#include "tessera/mesh/detail/common_mesh.h"
 #include "tessera/ops/detail/support.h"
-#include "tessera/tensor/detail/fused_kernels.h"
 
 namespace tessera {
 namespace {
 
 using namespace detail;
 
-void check_operands(const Signature& call) {
-  const Shape& q = call.shapes[0];
-  const Shape& k = call.shapes[1];
-  const Shape& v = call.shapes[2];
-  if (q.size() != 4 || k.size() != 4 || v.size() != 4 || q[0] != k[0] || q[3] != k[3] ||
-      k.slice(0, 3) != v.slice(0, 3)) {
-    fail(
-        "attention: q {}, k {} and v {} must be [batch, heads, length, depth], with one batch "
-        "size, one depth for q "
-        "and k, and the same heads and length for k and v",
-        q, k, v);
+constexpr std::string_view kName = "attention";
+constexpr std::array<std::string_view, 6> kMethodNames = {
+    "auto", "ring", "all_gather", "ulysses", "ulysses_in_ring", "gather_queries"};
+
+void check_options(const AttentionOptions& options) {
+  if (options.window && (*options.window < 1 || !options.causal)) {
+    fail("attention: the window is {}{}; it must be 1 or more, with causal set", *options.window,
+         options.causal ? "" : " without causal");
   }
-  if (k[1] < 1 || q[1] < 1 || q[1] % k[1] != 0)
-    fail("attention: {} query heads are not a multiple of {} key heads", q[1], k[1]);
-  if (q[3] < 1) fail("attention: q {} and k {} have no depth", q, k);
-  if (!is_floating(call.dtypes[0]) || call.dtypes[1] != call.dtypes[0] ||
-      call.dtypes[2] != call.dtypes[0]) {
-    fail("attention: q, k and v are {}, {} and {}; convert them to one floating dtype",
-         call.dtypes[0], call.dtypes[1], call.dtypes[2]);
+  if (!(options.dropout >= 0 && options.dropout <= 1))
+    fail("attention: dropout is {}; it must be from 0 to 1", options.dropout);
+  if (options.scale && !std::isfinite(*options.scale))
+    fail("attention: the scale is {}; it must be finite", *options.scale);
+}
+
+void check_masks(const Shape& q, const Shape& k, const AttentionOptions& options) {
+  const Shape rows = {k[0], k[2]};
+  const DTensor& documents = options.documents;
+  const DTensor& key_mask = options.key_mask;
+  if (documents.defined() && (documents.shape() != rows || is_floating(documents.dtype()))) {
+    fail("attention: documents is {}{}, but k {} calls for integer ids of shape {}",
+         documents.dtype(), documents.shape(), k, rows);
+  }
+  if (documents.defined() && q[2] > k[2])
+    fail("attention: with {} queries on {} keys, the first queries are in no document", q[2], k[2]);
+  if (key_mask.defined() && (key_mask.shape() != rows || key_mask.dtype() != DType::boolean)) {
+    fail("attention: key_mask is {}{}, but k {} calls for bool{}", key_mask.dtype(),
+         key_mask.shape(), k, rows);
   }
 }
 
-/// The factor of the queries, which the mask needs.
-constexpr Rule::Factor kQueries = 0;
-
-struct Terms {
-  /// The gradients of k and v are sums over the queries and over the heads of a group.
-  Terms(Rule& rule, const Signature& call) {
-    check_operands(call);
-    const Shape& shape = call.shapes[0];
-    const int64_t key_heads = call.shapes[1][1];
-    const Rule::Factor queries = rule.reduced(shape[2]);
-    const Rule::Factor group = rule.reduced(shape[1] / key_heads);
-    const Rule::Factor batch = rule.free(shape[0]);
-    const Rule::Factor key_head = rule.free(key_heads);
-    const Rule::Factor keys = rule.whole(call.shapes[1][2]);
-    const Rule::Factor depth = rule.whole(shape[3]);
-    const Rule::Factor value_depth = rule.whole(call.shapes[2][3]);
-    const Rule::Dim head = Rule::Dim::product({key_head, group});
-    q = {batch, head, queries, depth};
-    k = {batch, key_head, keys, depth};
-    v = {batch, key_head, keys, value_depth};
-    out = {batch, head, queries, value_depth};
-    lse = {batch, head, queries};
-    rule.operand(q).operand(k).operand(v).work(4 / static_cast<double>(shape[3]));
+/// Moves tensors on slices of one root to the mesh that has the dims of all, which costs nothing.
+void lift_to_one_mesh(std::initializer_list<DTensor*> tensors) {
+  DeviceMesh common = (*tensors.begin())->mesh();
+  for (const DTensor* x : tensors) {
+    if (x->defined()) common = require_common_mesh(kName, common, x->mesh());
   }
-
-  Rule::Term q;
-  Rule::Term k;
-  Rule::Term v;
-  Rule::Term out;
-  Rule::Term lse;
-};
-
-const Op kAttention("attention", [](const Signature& call) {
-  Rule rule;
-  const Terms terms(rule, call);
-  const DType wide = compute_type(call.dtypes[0]);
-  return rule.result(terms.out, call.dtypes[0]).result(terms.lse, wide);
-});
-
-const Op kAttentionBackward("attention_backward", [](const Signature& call) {
-  Rule rule;
-  const Terms terms(rule, call);
-  const DType wide = compute_type(call.dtypes[0]);
-  rule.operand(terms.out).operand(terms.lse).operand(terms.out);
-  return rule.result(terms.q, wide).result(terms.k, wide).result(terms.v, wide);
-});
-
-/// In the compute type, with rows that a matrix product can read.
-Tensor as_rows(const Tensor& shard) {
-  const Tensor wide = shard.to(compute_type(shard.dtype()));
-  const bool readable =
-      wide.strides()[3] == 1 && (wide.shape()[2] == 1 || wide.strides()[2] >= wide.shape()[3]);
-  return readable ? wide : wide.clone();
+  for (DTensor* x : tensors) {
+    if (x->defined() && x->mesh() != common)
+      *x = x->redistribute(common, lift(x->layout(), x->mesh(), common));
+  }
 }
 
-/// One rank's part of a call.
-class LocalProblem {
- public:
-  LocalProblem(const Call& call, int64_t queries, const AttentionOptions& options)
-      : query_positions_(call.indices(kQueries).to_vector()),
-        key_positions_(Runs::range(0, call[1].shape()[2]).to_vector()) {
-    for (int64_t& position : query_positions_) position += call[1].shape()[2] - queries;
-    const double scale =
-        options.scale.value_or(1 / std::sqrt(static_cast<double>(call[0].shape()[3])));
-    problem_ = {as_rows(call[0]), as_rows(call[1]), as_rows(call[2]),
-                query_positions_, key_positions_,   scale,
-                options.causal};
-  }
+Tensor working_shard(const DTensor& x, const std::shared_ptr<const Route>& route) {
+  return route->source == route->target ? state_of(x).shard : shard_in(kName, x, route);
+}
 
-  const AttentionProblem& operator*() const { return problem_; }
-
- private:
-  std::vector<int64_t> query_positions_;
-  std::vector<int64_t> key_positions_;
-  AttentionProblem problem_;
-};
-
-Gradients attention_backward(const std::vector<SavedTensor>& saved, const DTensor& grad,
-                             const AttentionOptions& options) {
-  std::vector<DTensor> operands;
-  operands.reserve(saved.size() + 1);
-  for (const SavedTensor& tensor : saved) operands.push_back(tensor.get());
-  operands.push_back(grad);
-  const Call call(kAttentionBackward, operands);
-  const auto zeros = [&](int i) {
-    return Tensor::full(call.shape(i), 0, call.dtype(i), call.device());
-  };
-  const Tensor grads[] = {zeros(0), zeros(1), zeros(2)};
-  if (const auto* run = kernels(call[3])) {
-    run->fused().attention_backward(*LocalProblem(call, grad.shape()[2], options),
-                                    call[3].to(call.dtype()).contiguous(), call[4].contiguous(),
-                                    as_rows(call[5]), grads[0], grads[1], grads[2]);
-  }
-  return {call.wrap(grads[0], 0), call.wrap(grads[1], 1), call.wrap(grads[2], 2)};
+/// A gradient in the working layout. If its operand had to move there, it moves back now, while it
+/// is wide: rounded first, it would need an all-reduce in place of a reduce-scatter.
+DTensor gradient_of(const Route& route, const Tensor& shard, MeshDims pending) {
+  const DeviceMesh& mesh = route.target_mesh;
+  const DTensor grad = wrap(shard, mesh, route.target.with_pending({pending}));
+  return route.source.dims() == route.target.dims()
+             ? grad
+             : moved(kName, grad, mesh, route.source.reduced());
 }
 
 }  // namespace
 
+std::string_view to_string(AttentionMethod method) {
+  return kMethodNames.at(static_cast<size_t>(method));
+}
+
+AttentionMethod parse_attention_method(std::string_view name) {
+  return parse_name<AttentionMethod>("attention method", name, kMethodNames);
+}
+
 DTensor attention(const DTensor& q, const DTensor& k, const DTensor& v,
                   const AttentionOptions& options) {
-  const Call call(kAttention, {q, k, v});
-  const Tensor out = Tensor::empty(call.shape(0), call.dtype(1), call.device());
-  const Tensor lse = call.empty(1);
-  if (const auto* run = kernels(out))
-    run->fused().attention(*LocalProblem(call, q.shape()[2], options), out, lse);
-  DTensor y = call.wrap(out.to(q.dtype()));
-  if (should_record({q, k, v})) {
-    const std::vector<SavedTensor> saved = {SavedTensor(q), SavedTensor(k), SavedTensor(v),
-                                            SavedTensor(y), SavedTensor(call.wrap(lse, 1))};
-    record("attention", {y}, {q, k, v}, [saved, options](const Backward& backward) {
-      return attention_backward(saved, backward.grad(), options);
+  if (!q.defined() || !k.defined() || !v.defined()) fail("attention: q, k or v is undefined");
+  check_options(options);
+  std::vector<DTensor> operands = {q, k, v};
+  AttentionOptions lifted = options;
+  lift_to_one_mesh({&operands[0], &operands[1], &operands[2], &lifted.documents, &lifted.key_mask});
+  const DTensor sources[] = {settled(operands[0]), settled(operands[1]), settled(operands[2])};
+  const std::shared_ptr<const AttentionPlan> plan =
+      plan_attention(sources[0], sources[1], sources[2], options);
+  check_masks(q.shape(), k.shape(), options);
+
+  const auto local = std::make_shared<const LocalAttention>(plan, lifted);
+  const Tensor queries = working_shard(sources[0], plan->routes[0]);
+  const KeysAndValues own{working_shard(sources[1], plan->routes[1]),
+                          working_shard(sources[2], plan->routes[2])};
+  const LocalAttention::Result result = local->forward(queries, own);
+  DTensor y = moved(kName, wrap(result.out.to(q.dtype()), plan->mesh, plan->computed), plan->mesh,
+                    plan->returned);
+  if (should_record(operands)) {
+    record(kName, {y}, operands, [local, queries, own, result](const Backward& backward) {
+      const AttentionPlan& plan = local->plan();
+      const std::vector<Tensor> grads =
+          local->backward(queries, own, result, shard_in(kName, backward.grad(), plan.computed));
+      Gradients gradients(grads.size());
+      for (size_t i = 0; i < grads.size(); ++i) {
+        if (backward.needs[i])
+          gradients[i] =
+              gradient_of(*plan.routes[i], grads[i],
+                          i == 0 ? plan.working.merged_dims() : plan.working.summed_dims());
+      }
+      return gradients;
     });
   }
   return y;

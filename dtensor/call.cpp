@@ -64,15 +64,7 @@ OpPlan make_plan(const Op& op, const Operands& operands, const Attributes& attri
 std::vector<DTensor> on_common_mesh(std::string_view op, const Operands& operands) {
   DeviceMesh common = operands[0]->mesh();
   for (const DTensor* operand : operands) {
-    const std::optional<DeviceMesh> wider = detail::common_mesh(common, operand->mesh());
-    if (!wider) {
-      fail(
-          "{}: the operands are on {} and on {}, which are not slices of one root mesh; move one "
-          "with "
-          "redistribute, or with from_local if it is a local value",
-          op, common, operand->mesh());
-    }
-    common = *wider;
+    common = detail::require_common_mesh(op, common, operand->mesh());
   }
   std::vector<DTensor> lifted;
   for (const DTensor* operand : operands) {

@@ -25,3 +25,7 @@ endforeach()
 
 # These only read flags, and optimising the parser would take longer than compiling the models.
 set_source_files_properties(generate.cpp train.cpp common/command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+add_executable(tessera-packed-attention packed_attention.cpp)
+tessera_configure_target(tessera-packed-attention)
+target_link_libraries(tessera-packed-attention PRIVATE tessera)

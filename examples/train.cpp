@@ -1,4 +1,4 @@
-// tessera-train: trains a small Llama on the bytes of a text, data and tensor parallel.
+// tessera-train: trains a small Llama on the bytes of a text, data, context and tensor parallel.
 
 #include <cmath>
 
@@ -35,10 +35,10 @@ struct Flags {
 std::vector<MeshDim> mesh_dims(const Flags& flags) {
   std::vector<MeshDim> dims = parse_mesh_dims(flags.mesh);
   for (const MeshDim& dim : dims) {
-    if (dim.name != "dp" && dim.name != "tp")
-      throw Error(fmt::format("--mesh: there is no dim \"{}\"; use dp and tp", dim.name));
+    if (dim.name != "dp" && dim.name != "cp" && dim.name != "tp")
+      throw Error(fmt::format("--mesh: there is no dim \"{}\"; use dp, cp and tp", dim.name));
   }
-  for (const char* name : {"dp", "tp"}) {
+  for (const char* name : {"dp", "cp", "tp"}) {
     if (std::none_of(dims.begin(), dims.end(),
                      [&](const MeshDim& dim) { return dim.name == name; }))
       dims.emplace_back(name, 1);
@@ -100,8 +100,8 @@ void train(World& world, const Flags& flags) {
 
   std::optional<Training> alone;
   if (flags.compare && speaks)
-    alone.emplace(config, DeviceMesh(world, {{"dp", 1}, {"tp", 1}}, {.ranks = {0}}), flags.seed,
-                  flags.lr);
+    alone.emplace(config, DeviceMesh(world, {{"dp", 1}, {"cp", 1}, {"tp", 1}}, {.ranks = {0}}),
+                  flags.seed, flags.lr);
   Training sharded(config, mesh, flags.seed, flags.lr);
   if (speaks) {
     int64_t weights = 0;
@@ -137,9 +137,10 @@ int main(int argc, char** argv) {
     return app.add_option(name, value, help)->check(CLI::Range(int64_t{1}, most));
   };
   app.add_option("--text", flags.text, "The file to learn; by default Tessera's manual");
-  app.add_option("--mesh", flags.mesh,
-                 "Such as dp=2,tp=2; simulated unless under mpirun. A dim left out is 1, and -1 "
-                 "takes the rest");
+  app.add_option(
+      "--mesh", flags.mesh,
+      "Such as dp=2,cp=2,tp=2; simulated unless under mpirun. A dim left out is 1, and -1 "
+      "takes the rest");
   add_size("--steps", flags.steps, "Optimizer steps", 1 << 30);
   app.add_option("--seed", flags.seed, "For the weights, the batches and the sample");
   app.add_option("--lr", flags.lr, "The learning rate");

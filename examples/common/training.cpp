@@ -1,7 +1,7 @@
 #include "examples/common/training.h"
 
 #include "tessera/autograd/backward.h"
-#include "tessera/dtensor/distribute.h"
+#include "tessera/context_parallel/batch.h"
 #include "tessera/ops/ops.h"
 
 #include "examples/models/plans.h"
@@ -25,12 +25,11 @@ Training::Training(const LlamaConfig& config, const DeviceMesh& mesh, uint64_t s
       optimizer_(shard_and_initialize(model_, config, mesh, seed), {.lr = lr}) {}
 
 double Training::step(const Tensor& rows) {
-  Placements by_rows(mesh_.ndim());
-  by_rows[mesh_.dim("dp")] = Shard(0);
-  const DTensor tokens = distribute_tensor(rows, mesh_, by_rows, {.from_own_copy = true});
-
-  const DTensor logits = model_(slice(tokens, 1, 0, -1));
-  const DTensor loss = cross_entropy(flatten(logits, 0, 1), flatten(slice(tokens, 1, 1, {})));
+  const int64_t length = rows.size(1) - 1;
+  const PlacedBatch batch =
+      place_batch({.tokens = rows.narrow(1, 0, length), .labels = rows.narrow(1, 1, length)}, mesh_,
+                  {.batch_dims = {"dp"}, .sequence_dim = "cp"});
+  const DTensor loss = cross_entropy(flatten(model_(batch.tokens), 0, 1), flatten(batch.labels));
   backward(loss);
   optimizer_.step();
   optimizer_.zero_grad();

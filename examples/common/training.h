@@ -6,7 +6,8 @@
 
 namespace tessera::examples {
 
-/// A Llama in training: its batch is cut along the mesh dim "dp", and its weights along "tp".
+/// A Llama in training: its batch is cut along the mesh dim "dp", its sequence along "cp" and its
+/// weights along "tp".
 class Training {
  public:
   Training(const LlamaConfig& config, const DeviceMesh& mesh, uint64_t seed, double lr);

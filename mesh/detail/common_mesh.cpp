@@ -80,6 +80,14 @@ std::optional<DeviceMesh> common_mesh(const DeviceMesh& a, const DeviceMesh& b) 
   return MeshState::derive(a, std::move(names), std::move(axes));
 }
 
+DeviceMesh require_common_mesh(std::string_view op, const DeviceMesh& a, const DeviceMesh& b) {
+  if (const std::optional<DeviceMesh> common = common_mesh(a, b)) return *common;
+  fail(
+      "{}: the operands are on {} and on {}, which are not slices of one root mesh; move one with "
+      "redistribute, or with from_local if it is a local value",
+      op, a, b);
+}
+
 DeviceMesh with_other_slices(const DeviceMesh& mesh) {
   int64_t span = mesh.root().size();
   if (mesh.size() == span) return mesh;

@@ -13,6 +13,9 @@ namespace tessera::detail {
 /// The smallest mesh in which each dim of `a` and `b` is a product of dims, if there is one.
 std::optional<DeviceMesh> common_mesh(const DeviceMesh& a, const DeviceMesh& b);
 
+/// The same, or an error in the name of `op`.
+DeviceMesh require_common_mesh(std::string_view op, const DeviceMesh& a, const DeviceMesh& b);
+
 /// `mesh` and the other slices like it, one after another along a new first dim; or `mesh` itself,
 /// if it has all the ranks of its root. It is the same on all of them.
 DeviceMesh with_other_slices(const DeviceMesh& mesh);

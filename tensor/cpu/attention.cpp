@@ -1,7 +1,6 @@
 // Attention in tiles with a running softmax, so that memory is linear in the length.
 
-#include <limits>
-
+#include "tessera/tensor/cpu/attention_mask.h"
 #include "tessera/tensor/cpu/cpu_kernels.h"
 #include "tessera/tensor/cpu/matrix.h"
 #include "tessera/tensor/cpu/parallel.h"
@@ -13,55 +12,61 @@ namespace {
 constexpr int64_t kQueryTile = 128;
 constexpr int64_t kKeyTile = 512;
 
-template <class T>
-constexpr T kNothing = -std::numeric_limits<T>::infinity();
-
 /// Some queries of one head, against one tile of keys at a time.
 template <class T>
 class QueryTile {
  public:
-  QueryTile(const AttentionProblem& problem, int64_t batch, int64_t head, int64_t first)
+  QueryTile(const AttentionProblem& problem, int64_t batch, int64_t head, Run queries)
       : problem_(problem),
+        mask_(problem, batch),
         batch_(batch),
         head_(head),
         key_head_(head / (problem.q.shape()[1] / problem.k.shape()[1])),
-        first_(first),
-        rows_(std::min(kQueryTile, problem.q.shape()[2] - first)),
+        first_(queries.begin),
+        rows_(queries.size()),
         depth_(problem.q.shape()[3]),
-        value_depth_(problem.v.shape()[3]),
-        keys_(visible_keys(rows_ - 1)) {}
+        value_depth_(problem.v.shape()[3]) {
+    for (int64_t r = 0; r < rows_; ++r) reach_[r] = mask_.reach(first_ + r);
+  }
 
   void forward(const Tensor& out, const Tensor& lse, T* scores) const {
+    // Earlier blocks count as one key whose score is their log-sum-exp and whose value is `out`.
     T* y = query_rows(out);
-    std::fill_n(y, rows_ * value_depth_, T(0));
-    T highest[kQueryTile];
-    T total[kQueryTile] = {};
-    std::fill_n(highest, rows_, kNothing<T>);
-    for (int64_t key = 0; key < keys_; key += kKeyTile) {
-      const int64_t columns = score(key, scores);
+    T* highest = query_rows(lse);
+    T total[kQueryTile];
+    for (int64_t r = 0; r < rows_; ++r) total[r] = highest[r] == kNothing<T> ? 0 : 1;
+    for_each_key_tile(scores, [&](Run keys) {
       for (int64_t r = 0; r < rows_; ++r) {
-        T* row = scores + r * columns;
-        const int64_t seen = mask(r, key, columns, row);
-        const T top = fold<MapOp::maximum>(highest[r], seen, [row](int64_t i) { return row[i]; });
+        const Run seen = masked(r, keys, scores + r * keys.size());
+        if (seen.size() == 0) continue;
+        T* row = scores + r * keys.size() + (seen.begin - keys.begin);
+        const T top = greatest(highest[r], row, seen.size());
         const T shift = top == kNothing<T> ? T(0) : top;
-        const T shrink = std::exp(highest[r] - shift);
-        total[r] = total[r] * shrink + exponentiate(row, seen, shift);
-        highest[r] = top;
-        if (key > 0) scale_row(y + r * value_depth_, shrink);
+        if (top != highest[r]) {
+          const T shrink = std::exp(highest[r] - shift);
+          total[r] *= shrink;
+          scale_row(y + r * value_depth_, shrink);
+          highest[r] = top;
+        }
+        total[r] += exponentiate(row, seen.size(), shift);
+        if (mask_.drops())
+          mask_.for_each_factor<T>(head_, first_ + r, seen,
+                                   [row](int64_t i, T factor) { row[i] *= factor; });
       }
       multiply<T>({rows_,
                    value_depth_,
-                   columns,
-                   {scores, columns},
-                   keys_of(problem_.v, key),
+                   keys.size(),
+                   {scores, keys.size()},
+                   keys_of(problem_.v, keys),
                    y,
                    value_depth_,
                    1,
                    true});
-    }
+    });
     for (int64_t r = 0; r < rows_; ++r) {
-      if (total[r] != 0) scale_row(y + r * value_depth_, 1 / total[r]);
-      query_rows(lse)[r] = highest[r] + std::log(total[r]);
+      if (total[r] == 0 || total[r] == 1) continue;
+      scale_row(y + r * value_depth_, 1 / total[r]);
+      highest[r] += std::log(total[r]);
     }
   }
 
@@ -73,25 +78,23 @@ class QueryTile {
     for (int64_t r = 0; r < rows_; ++r) {
       expected[r] = dot(g.data + r * g.leading, query_rows(out) + r * value_depth_, value_depth_);
     }
-    for (int64_t key = 0; key < keys_; key += kKeyTile) {
-      const int64_t columns = score(key, scores);
-      multiply<T>({rows_, columns, value_depth_, g, keys_of(problem_.v, key).transpose(),
+    for_each_key_tile(scores, [&](Run keys) {
+      const int64_t columns = keys.size();
+      multiply<T>({rows_, columns, value_depth_, g, keys_of(problem_.v, keys).transpose(),
                    grad_scores, columns});
       for (int64_t r = 0; r < rows_; ++r) {
-        T* p = scores + r * columns;
-        T* ds = grad_scores + r * columns;
-        const int64_t seen = mask(r, key, columns, p);
-        const T shift = query_rows(lse)[r];
-        exponentiate(p, seen, shift == kNothing<T> ? T(0) : shift);
-        for (int64_t i = 0; i < seen; ++i) ds[i] = p[i] * (ds[i] - expected[r]);
-        std::fill(ds + seen, ds + columns, T(0));
+        const Run seen = masked(r, keys, scores + r * columns);
+        zero_outside(seen, keys, grad_scores + r * columns);
+        const int64_t offset = r * columns + (seen.begin - keys.begin);
+        through_softmax(r, seen, query_rows(lse)[r], expected[r], scores + offset,
+                        grad_scores + offset);
       }
       multiply<T>({columns,
                    value_depth_,
                    rows_,
                    {scores, columns, true},
                    g,
-                   key_rows(grad_v, key),
+                   key_rows(grad_v, keys),
                    value_depth_,
                    1,
                    true});
@@ -99,7 +102,7 @@ class QueryTile {
                    depth_,
                    columns,
                    {grad_scores, columns},
-                   keys_of(problem_.k, key),
+                   keys_of(problem_.k, keys),
                    query_rows(grad_q),
                    depth_,
                    scale,
@@ -109,36 +112,64 @@ class QueryTile {
                    rows_,
                    {grad_scores, columns, true},
                    queries_of(problem_.q),
-                   key_rows(grad_k, key),
+                   key_rows(grad_k, keys),
                    depth_,
                    scale,
                    true});
-    }
+    });
   }
 
  private:
-  /// Positions ascend, so a query sees a leading stretch of the keys.
-  int64_t visible_keys(int64_t row) const {
-    const std::span<const int64_t> keys = problem_.key_positions;
-    if (!problem_.causal) return std::ssize(keys);
-    return std::upper_bound(keys.begin(), keys.end(), problem_.query_positions[first_ + row]) -
-           keys.begin();
+  /// Calls `body(keys)` with `scores` filled, for each tile of keys that is not wholly masked.
+  template <class Body>
+  void for_each_key_tile(T* scores, const Body& body) const {
+    const int64_t end = reach_[rows_ - 1].end;
+    for (int64_t key = reach_[0].begin; key < end; key += kKeyTile) {
+      const Run keys = mask_.trim({first_, first_ + rows_}, {key, std::min(key + kKeyTile, end)});
+      const auto reaches = [keys](Run reach) {
+        return reach.begin < keys.end && keys.begin < reach.end;
+      };
+      if (keys.size() == 0 || std::none_of(reach_, reach_ + rows_, reaches)) continue;
+      multiply<T>({rows_, keys.size(), depth_, queries_of(problem_.q),
+                   keys_of(problem_.k, keys).transpose(), scores, keys.size(),
+                   static_cast<T>(problem_.scale)});
+      body(keys);
+    }
   }
 
-  /// Fills `scores` for the keys from `key` on, and returns how many it took.
-  int64_t score(int64_t key, T* scores) const {
-    const int64_t columns = std::min(kKeyTile, keys_ - key);
-    multiply<T>({rows_, columns, depth_, queries_of(problem_.q),
-                 keys_of(problem_.k, key).transpose(), scores, columns,
-                 static_cast<T>(problem_.scale)});
-    return columns;
-  }
-
-  /// Zeroes the weights of the keys that the row cannot see, and returns how many it sees.
-  int64_t mask(int64_t row, int64_t key, int64_t columns, T* weights) const {
-    const int64_t seen = std::clamp<int64_t>(visible_keys(row) - key, 0, columns);
-    std::fill(weights + seen, weights + columns, T(0));
+  /// The part of `keys` in the row's reach. Scores outside it become a weight of zero, and those
+  /// inside that are hidden become -inf.
+  Run masked(int64_t row, Run keys, T* scores) const {
+    const int64_t begin = std::clamp(reach_[row].begin, keys.begin, keys.end);
+    const Run seen{begin, std::clamp(reach_[row].end, begin, keys.end)};
+    zero_outside(seen, keys, scores);
+    mask_.hide(first_ + row, seen, scores + (seen.begin - keys.begin));
     return seen;
+  }
+
+  static void zero_outside(Run seen, Run keys, T* row) {
+    std::fill(row, row + (seen.begin - keys.begin), T(0));
+    std::fill(row + (seen.end - keys.begin), row + keys.size(), T(0));
+  }
+
+  /// Turns scores into the weights that were used, and their gradients into those of the scores.
+  void through_softmax(int64_t row, Run seen, T lse, T expected, T* weights, T* grads) const {
+    exponentiate(weights, seen.size(), lse == kNothing<T> ? T(0) : lse);
+    if (!mask_.drops()) {
+      for (int64_t i = 0; i < seen.size(); ++i) grads[i] = weights[i] * (grads[i] - expected);
+      return;
+    }
+    mask_.for_each_factor<T>(head_, first_ + row, seen, [&](int64_t i, T factor) {
+      grads[i] = weights[i] * (grads[i] * factor - expected);
+      weights[i] *= factor;
+    });
+  }
+
+  /// It may pass over NaN, which reaches the result through the exponentials all the same.
+  static T greatest(T top, const T* row, int64_t count) {
+#pragma omp simd reduction(max : top)
+    for (int64_t i = 0; i < count; ++i) top = row[i] > top ? row[i] : top;
+    return top;
   }
 
   void scale_row(T* row, T factor) const {
@@ -150,12 +181,13 @@ class QueryTile {
     return output<T>(x) + batch_ * strides[0] + head * strides[1] + row * strides[2];
   }
   T* query_rows(const Tensor& x) const { return rows_of(x, head_, first_); }
-  T* key_rows(const Tensor& x, int64_t key) const { return rows_of(x, key_head_, key); }
+  T* key_rows(const Tensor& x, Run keys) const { return rows_of(x, key_head_, keys.begin); }
   static int64_t leading(const Tensor& x) { return std::max(x.strides()[2], x.shape()[3]); }
   Matrix<T> queries_of(const Tensor& x) const { return {query_rows(x), leading(x)}; }
-  Matrix<T> keys_of(const Tensor& x, int64_t key) const { return {key_rows(x, key), leading(x)}; }
+  Matrix<T> keys_of(const Tensor& x, Run keys) const { return {key_rows(x, keys), leading(x)}; }
 
   const AttentionProblem& problem_;
+  RowMask mask_;
   int64_t batch_;
   int64_t head_;
   int64_t key_head_;
@@ -163,8 +195,21 @@ class QueryTile {
   int64_t rows_;
   int64_t depth_;
   int64_t value_depth_;
-  int64_t keys_;
+  Run reach_[kQueryTile];
 };
+
+/// The tiles of queries. One ends early at a long jump in the positions, as in a zigzag, since its
+/// rows before the jump would compute scores that only those after it see.
+std::vector<Run> query_tiles(std::span<const int64_t> positions) {
+  std::vector<Run> tiles;
+  for (int64_t i = 0; i < std::ssize(positions); ++i) {
+    const bool jumps = i > 0 && positions[i] - positions[i - 1] > kKeyTile &&
+                       tiles.back().size() >= kQueryTile / 8;
+    if (i == 0 || jumps || tiles.back().size() == kQueryTile) tiles.push_back({i, i});
+    ++tiles.back().end;
+  }
+  return tiles;
+}
 
 /// Calls `body(tile, scratch, more_scratch)` for every tile. The heads that share a key head stay
 /// on one thread, since they add to the same gradients.
@@ -174,11 +219,12 @@ void for_each_tile(const AttentionProblem& problem, const Body& body) {
   const Shape& k = problem.k.shape();
   const int64_t group = q[1] / k[1];
   const int64_t scores = std::min(kQueryTile, q[2]) * std::min(kKeyTile, k[2]);
+  const std::vector<Run> tiles = query_tiles(problem.query_positions);
   parallel_for(k[0] * k[1], group * q[2] * k[2] * q[3] / 4, [&](int64_t begin, int64_t end) {
     std::vector<T> scratch(2 * scores);
     for (int64_t head = begin * group; head < end * group; ++head) {
-      for (int64_t first = 0; first < q[2]; first += kQueryTile) {
-        body(QueryTile<T>(problem, head / q[1], head % q[1], first), scratch.data(),
+      for (const Run queries : tiles) {
+        body(QueryTile<T>(problem, head / q[1], head % q[1], queries), scratch.data(),
              scratch.data() + scores);
       }
     }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <span>
 
+#include "tessera/base/rank_context.h"
 #include "tessera/tensor/tensor.h"
 
 namespace tessera::detail {
@@ -16,18 +17,50 @@ struct NormProblem {
   bool centered;
 };
 
-/// Attention of some queries on some keys. The last dims have stride 1.
+/// Which keys a query sees, by global positions.
+struct AttentionMask {
+  bool causal = false;
+  /// With `causal`, how many of the latest keys are seen; zero for all.
+  int64_t window = 0;
+  /// The number of all keys.
+  int64_t keys = 0;
+  /// [batch, all keys], or empty: where each key's document starts, and whether it may be seen.
+  std::span<const int64_t> documents = {};
+  std::span<const uint8_t> visible = {};
+
+  /// The keys that a query at `position` can see at most.
+  Run reach(int64_t position) const {
+    if (!causal) return {0, keys};
+    return {window > 0 && position >= window ? position - window + 1 : 0,
+            std::max<int64_t>(position + 1, 0)};
+  }
+};
+
+/// Drops a weight as `dropout` would drop that element of the whole [batch, heads, queries, keys].
+struct AttentionDropout {
+  double p = 0;
+  GeneratorState state = {};
+  /// The global numbers of heads and queries, and the global index of each local batch row and
+  /// head.
+  int64_t heads = 0;
+  int64_t queries = 0;
+  std::span<const int64_t> batch_indices = {};
+  std::span<const int64_t> head_indices = {};
+};
+
+/// Attention of some queries on one block of keys. The last dims have stride 1.
 struct AttentionProblem {
   /// [batch, heads, queries, depth]; consecutive heads share a key head.
   Tensor q;
   /// [batch, key heads, keys, depth] and [batch, key heads, keys, value depth].
   Tensor k;
   Tensor v;
-  /// Ascending global positions, from which the mask comes.
+  /// Ascending global positions.
   std::span<const int64_t> query_positions;
   std::span<const int64_t> key_positions;
   double scale;
-  bool causal;
+  AttentionMask mask;
+  AttentionDropout dropout;
 };
 
 struct AdamWStep {
@@ -52,10 +85,12 @@ class FusedKernels {
   virtual void norm_backward(const NormProblem& problem, const Tensor& grad, const Tensor& grad_x,
                              const Tensor& grad_weight) const = 0;
 
-  /// `lse` is [batch, heads, queries]. A query that sees no key gives zeros and an lse of -inf.
+  /// Merges the block into `out` and its log-sum-exp `lse`, [batch, heads, queries]. Before the
+  /// first block, and for a query that sees no key, they are zero and -inf.
   virtual void attention(const AttentionProblem& problem, const Tensor& out,
                          const Tensor& lse) const = 0;
-  /// Adds to the three gradients. `grad` has stride 1 in its last dim.
+  /// Adds the block's share to the three gradients, given the merged results of all blocks. `grad`
+  /// has stride 1 in its last dim.
   virtual void attention_backward(const AttentionProblem& problem, const Tensor& out,
                                   const Tensor& lse, const Tensor& grad, const Tensor& grad_q,
                                   const Tensor& grad_k, const Tensor& grad_v) const = 0;

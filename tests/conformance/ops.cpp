@@ -57,9 +57,11 @@ Reduction reduction_of(S s) {
 }
 
 DTensor run_attention(S s) {
-  if (s[3].defined() || s[4].defined() || !s("window").is_null())
-    throw Error("attention: windows, documents and key masks are not implemented");
-  AttentionOptions options{.causal = s("causal")};
+  AttentionOptions options{.causal = s("causal"),
+                           .window = s.integer("window"),
+                           .documents = s[3],
+                           .key_mask = s[4],
+                           .method = parse_attention_method(s("method").get<std::string>())};
   if (!s("scale").is_null()) options.scale = s.real("scale");
   return attention(s[0], s[1], s[2], options);
 }

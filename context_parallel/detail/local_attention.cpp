@@ -1,0 +1,116 @@
+#include "tessera/context_parallel/detail/local_attention.h"
+
+#include <cmath>
+#include <limits>
+
+#include "tessera/base/detail/scoped.h"
+#include "tessera/mesh/detail/mesh_state.h"
+#include "tessera/ops/detail/generator.h"
+#include "tessera/tensor/detail/local_ops.h"
+
+namespace tessera::detail {
+namespace {
+
+constexpr std::string_view kName = "attention";
+
+/// In the compute type, with rows that a matrix product can read.
+Tensor as_rows(const Tensor& shard) {
+  const Tensor wide = shard.to(compute_type(shard.dtype()));
+  const bool readable =
+      wide.strides()[3] == 1 && (wide.shape()[2] == 1 || wide.strides()[2] >= wide.shape()[3]);
+  return readable ? wide : wide.clone();
+}
+
+Tensor wide_zeros_like(const Tensor& x) {
+  return Tensor::full(x.shape(), 0, compute_type(x.dtype()), x.device());
+}
+
+}  // namespace
+
+LocalAttention::LocalAttention(std::shared_ptr<const AttentionPlan> plan,
+                               const AttentionOptions& options)
+    : plan_(std::move(plan)),
+      visibility_(*plan_, options),
+      ring_(*plan_, visibility_),
+      query_positions_(
+          visibility_.positions(plan_->working.queries.indices(grid_of(plan_->mesh).at))),
+      scale_(options.scale.value_or(
+          1 / std::sqrt(static_cast<double>(plan_->routes[0]->target.shape()[3])))) {
+  if (options.dropout == 0) return;
+  const Selection held = plan_->computed.indices(grid_of(plan_->mesh).at);
+  batch_indices_ = held[0].to_vector();
+  head_indices_ = held[1].to_vector();
+  const Shape& shape = plan_->computed.shape();
+  dropout_ = {options.dropout, next_draw(kName, plan_->mesh), shape[1], shape[2], batch_indices_,
+              head_indices_};
+}
+
+AttentionProblem LocalAttention::problem(const Tensor& q, const KeysAndValues& block,
+                                         const std::vector<int64_t>& key_positions) const {
+  return {q,      as_rows(block.k),   as_rows(block.v), query_positions_, key_positions,
+          scale_, visibility_.mask(), dropout_};
+}
+
+LocalAttention::Result LocalAttention::forward(const Tensor& q, const KeysAndValues& own) const {
+  const Scoped<std::string_view> serving(RankContext::current().current_op, kName);
+  const Tensor queries = as_rows(q);
+  Shape shape = q.shape();
+  shape[3] = own.v.shape()[3];
+  const Result result{Tensor::full(shape, 0, queries.dtype(), q.device()),
+                      Tensor::full(shape.slice(0, 3), -std::numeric_limits<double>::infinity(),
+                                   queries.dtype(), q.device())};
+  ring_.forward(own, [&](const KeysAndValues& block, const Runs& keys) {
+    if (const auto* run = kernels(result.out))
+      run->fused().attention(problem(queries, block, keys.to_vector()), result.out, result.lse);
+    return KeysAndValues();
+  });
+  return plan_->working.merged_dims().empty() || !plan_->mesh.is_member()
+             ? result
+             : merge_across_ranks(result);
+}
+
+LocalAttention::Result LocalAttention::merge_across_ranks(const Result& own) const {
+  using enum MapOp;
+  const Communicator group = plan_->mesh.communicator(plan_->working.merged_dims());
+  const DType dtype = own.out.dtype();
+  const auto map = [dtype](MapOp op, const Tensor& a, const Tensor& b) {
+    return local::map(op, dtype, {&a, &b});
+  };
+  const auto constant = [&](double value) {
+    return Tensor::full({}, value, dtype, own.out.device());
+  };
+  Shape column = own.lse.shape();
+  column.push_back(1);
+  const Tensor lse = own.lse.reshape(column);
+  // Where no rank saw a key, a finite shift gives weights of zero in place of NaN.
+  const Tensor shift = map(maximum, group.all_reduce(lse, ReduceOp::max).wait(),
+                           constant(std::numeric_limits<float>::lowest()));
+  const Tensor gap = map(sub, lse, shift);
+  const Tensor weight = map(exp, gap, gap);
+  Work weights = group.all_reduce(weight);
+  const Tensor weighted = group.all_reduce(map(mul, own.out, weight)).wait();
+  // The highest rank's weight is 1, so a total below that is zero.
+  const Tensor total = weights.wait();
+  return {map(div, weighted, map(maximum, total, constant(1))),
+          map(add, map(log, total, total), shift).reshape(own.lse.shape())};
+}
+
+std::vector<Tensor> LocalAttention::backward(const Tensor& q, const KeysAndValues& own,
+                                             const Result& result, const Tensor& grad) const {
+  const Scoped<std::string_view> serving(RankContext::current().current_op, kName);
+  const Tensor queries = as_rows(q);
+  const Tensor grad_rows = as_rows(grad);
+  const Tensor grad_q = wide_zeros_like(q);
+  const KeysAndValues grads =
+      ring_.backward(own, [&](const KeysAndValues& block, const Runs& keys) {
+        KeysAndValues terms{wide_zeros_like(block.k), wide_zeros_like(block.v)};
+        if (const auto* run = kernels(result.out)) {
+          run->fused().attention_backward(problem(queries, block, keys.to_vector()), result.out,
+                                          result.lse, grad_rows, grad_q, terms.k, terms.v);
+        }
+        return terms;
+      });
+  return {grad_q, grads.k, grads.v};
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "tessera/context_parallel/detail/ring.h"
+
+namespace tessera::detail {
+
+/// One rank's part of an attention call, on shards in the plan's working layouts. Blocks are merged
+/// and gradients summed in the compute type, so the error of a half type does not grow with the
+/// ring.
+class LocalAttention {
+ public:
+  /// Collective: it gathers the mask, and agrees on the draw for dropout.
+  LocalAttention(std::shared_ptr<const AttentionPlan> plan, const AttentionOptions& options);
+
+  const AttentionPlan& plan() const { return *plan_; }
+
+  struct Result {
+    Tensor out;
+    Tensor lse;
+  };
+  Result forward(const Tensor& q, const KeysAndValues& own) const;
+
+  /// Of q, k and v. They are pending sums along the mesh dims where the arrangement says so.
+  std::vector<Tensor> backward(const Tensor& q, const KeysAndValues& own, const Result& result,
+                               const Tensor& grad) const;
+
+ private:
+  AttentionProblem problem(const Tensor& q, const KeysAndValues& block,
+                           const std::vector<int64_t>& key_positions) const;
+  Result merge_across_ranks(const Result& own) const;
+
+  std::shared_ptr<const AttentionPlan> plan_;
+  Visibility visibility_;
+  Ring ring_;
+  std::vector<int64_t> query_positions_;
+  double scale_;
+  AttentionDropout dropout_;
+  std::vector<int64_t> batch_indices_;
+  std::vector<int64_t> head_indices_;
+};
+
+}  // namespace tessera::detail

@@ -1,0 +1,83 @@
+#include "tessera/context_parallel/detail/visibility.h"
+
+#include <unordered_map>
+
+namespace tessera::detail {
+
+Visibility::Visibility(const AttentionPlan& plan, const AttentionOptions& options)
+    : mask_{options.causal, options.window.value_or(0), plan.working.keys.extent()},
+      shift_(mask_.keys - plan.working.queries.extent()),
+      unpadded_(Runs::range(0, mask_.keys)) {
+  const auto own_rows = [&](const DTensor& rows) {
+    const Layout layout(plan.mesh.shape(), {plan.working.batch, DimLayout(mask_.keys)}, {});
+    return shard_in("attention", rows, layout);
+  };
+  // On meta there are no values, and every key within reach counts as seen.
+  const auto has_values = [](const Tensor& rows) {
+    return rows.defined() && rows.device() != Device::meta && rows.numel() > 0;
+  };
+  const Tensor ids = options.documents.defined() ? own_rows(options.documents) : Tensor();
+  const Tensor visible = options.key_mask.defined() ? own_rows(options.key_mask) : Tensor();
+  if (has_values(ids)) read_documents(ids);
+  if (has_values(visible)) read_padding(visible);
+}
+
+void Visibility::read_documents(const Tensor& ids) {
+  document_starts_ = ids.to_vector<int64_t>();
+  document_spans_.assign(mask_.keys, {mask_.keys, 0});
+  for (auto row = document_starts_.begin(); row != document_starts_.end(); row += mask_.keys) {
+    std::unordered_map<int64_t, Run> spans;
+    for (int64_t i = 0; i < mask_.keys; ++i)
+      spans.try_emplace(row[i], Run{i, i}).first->second.end = i + 1;
+    for (int64_t i = 0; i < mask_.keys; ++i) {
+      const Run span = spans[row[i]];
+      row[i] = span.begin;
+      document_spans_[i] = {std::min(document_spans_[i].begin, span.begin),
+                            std::max(document_spans_[i].end, span.end)};
+    }
+  }
+  mask_.documents = document_starts_;
+}
+
+void Visibility::read_padding(const Tensor& visible) {
+  visible_ = visible.to_vector<uint8_t>();
+  mask_.visible = visible_;
+  unpadded_ = {};
+  for (int64_t key = 0; key < mask_.keys; ++key) {
+    int64_t at = key;
+    while (at < std::ssize(visible_) && visible_[at] == 0) at += mask_.keys;
+    if (at < std::ssize(visible_)) unpadded_.append({key, key + 1});
+  }
+}
+
+std::vector<int64_t> Visibility::positions(const Runs& queries) const {
+  std::vector<int64_t> all = queries.to_vector();
+  for (int64_t& position : all) position += shift_;
+  return all;
+}
+
+Runs Visibility::keys_seen_by(const Runs& queries) const {
+  std::vector<Run> reaches;
+  for (const Run run : queries) {
+    if (document_spans_.empty()) {
+      reaches.push_back(
+          {mask_.reach(run.begin + shift_).begin, mask_.reach(run.end - 1 + shift_).end});
+      continue;
+    }
+    for (int64_t position = run.begin + shift_; position < run.end + shift_; ++position) {
+      const Run reach = mask_.reach(position);
+      reaches.push_back({std::max(reach.begin, document_spans_[position].begin),
+                         std::min(reach.end, document_spans_[position].end)});
+    }
+  }
+  std::sort(reaches.begin(), reaches.end(), [](Run a, Run b) { return a.begin < b.begin; });
+  Runs seen;
+  int64_t covered = 0;
+  for (const Run reach : reaches) {
+    seen.append({std::max(reach.begin, covered), reach.end});
+    covered = std::max(covered, reach.end);
+  }
+  return intersect(seen, unpadded_);
+}
+
+}  // namespace tessera::detail
