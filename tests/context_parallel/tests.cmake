@@ -1,0 +1,1 @@
+add_test(NAME packed-attention COMMAND tessera-packed-attention)
