@@ -53,6 +53,15 @@ const Op kAttention("attention", [](const Signature& call) {
       .work(4 / static_cast<double>(q[3]));
 });
 
+DimLayout outside(const DimLayout& dim, MeshDims dims) {
+  return dim.keeping(dim.mesh_dims() - dims);
+}
+
+/// The sequence of the keys as it lies, or of the values if only theirs is cut.
+const DimLayout& stored_keys(const AttentionCall& call) {
+  return call.sources[call.sources[1].cut_dims(kSequence).empty() ? 2 : 1].dims()[kSequence];
+}
+
 /// Batch and heads as the engine aligns them, and each sequence as it lies along the other mesh
 /// dims.
 Arrangement at_home(const AttentionCall& call, const Signature& signature) {
@@ -67,23 +76,20 @@ Arrangement at_home(const AttentionCall& call, const Signature& signature) {
   const std::vector<DimLayout> factors = propagate(rule, signature, uncut, call.links).factors;
   // The cuts of the queries stay, so that the result follows them.
   const MeshDims sequence = call.sources[0].cut_dims(kSequence);
-  const auto outside = [](const DimLayout& dim, MeshDims dims) {
-    return dim.keeping(dim.mesh_dims() - dims);
-  };
+
   Arrangement home{outside(factors[0], sequence), outside(factors[1], sequence),
                    outside(factors[2], sequence), call.sources[0].dims()[kSequence], DimLayout()};
   const MeshDims taken =
       home.batch.mesh_dims() | home.key_heads.mesh_dims() | home.group.mesh_dims();
-  home.keys = outside(
-      call.sources[call.sources[1].cut_dims(kSequence).empty() ? 2 : 1].dims()[kSequence], taken);
+  home.keys = outside(stored_keys(call), taken);
   return home;
 }
 
 /// Moves the cuts along `dims` from the sequences to the heads. Where there are too few key heads
 /// to go round, it cuts their groups, and those ranks then have the same keys.
 Arrangement ulysses(Arrangement arrangement, MeshDims dims, const Shape& mesh) {
-  arrangement.queries = arrangement.queries.keeping(arrangement.queries.mesh_dims() - dims);
-  arrangement.keys = arrangement.keys.keeping(arrangement.keys.mesh_dims() - dims);
+  arrangement.queries = outside(arrangement.queries, dims);
+  arrangement.keys = outside(arrangement.keys, dims);
   for (const int dim : dims.list()) {
     Arrangement by_group = arrangement;
     by_group.group = arrangement.group.cut_by(mesh, dim);
@@ -93,14 +99,17 @@ Arrangement ulysses(Arrangement arrangement, MeshDims dims, const Shape& mesh) {
   return arrangement;
 }
 
-Arrangement arrange(AttentionMethod method, Arrangement home, const Shape& mesh) {
+Arrangement arrange(AttentionMethod method, Arrangement home, const AttentionCall& call) {
+  const Shape& mesh = call.sources[0].mesh_shape();
   const MeshDims cut = home.queries.mesh_dims() | home.keys.mesh_dims();
   switch (method) {
     case AttentionMethod::all_gather:
       home.keys = DimLayout(home.keys.extent());
       break;
     case AttentionMethod::gather_queries:
-      home.queries = home.queries.keeping(cut - home.keys.mesh_dims());
+      home.keys = stored_keys(call);
+      for (DimLayout* dim : {&home.batch, &home.key_heads, &home.group, &home.queries})
+        *dim = outside(*dim, home.keys.mesh_dims());
       break;
     case AttentionMethod::ulysses:
       return ulysses(home, cut, mesh);
@@ -126,7 +135,7 @@ AttentionMethod cheapest(const AttentionCall& call, const Arrangement& home,
   double best_seconds = 0;
   for (const AttentionMethod method :
        {ring, all_gather, gather_queries, ulysses, ulysses_in_ring}) {
-    const Arrangement working = arrange(method, home, call.sources[0].mesh_shape());
+    const Arrangement working = arrange(method, home, call);
     const double seconds = attention_seconds(call, working, home);
     const bool fits =
         gathered_bytes(call, working, home) <= static_cast<double>(max_gathered_bytes);
@@ -157,10 +166,11 @@ AttentionPlan make_plan(const Operands& operands, const AttentionOptions& option
   AttentionMethod method = options.method;
   // With all keys at hand there is nothing to choose, and every arrangement but Ulysses is `home`.
   if (method == AttentionMethod::automatic) {
-    method = home.keys.is_cut() ? cheapest(call, home, options.max_gathered_bytes, explanation)
-                                : AttentionMethod::ring;
+    method = stored_keys(call).is_cut()
+                 ? cheapest(call, home, options.max_gathered_bytes, explanation)
+                 : AttentionMethod::ring;
   }
-  const Arrangement working = arrange(method, home, mesh.shape());
+  const Arrangement working = arrange(method, home, call);
   const int64_t value_depth = signature.shapes[2][3];
   AttentionPlan plan{mesh,
                      working,
@@ -174,8 +184,9 @@ AttentionPlan make_plan(const Operands& operands, const AttentionOptions& option
     plan.routes.push_back(find_route(mesh, call.sources[i], mesh, target, call.dtype));
   }
   if (explanation) {
-    *explanation += text("  * {}: q {}, k {}\n", home.keys.is_cut() ? to_string(method) : "local",
-                         plan.routes[0]->target.placements(), plan.routes[1]->target.placements());
+    *explanation +=
+        text("  * {}: q {}, k {}\n", stored_keys(call).is_cut() ? to_string(method) : "local",
+             plan.routes[0]->target.placements(), plan.routes[1]->target.placements());
   }
   return plan;
 }

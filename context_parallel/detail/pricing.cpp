@@ -1,7 +1,5 @@
 #include "tessera/context_parallel/detail/pricing.h"
 
-#include "tessera/placements/detail/overlaps.h"
-
 namespace tessera::detail {
 namespace {
 
@@ -52,8 +50,11 @@ std::vector<Layout> operand_layouts(const AttentionCall& call, const Arrangement
           arrangement.key_layout(mesh, call.sources[2].shape()[3])};
 }
 
+/// On the rank that has most.
 double held_bytes(const AttentionCall& call, const Layout& layout) {
-  return mean_held(layout) * static_cast<double>(item_size(call.dtype));
+  auto bytes = static_cast<double>(item_size(call.dtype));
+  for (const DimLayout& dim : layout.dims()) bytes *= largest_piece(dim, layout.mesh_shape());
+  return bytes;
 }
 
 }  // namespace
