@@ -1,6 +1,7 @@
 #include "tessera/nn/parameter.h"
 
 #include "tessera/base/detail/format.h"
+#include "tessera/dtensor/grad_mode.h"
 #include "tessera/ops/factories.h"
 #include "tessera/ops/in_place.h"
 #include "tessera/ops/random.h"
@@ -57,11 +58,13 @@ void Parameter::place(std::string_view name, const DeviceMesh& mesh, int mesh_di
   if (state_->mesh != mesh)
     fail("{}: it is placed on {}, and cannot also be on {}", name, state_->mesh, mesh);
   Placements placements = state_->placements;
-  Placement& slot = placements[detail::wrap_dim(name, mesh_dim, mesh.ndim())];
+  mesh_dim = detail::wrap_dim(name, mesh_dim, mesh.ndim());
+  Placement& slot = placements[mesh_dim];
   if (!slot.is_replicate() && slot != placement) {
     fail(
-        "{}: along \"{}\" it is asked to be both {} and {}; a tied weight needs styles that cut it "
-        "alike",
+        "{}: along \"{}\" it is asked to be both {} and {}; give a layer one style, and tied "
+        "layers "
+        "styles that cut their weight alike",
         name, mesh.names()[mesh_dim], slot, placement);
   }
   slot = placement;
@@ -81,6 +84,10 @@ const DeviceMesh& Parameter::mesh() const { return state().mesh; }
 const Placements& Parameter::placements() const { return state().placements; }
 
 void Parameter::initialize() const {
+  if (placements().empty())
+    fail("Parameter: one of shape {} is on no mesh yet; place it before initialize", shape());
+  if (!state_->initializer)
+    fail("Parameter: one of shape {} has no initializer; give it one, or use set_value", shape());
   set_value(state().initializer(shape(), mesh(), placements()));
 }
 
@@ -88,7 +95,18 @@ void Parameter::set_value(const DTensor& value) const {
   if (value.shape() != shape())
     fail("Parameter: it has the shape {}, but the value {}", shape(), value.shape());
   place_by_default(value.mesh());
-  state_->value = value.detach().redistribute(mesh(), placements()).requires_grad();
+  const DTensor placed = value.detach().redistribute(mesh(), placements());
+  if (!has_value()) {
+    state_->value = placed.requires_grad();
+    return;
+  }
+  // An optimizer may hold the tensor, and would go on training a replaced one in vain.
+  if (placed.dtype() != state_->value.dtype()) {
+    fail("Parameter: it holds {} already, but the value is {}; convert it, or make a new model",
+         state_->value.dtype(), placed.dtype());
+  }
+  const NoGrad unrecorded;
+  copy_(state_->value, placed).zero_grad();
 }
 
 bool Parameter::has_value() const { return state().value.defined(); }

@@ -37,7 +37,8 @@ class Parameter {
 
   /// Gives the placed parameter its initializer's value.
   void initialize() const;
-  /// Gives it `value`, which becomes a leaf with the parameter's placements.
+  /// Gives it `value`, which becomes a leaf with the parameter's placements. A later value goes
+  /// into that same leaf, so an optimizer that holds it stays valid.
   void set_value(const DTensor& value) const;
   bool has_value() const;
   /// The tensor; undefined for an absent parameter.
