@@ -13,8 +13,8 @@ using detail::fail;
 struct Source {
   nn::Parameter parameter;
   std::string name;
-  /// Empty until it is found.
-  std::string stored;
+  /// Some files hold a tied weight under each of its names.
+  std::vector<std::string> stored;
 };
 
 std::string without_prefix(const std::string& name, const std::string& prefix) {
@@ -53,7 +53,7 @@ std::vector<Source> find_sources(const nn::Module& module, const SafetensorsRead
     if (!files.contains(stored)) continue;
     check_type(files, stored, named.parameter.shape());
     unused.erase(stored);
-    if (source->stored.empty()) source->stored = stored;
+    source->stored.push_back(stored);
   }
   for (const Source& source : sources) {
     if (!source.stored.empty()) continue;
@@ -74,6 +74,19 @@ std::vector<Source> find_sources(const nn::Module& module, const SafetensorsRead
   return sources;
 }
 
+Tensor read_shard(const SafetensorsReader& files, const Source& source, const Selection& part,
+                  DType dtype) {
+  Tensor shard = files.read(source.stored[0], part).to(dtype);
+  for (size_t i = 1; i < source.stored.size(); ++i) {
+    if (identical(files.read(source.stored[i], part).to(dtype), shard)) continue;
+    fail(
+        "{}: the tensors \"{}\" and \"{}\" differ, but the model ties them; untie them in its "
+        "config",
+        files.file_of(source.stored[i]), source.stored[0], source.stored[i]);
+  }
+  return shard;
+}
+
 }  // namespace
 
 void load_pretrained(const nn::Module& module, const DeviceMesh& mesh,
@@ -89,9 +102,7 @@ void load_pretrained(const nn::Module& module, const DeviceMesh& mesh,
     const Tensor shard =
         device == Device::meta
             ? Tensor::empty(detail::shard_shape(own, layout), options.dtype, device)
-            : files.read(source.stored, layout.indices(own.coordinate()))
-                  .to(options.dtype)
-                  .to(device);
+            : read_shard(files, source, layout.indices(own.coordinate()), options.dtype).to(device);
     parameter.set_value(detail::wrap(shard, own, layout));
   }
 }

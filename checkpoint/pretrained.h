@@ -18,9 +18,9 @@ struct PretrainedOptions {
   DType dtype = DType::float32;
 };
 
-/// Gives each parameter the stored tensor of its name, or of any of its names if it is tied. Each
-/// rank reads only its own shard. Parameters that no plan has placed are replicated on `mesh`.
-/// Names, shapes and dtypes are all checked before any parameter changes.
+/// Gives each parameter the stored tensor of its name, or of any of its names if it is tied, which
+/// must then agree. Each rank reads only its own shard. Parameters that no plan has placed are
+/// replicated on `mesh`. Names, shapes and dtypes are all checked before any parameter changes.
 void load_pretrained(const nn::Module& module, const DeviceMesh& mesh,
                      const SafetensorsReader& files, const PretrainedOptions& options = {});
 
