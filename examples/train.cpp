@@ -24,6 +24,9 @@ struct Flags {
   int64_t steps = 200;
   uint64_t seed = 0;
   double lr = 3e-3;
+  /// Adam's first steps move every weight by the whole rate, however small its gradient. At the
+  /// full rate they overshoot, which magnifies the rounding by which meshes differ.
+  int64_t warmup = 20;
   int64_t batch = 7;
   int64_t length = 95;
   LlamaConfig model = {
@@ -96,6 +99,8 @@ void train(World& world, const Flags& flags) {
   const bool speaks = world.rank() == 0;
   const DeviceMesh mesh(world, mesh_dims(flags));
   const LlamaConfig config = checked_model(flags);
+  if (!std::isfinite(flags.lr) || flags.lr < 0)
+    throw Error(fmt::format("--lr {} must be finite and 0 or more", flags.lr));
   Corpus corpus(flags.text, flags.length, flags.seed);
 
   std::optional<Training> alone;
@@ -116,6 +121,10 @@ void train(World& world, const Flags& flags) {
   Progress progress(flags.steps, flags.batch * flags.length);
   for (int64_t step = 1; step <= flags.steps; ++step) {
     const Tensor rows = corpus.draw(flags.batch);
+    const double lr =
+        flags.lr * std::min(1.0, static_cast<double>(step) / static_cast<double>(flags.warmup));
+    sharded.set_learning_rate(lr);
+    if (alone) alone->set_learning_rate(lr);
     const double loss = sharded.step(rows);
     if (!std::isfinite(loss))
       throw Error(
@@ -144,6 +153,7 @@ int main(int argc, char** argv) {
   add_size("--steps", flags.steps, "Optimizer steps", 1 << 30);
   app.add_option("--seed", flags.seed, "For the weights, the batches and the sample");
   app.add_option("--lr", flags.lr, "The learning rate");
+  add_size("--warmup", flags.warmup, "The step at which the rate has risen to --lr", 1 << 30);
   add_size("--batch", flags.batch, "Rows in a step, over all ranks", 1 << 16);
   add_size("--length", flags.length, "Tokens in a row", 1 << 20);
   add_size("--layers", flags.model.layers, "Transformer blocks", 1024);
