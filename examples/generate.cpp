@@ -109,8 +109,6 @@ void generate(World& world, const Flags& flags) {
     if (speaks)
       save_safetensors(flags.dump_logits, {{"logits", whole}, {"input_ids", Tensor::from(prompt)}});
   }
-  if (any(isnan(logits)).item<bool>())
-    throw Error(flags.folder + ": the model gives NaN; its weights are damaged");
 
   Output output(tokenizer);
   // The last token is never fed back, so it needs no place in the context.
@@ -118,6 +116,8 @@ void generate(World& world, const Flags& flags) {
   const int64_t most = std::min(flags.max_new_tokens, room);
   bool ended = false;
   for (int64_t made = 1; made <= most && !ended; ++made) {
+    if (any(isnan(logits)).item<bool>())
+      throw Error(flags.folder + ": the model gives NaN; its weights are damaged");
     const int64_t token = Decoder::choose(logits);
     ended = !flags.ignore_eos &&
             std::count(folder.end_tokens.begin(), folder.end_tokens.end(), token) > 0;

@@ -37,8 +37,11 @@ void Progress::report(int64_t step, double loss, std::optional<double> reference
   if (reference) line += fmt::format("  (one rank: {:.6f})", *reference);
   const bool milestone =
       step == 1 || step == steps_ || step % std::max<int64_t>(steps_ / 10, 1) == 0;
-  if (on_terminal_)
-    return print_now(fmt::format("\r\x1b[K{}  {}{}", line, pace, milestone ? "\n" : ""));
+  if (on_terminal_) {
+    // A line that wrapped could not be overwritten, so wrapping is off for those that will be.
+    return print_now(milestone ? fmt::format("\r\x1b[K{}  {}\n", line, pace)
+                               : fmt::format("\r\x1b[K\x1b[?7l{}  {}\x1b[?7h", line, pace));
+  }
   print_now(line + "\n");
   if (!milestone && now - last_pace_ < 10s) return;
   last_pace_ = now;
