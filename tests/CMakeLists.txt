@@ -9,7 +9,7 @@ target_compile_definitions(tessera-tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSER
 set_source_files_properties(support/files.cpp PROPERTIES
   COMPILE_DEFINITIONS TESSERA_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_include_directories(tessera-tests PRIVATE "${PROJECT_SOURCE_DIR}")
-target_link_libraries(tessera-tests PRIVATE tessera tessera-text doctest::doctest fmt::fmt
+target_link_libraries(tessera-tests PRIVATE tessera tessera-examples doctest::doctest fmt::fmt
                                             nlohmann_json::nlohmann_json)
 
 add_test(NAME simulated COMMAND tessera-tests)
@@ -22,4 +22,5 @@ if(TESSERA_HAS_MPI)
 endif()
 include(collectives/tests.cmake)
 include(conformance/tests.cmake)
+include(examples/tests.cmake)
 include(context_parallel/tests.cmake)

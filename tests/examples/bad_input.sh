@@ -1,0 +1,68 @@
+#!/usr/bin/env bash
+# Bad input gives one message that names the cause, and status 1. A hang gives another status.
+source "$(dirname "$0")/programs.sh"
+
+# refused PATTERN PROGRAM ARGS...
+refused() {
+  local status=0
+  on_two "${@:2}" >output 2>errors || status=$?
+  grep "^$2: " errors || true
+  [[ $status -eq 1 ]] || fail "${*:2}: the status is $status, not 1: $(<errors)"
+  [[ ! -s output ]] || fail "${*:2}: it printed $(<output)"
+  [[ $(grep -c "^$2: " errors) -eq 1 ]] || fail "${*:2}: there is not one message: $(<errors)"
+  # A launcher adds words of its own.
+  [[ $launcher || $(wc -l <errors) -eq 1 ]] || fail "${*:2}: there is more: $(<errors)"
+  grep -Eq -- "^$2: .*$1" errors || fail "${*:2}: the message does not match: $1"
+}
+
+model_refused() { refused "$1" tessera-generate model --ranks 2 --ids --prompt "1 2"; }
+
+model_refused 'model: there is no such folder'
+copy_model gpt2 && rm model/config.json
+model_refused 'config.json: .*No such file'
+copy_model gpt2 && truncate -s 100 model/config.json
+model_refused 'config.json: .*JSON'
+copy_model gpt2 && rm model/model.safetensors
+model_refused 'model.safetensors'
+copy_model gpt2 && truncate -s -1 model/model.safetensors
+model_refused 'model.safetensors: .*cut off'
+copy_model llama-split && rm model/model-00002-*
+model_refused 'model-00002-of-00003.safetensors'
+copy_model gpt2 's/"gpt2"/"mamba"/'
+model_refused '"model_type" is "mamba".*gpt2 or llama'
+copy_model gpt2 's/GPT2LMHeadModel/GPT2ForTokenClassification/'
+model_refused '"architectures" .*not implemented'
+copy_model llama-tied 's/"default"/"llama3"/'
+model_refused 'rope_type" is "llama3".*not implemented'
+copy_model llama-tied '1s/{/{"rope_scaling": {"type": "linear", "factor": 2},/'
+model_refused '"rope_scaling.type" is "linear".*not implemented'
+copy_model llama-tied 's/"intermediate_size": 11/"intermediate_size": 12/'
+model_refused 'gate_proj.weight" has the shape \[11, 18\], but the model needs \[12, 18\]'
+copy_model llama-split 's/"tie_word_embeddings": false/"tie_word_embeddings": true/'
+model_refused '"lm_head.weight" differ'
+
+generate=(tessera-generate "$data/gpt2" --ranks 2)
+refused 'tokenizer.json' "${generate[@]}" --prompt text
+refused '25 tokens.*context holds 24' "${generate[@]}" --ids --prompt "$(seq -s ' ' 25)"
+refused 'id 37 is not in.*0 to 36' "${generate[@]}" --ids --prompt "1 37"
+refused '"2x" is not a token id' "${generate[@]}" --ids --prompt "1 2x"
+refused 'no tokens' "${generate[@]}" --ids --prompt " "
+refused 'absent/logits' "${generate[@]}" --ids --prompt 1 --dump-logits absent/logits
+refused '--prompt is required' "${generate[@]}"
+
+seq 100 >text
+train=(tessera-train --text text)
+refused 'absent: No such file' tessera-train --text absent
+refused '292 bytes.*--length 292' "${train[@]}" --length 292
+refused 'no dim "pp"' "${train[@]}" --mesh pp=2
+refused '--fast' "${train[@]}" --fast
+refused '--steps' "${train[@]}" --steps 0
+refused '--lr -1' "${train[@]}" --lr -1
+refused '--heads 10 .*--kv-heads 3' "${train[@]}" --kv-heads 3
+
+if [[ $launcher ]]; then
+  refused 'dp=2, tp=3.* 2' "${train[@]}" --mesh dp=2,tp=3
+  refused '--ranks is 3.*started 2' tessera-generate "$data/gpt2" --ranks 3 --ids --prompt 1
+else
+  refused '10000 ranks' "${train[@]}" --mesh dp=100,tp=100
+fi

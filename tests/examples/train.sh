@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Twenty steps of tessera-train give the losses of one rank on a mesh too, and the loss falls.
+source "$(dirname "$0")/programs.sh"
+
+# A text that is learnt quickly, where differences in rounding grow fastest.
+for _ in {1..40}; do echo "the quick brown fox jumps over the lazy dog."; done >text
+flags=(--text text --steps 20)
+mesh=dp=2,tp=3
+[[ -z $launcher ]] || mesh=tp=2
+
+"$bin/tessera-train" "${flags[@]}" >alone
+on_two tessera-train "${flags[@]}" --mesh $mesh >sharded
+cat sharded
+
+losses() { sed -nE 's/^step [0-9]+ loss ([0-9]+\.[0-9]{6})$/\1/p' "$1"; }
+for output in alone sharded; do
+  [[ $(losses $output | wc -l) -eq 20 ]] || fail "$output: there are not twenty lines of losses"
+  grep -aEq 'tokens/s, .* left' $output || fail "$output: the pace is not shown"
+  [[ $(grep -acx 'sample:' $output) -eq 1 ]] || fail "$output: there is not exactly one sample"
+done
+paste <(losses alone) <(losses sharded) |
+  awk '$1 - $2 > 1e-4 || $2 - $1 > 1e-4 { print "step", NR, $0; bad = 1 } END { exit bad }' ||
+  fail "the losses on $mesh are not those of one rank"
+losses sharded | awk 'NR == 1 { first = $1 } END { exit !($1 < first - 1) }' ||
+  fail "the loss does not fall"
+
+on_two tessera-train --text text --steps 1 --mesh $mesh --seed 1 --length 20 --compare >reseeded
+on_two tessera-train --text text --steps 1 --mesh $mesh --seed 2 --length 20 --compare >>reseeded
+sed -nE 's/^step 1 loss ([0-9.]+) +\(one rank: ([0-9.]+)\)$/\1 \2/p' reseeded | xargs |
+  awk '{ exit !(NF == 4 && ($1 - $2) ^ 2 < 1e-8 && ($3 - $4) ^ 2 < 1e-8 && ($1 - $3) ^ 2 > 1e-6) }' ||
+  fail "--seed does not change the loss, or --compare shows another: $(<reseeded)"
