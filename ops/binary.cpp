@@ -164,7 +164,8 @@ DTensor lerp(const DTensor& start, const DTensor& end, const TensorOrScalar& wei
   broadcast_shapes("lerp", broadcast_shapes("lerp", start.shape(), end.shape()), in.b.shape());
   // From the nearer end, so that weights of 0 and 1 are exact.
   const DTensor gap = end - start;
-  return where(in.b < 0.5, start + gap * weight, end - gap * (1 - in.b));
+  const DTensor from_start = start + gap * weight;
+  return where(in.b < 0.5, from_start, as_type(end - gap * (1 - in.b), from_start.dtype()));
 }
 
 DTensor clamp(const DTensor& x, const ClampOptions& bounds) {

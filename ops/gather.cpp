@@ -1,6 +1,7 @@
 // Picking single elements by index.
 
 #include "tessera/ops/binary.h"
+#include "tessera/ops/comparison.h"
 #include "tessera/ops/detail/scattering.h"
 #include "tessera/ops/factories.h"
 #include "tessera/ops/in_place.h"
@@ -94,6 +95,13 @@ DTensor source_for(std::string_view op, const DTensor& x, int dim, const DTensor
   return leading_part(op, source, index);
 }
 
+/// `gather`, with zeros for the picks that a later one of the same index overwrites in `scatter`.
+DTensor gather_last(const DTensor& x, int dim, const DTensor& index) {
+  const DTensor turn = expand(along(arange_like(index, dim), dim, x.ndim()), index.shape());
+  const DTensor last = scatter(zeros_like(x, {.dtype = DType::int64}), dim, index, turn);
+  return where(gather(last, dim, index) == turn, gather(x, dim, index), 0);
+}
+
 }  // namespace
 
 DTensor detail::scatter_into_zeros(const DTensor& like, int dim, const DTensor& index,
@@ -160,7 +168,7 @@ DTensor scatter(const DTensor& x, int dim, const DTensor& index, const TensorOrS
            [dim, saved = SavedTensor(index)](const Backward& backward) {
              return Gradients{
                  backward.needs[0] ? scatter(backward.grad(), dim, saved.get(), 0) : DTensor(),
-                 backward.needs[1] ? gather(backward.grad(), dim, saved.get()) : DTensor()};
+                 backward.needs[1] ? gather_last(backward.grad(), dim, saved.get()) : DTensor()};
            });
   }
   return y;

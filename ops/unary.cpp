@@ -98,7 +98,7 @@ DTensor neg(const DTensor& x) { return kNeg(x); }
 DTensor abs(const DTensor& x) { return kAbs(x); }
 DTensor sign(const DTensor& x) { return kSign(x); }
 DTensor floor(const DTensor& x) { return kFloor(x); }
-DTensor square(const DTensor& x) { return x * x; }
+DTensor square(const DTensor& x) { return pow(x, 2); }
 DTensor reciprocal(const DTensor& x) { return kReciprocal(x); }
 DTensor sqrt(const DTensor& x) { return kSqrt(x); }
 DTensor rsqrt(const DTensor& x) { return kRsqrt(x); }

@@ -100,6 +100,11 @@ void drop_dims(Labelled& x, const Goes& goes) {
   x.tensor = single ? squeeze(x.tensor, dims) : as_type(sum(x.tensor, dims), x.tensor.dtype());
 }
 
+void check_dtypes(std::string_view op, DType a, DType b) {
+  if (a != b || a == DType::boolean)
+    fail("{}: the operands are {} and {}; convert them to one dtype other than bool", op, a, b);
+}
+
 std::map<int, int64_t> label_extents(std::string_view op, const std::vector<Labelled>& operands) {
   std::map<int, int64_t> extents;
   std::vector<Shape> shapes;
@@ -123,10 +128,7 @@ std::map<int, int64_t> label_extents(std::string_view op, const std::vector<Labe
 }  // namespace
 
 DTensor contract(std::string_view op, const Labelled& a, const Labelled& b, const Dims& result) {
-  if (a.tensor.dtype() != b.tensor.dtype() || a.tensor.dtype() == DType::boolean) {
-    fail("{}: the operands are {} and {}; convert them to one dtype other than bool", op,
-         a.tensor.dtype(), b.tensor.dtype());
-  }
+  check_dtypes(op, a.tensor.dtype(), b.tensor.dtype());
   Attributes attributes;
   attributes.append(joined(a.labels, b.labels, result));
   const Call call(kContract, {a.tensor, b.tensor}, attributes);
@@ -148,6 +150,8 @@ DTensor contract(std::string_view op, const Labelled& a, const Labelled& b, cons
 
 DTensor contract_all(std::string_view op, std::vector<Labelled> operands, const Dims& result) {
   const std::map<int, int64_t> extents = label_extents(op, operands);
+  for (size_t i = 1; i < operands.size(); ++i)
+    check_dtypes(op, operands[0].tensor.dtype(), operands[i].tensor.dtype());
   for (Labelled& x : operands) {
     take_diagonals(x);
     drop_dims(x, [&](int label, int64_t extent) { return extent != extents.at(label); });

@@ -14,10 +14,10 @@ void multiply_integers(const Product<int64_t>& p) {
   };
   for (int64_t i = 0; i < p.m; ++i) {
     for (int64_t j = 0; j < p.n; ++j) {
-      int64_t sum = 0;
-      for (int64_t l = 0; l < p.k; ++l) sum += at(p.a, i, l) * at(p.b, l, j);
+      uint64_t sum = 0;
+      for (int64_t l = 0; l < p.k; ++l) sum += wrapping(at(p.a, i, l)) * wrapping(at(p.b, l, j));
       int64_t& c = p.c[i * p.c_leading + j];
-      c = (p.accumulate ? c : 0) + p.alpha * sum;
+      c = static_cast<int64_t>(wrapping(p.accumulate ? c : 0) + wrapping(p.alpha) * sum);
     }
   }
 }

@@ -9,7 +9,7 @@ void CpuKernels::scan(const Tensor& x, const Tensor& out) const {
   with_compute_type(x.dtype(), [&]<class T>(T) {
     parallel_for(x.shape()[0], count * inner, [&](int64_t begin, int64_t end) {
       // A running sum cannot be halved like a plain one, so it is kept wider.
-      std::vector<std::conditional_t<std::is_integral_v<T>, T, double>> totals(inner);
+      std::vector<std::conditional_t<std::is_integral_v<T>, uint64_t, double>> totals(inner);
       for (int64_t row = begin * count; row < end * count; ++row) {
         if (row % count == 0) std::fill(totals.begin(), totals.end(), 0);
         const T* from = input<T>(x) + row * inner;

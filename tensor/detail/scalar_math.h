@@ -34,6 +34,12 @@ constexpr bool is_nan(T x) {
   return false;
 }
 
+/// Integers add and multiply as unsigned ones, which wrap where signed overflow is undefined.
+template <class T>
+constexpr auto wrapping(T x) {
+  return static_cast<std::conditional_t<std::is_integral_v<T>, uint64_t, T>>(x);
+}
+
 /// With a negative exponent, the power truncated towards zero.
 inline int64_t integer_power(int64_t base, int64_t exponent) {
   if (exponent < 0 && base != 1 && base != -1) return 0;
@@ -50,7 +56,7 @@ inline int64_t integer_power(int64_t base, int64_t exponent) {
 template <class T>
 std::pair<T, T> floor_division(T a, T b) {
   if constexpr (std::is_integral_v<T>) {
-    if (b == 0 || b == -1) return {-a, 0};
+    if (b == 0 || b == -1) return {T(-wrapping(a)), 0};
     const bool rounded_up = a % b != 0 && (a < 0) != (b < 0);
     return {a / b - T(rounded_up), a % b + (rounded_up ? b : 0)};
   } else {
@@ -113,17 +119,18 @@ template <MapOp op, class T>
 T apply(T a, [[maybe_unused]] T b, [[maybe_unused]] T c) {
   using enum MapOp;
   constexpr bool kFloat = std::is_floating_point_v<T>;
-  if constexpr (op == neg) return -a;
-  if constexpr (op == abs) return std::abs(a);
+  if constexpr (op == neg) return T(-wrapping(a));
+  if constexpr (op == abs && kFloat) return std::abs(a);
+  if constexpr (op == abs && !kFloat) return a < 0 ? T(-wrapping(a)) : a;
   if constexpr (op == sign) return T(a > 0) - T(a < 0);
   if constexpr (op == relu) return a < 0 ? T(0) : a;
   if constexpr (op == floor && kFloat) return std::floor(a);
   if constexpr (op == floor && !kFloat) return a;
   if constexpr (op == isnan) return T(is_nan(a));
   if constexpr (op == logical_not) return T(a == 0);
-  if constexpr (op == add) return a + b;
-  if constexpr (op == sub) return a - b;
-  if constexpr (op == mul) return a * b;
+  if constexpr (op == add) return T(wrapping(a) + wrapping(b));
+  if constexpr (op == sub) return T(wrapping(a) - wrapping(b));
+  if constexpr (op == mul) return T(wrapping(a) * wrapping(b));
   if constexpr (op == pow && kFloat) return std::pow(a, b);
   if constexpr (op == pow && !kFloat) return integer_power(a, b);
   if constexpr (op == maximum) return a > b || is_nan(a) ? a : b;
