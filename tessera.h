@@ -13,6 +13,7 @@
 #include "tessera/dtensor/local_values.h"
 #include "tessera/dtensor/oversight.h"
 #include "tessera/dtensor/redistribute.h"
+#include "tessera/inspect/rule_checker.h"
 #include "tessera/inspect/trace.h"
 #include "tessera/nn/adamw.h"
 #include "tessera/nn/layers.h"

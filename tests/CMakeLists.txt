@@ -13,6 +13,7 @@ target_link_libraries(tessera-tests PRIVATE tessera tessera-examples doctest::do
                                             nlohmann_json::nlohmann_json)
 
 add_test(NAME simulated COMMAND tessera-tests)
+add_test(NAME custom-op COMMAND tessera-custom-op)
 
 if(TESSERA_HAS_MPI)
   set(mpirun "${CMAKE_CURRENT_SOURCE_DIR}/support/mpirun" "${MPIEXEC_EXECUTABLE}")

@@ -1,0 +1,59 @@
+// An op of one's own: the squared length of each row. It is told nothing of meshes, runs on any
+// layout, has a gradient, and is checked by machine.
+
+#include <iostream>
+
+#include <tessera/tessera.h>
+
+using namespace tessera;
+
+namespace {
+
+/// [row, column] -> [row]. Where the columns are cut, the ranks' results are terms of a sum.
+/// Squaring is not linear, so the rule lets no pending sum through.
+Rule rule(const Signature& call) {
+  const Shape& shape = call.shapes[0];
+  if (shape.size() != 2)
+    throw Error("squared_length: the shape " + to_string(shape) + " is not [rows, columns]");
+  Rule rule;
+  const Rule::Factor row = rule.free(shape[0]);
+  const Rule::Factor column = rule.reduced(shape[1]);
+  return rule.operand({row, column}).result({row}, call.dtypes[0]);
+}
+
+/// Sees only this rank's shard, which may be empty.
+std::vector<Tensor> kernel(const Call& call, const Attributes& /*attributes*/) {
+  const std::vector<double> values = call[0].to_vector<double>();
+  const int64_t columns = call[0].size(1);
+  std::vector<double> lengths(call[0].size(0));
+  for (size_t i = 0; i < values.size(); ++i) lengths[i / columns] += values[i] * values[i];
+  return {Tensor::from(lengths).to(call.dtype())};
+}
+
+/// In DTensor ops, and so right on every layout.
+Gradients gradient(const CustomBackward& backward) {
+  return {2 * backward.operands[0] * unsqueeze(backward.grad(), 1)};
+}
+
+const CustomOp squared_length({"squared_length", rule, kernel, gradient});
+
+}  // namespace
+
+int main() {
+  const Tensor matrix = Tensor::from<float>({1, 2, 2, 0, -3, 4}, {2, 3});
+
+  simulate(4, [&](World& world) {
+    const DeviceMesh mesh(world, {{"dp", 2}, {"tp", 2}});
+    const DTensor x = distribute_tensor(matrix, mesh, {Shard(0), Shard(1)}).requires_grad();
+    const DTensor lengths = squared_length({x});
+    backward(sum(lengths));
+    // Printing gathers, so every rank makes the text.
+    const std::string text = to_string(lengths) + "\n" + to_string(x.grad());
+    if (world.rank() == 0) std::cout << text << '\n';
+  });
+
+  const RuleReport report = check_rule(
+      [](const std::vector<DTensor>& inputs) { return squared_length.apply(inputs); }, {matrix});
+  std::cout << to_string(report) << '\n';
+  return report.passed() ? 0 : 1;
+}

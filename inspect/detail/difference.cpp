@@ -1,0 +1,36 @@
+#include "tessera/inspect/detail/difference.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "tessera/base/detail/format.h"
+
+namespace tessera::detail {
+namespace {
+
+template <class T, class Close>
+std::string first_mismatch(const Tensor& found, const std::vector<T>& wanted, const Close& close) {
+  const std::vector<T> values = found.to_vector<T>();
+  const auto [here, there] = std::mismatch(values.begin(), values.end(), wanted.begin(), close);
+  if (here == values.end()) return {};
+  return text("has {} at {}, not {}", *here, unravel(here - values.begin(), found.shape()), *there);
+}
+
+}  // namespace
+
+std::string difference(const Tensor& found, const Tensor& wanted, double tolerance) {
+  if (found.dtype() != wanted.dtype() || found.shape() != wanted.shape())
+    return text("is {}{}, not {}{}", found.dtype(), found.shape(), wanted.dtype(), wanted.shape());
+  if (!is_floating(found.dtype()))
+    return first_mismatch(found, wanted.to_vector<int64_t>(), std::equal_to<>());
+  const std::vector<double> values = wanted.to_vector<double>();
+  double scale = 1;
+  for (const double value : values) {
+    if (std::isfinite(value)) scale = std::max(scale, std::abs(value));
+  }
+  return first_mismatch(found, values, [&](double a, double b) {
+    return a == b || std::abs(a - b) <= tolerance * scale || (std::isnan(a) && std::isnan(b));
+  });
+}
+
+}  // namespace tessera::detail

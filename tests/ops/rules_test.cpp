@@ -1,0 +1,198 @@
+// Every op under the rule checker. An op that no sample reaches fails the test.
+
+#include <cmath>
+#include <limits>
+
+#include "tessera/context_parallel/attention.h"
+#include "tessera/dtensor/op.h"
+#include "tessera/inspect/rule_checker.h"
+#include "tessera/ops/ops.h"
+
+#include "tests/support/dice.h"
+#include "tests/support/testing.h"
+
+namespace tessera::testing {
+namespace {
+
+using enum DType;
+using Tensors = std::vector<DTensor>;
+
+struct Sample {
+  const char* text;
+  Tensors (*function)(const Tensors&);
+  std::vector<Tensor> inputs;
+  RuleCheckOptions options = {};
+};
+
+/// The text and the function of a sample whose results are these expressions of x[0], x[1], ...
+#define OF(...) #__VA_ARGS__, []([[maybe_unused]] const Tensors& x) { return Tensors{__VA_ARGS__}; }
+
+Dice& dice() {
+  static Dice shared(1);
+  return shared;
+}
+
+Tensor reals(const Shape& shape, double low = -2, double high = 2) {
+  std::vector<double> values(numel(shape));
+  for (double& value : values) value = low + (high - low) * (dice().below(9973) + 0.5) / 9973;
+  return Tensor::from(values, shape);
+}
+
+/// From `low` up to but without `high`, and so with ties.
+Tensor integers(const Shape& shape, int low, int high, DType dtype = int64) {
+  std::vector<int64_t> values(numel(shape));
+  for (int64_t& value : values) value = low + dice().below(high - low);
+  return Tensor::from(values, shape).to(dtype);
+}
+
+/// A copy of `x` after `change`, which is in place.
+DTensor after(const DTensor& x, const std::function<void(DTensor&)>& change) {
+  DTensor y = clone(x);
+  change(y);
+  return y;
+}
+#define AFTER(change) after(x[0], [&](DTensor& y) { change; })
+
+std::vector<Sample> elementwise_samples() {
+  const Tensor a = reals({4, 3});
+  const Tensor b = reals({4, 3});
+  const Tensor row = reals({3});
+  const Tensor positive = reals({4, 3}, 0.2, 3);
+  const Tensor tied = integers({4, 3}, -2, 3, float64);
+  const Tensor whole = integers({4, 3}, -9, 9);
+  const Tensor mask = integers({4, 3}, 0, 2, boolean);
+  const Tensor odd = Tensor::from<double>({1, NAN, -INFINITY, 0, INFINITY});
+  const RuleCheckOptions rounds = {.finite_differences = false};
+  // An op that reduces its operand does so for those after it, which is why each has a clone.
+#define EACH(op) op(clone(x[0]))
+#define BOTH(op) op(clone(x[0]), clone(x[1]))
+  return {
+      {OF(EACH(neg), EACH(abs), EACH(sign), EACH(floor), EACH(square), EACH(relu)), {a}},
+      {OF(EACH(exp), EACH(expm1), EACH(sin), EACH(cos), EACH(tanh), EACH(erf)), {a}},
+      {OF(EACH(sigmoid), EACH(silu), EACH(gelu), gelu(x[0], {.approximate = true})), {a}},
+      {OF(EACH(reciprocal), EACH(sqrt), EACH(rsqrt), EACH(log), EACH(log1p)), {positive}},
+      {OF(EACH(neg), EACH(abs), EACH(floor), EACH(relu), EACH(exp), EACH(sigmoid)), {whole}},
+      {OF(EACH(isnan), EACH(isfinite), EACH(logical_not), EACH(relu), EACH(amax), EACH(argmin)),
+       {odd},
+       {.constants = {0}}},
+      {OF(to(clone(x[0]), float32), to(clone(x[0]), int32), to(x[0], boolean)), {a}, rounds},
+      {OF(to(clone(x[0]), float64), contiguous(transpose(x[0], 0, 1))), {a.to(float32)}},
+      {OF(to(clone(x[0]), uint8), to(clone(x[0]), float32), to(x[0], boolean)), {whole}},
+      {OF(BOTH(add), BOTH(sub), BOTH(mul), BOTH(maximum), BOTH(minimum)), {a, b}},
+      {OF(BOTH(add), BOTH(sub), BOTH(mul), BOTH(maximum), BOTH(minimum)), {reals({4, 1}), row}},
+      {OF(BOTH(add), BOTH(sub), BOTH(mul), BOTH(maximum), BOTH(minimum)), {tied, whole}},
+      {OF(BOTH(add), BOTH(mul), BOTH(maximum), BOTH(logical_and), BOTH(logical_or)),
+       {mask, integers({3}, 0, 2, boolean)}},
+      {OF(BOTH(add), BOTH(sub), BOTH(mul), BOTH(minimum), sum(x[0], 0)),
+       {integers({4, 3}, 0, 256, uint8), integers({3}, 0, 256, uint8)}},
+      {OF(BOTH(add), BOTH(mul), softmax(x[0], 0), sum(x[1], 1)), {a.to(bfloat16), b.to(float16)}},
+      {OF(x[0] + 1, 2 - x[0], x[0] * -3, x[0] / 4, maximum(clone(x[0]), 0.5), pow(x[0], 3)), {a}},
+      {OF(BOTH(div), BOTH(remainder), BOTH(floor_divide), pow(x[1], x[0])), {a, positive}},
+      {OF(BOTH(div), BOTH(remainder), BOTH(floor_divide), BOTH(pow)),
+       {whole, integers({3}, 1, 4, int32)}},
+      {OF(BOTH(eq), BOTH(ne), BOTH(lt), BOTH(le), BOTH(gt), BOTH(ge)),
+       {tied, integers({3}, -2, 3)}},
+      {OF(lerp(x[0], x[1], x[2]), lerp(x[0], x[1], 0.75)), {a, b, row}},
+      {OF(clamp(x[0], {.min = -1, .max = 0.5})), {a}},
+      {OF(where(x[0], x[1], x[2]), masked_fill(x[1], x[0], 3)), {mask, a, row}},
+      {OF(tril(x[0], -1), triu(x[0])), {a}},
+      {OF(AFTER(y += x[1]), AFTER(y -= x[1]), AFTER(y *= x[1]), AFTER(y /= x[1])), {a, positive}},
+      {OF(AFTER(y += x[1]), AFTER(y -= 1), AFTER(y *= x[1]), AFTER(y /= x[1])),
+       {a, reals({3}, 1, 2)},
+       {.constants = {0, 1}}},
+      {OF(AFTER(copy_(y, x[1])), AFTER(fill_(y, 2)), AFTER(clamp_(y, {.min = 0}))), {a, row}},
+      {OF(AFTER(write_slice_(y, x[1], 0, 1))), {a, reals({2, 3})}},
+  };
+}
+
+std::vector<Sample> reduction_samples() {
+  const Tensor a = reals({5, 4});
+  const Tensor tied = integers({5, 4}, -2, 3, float64);
+  const Tensor row = reals({4});
+  const Tensor labels = Tensor::from<int64_t>({3, -100, 0, 1, 3});
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  return {
+      {OF(sum(x[0], 0), mean(x[0]), amax(clone(x[0]), 1), amin(clone(x[0])), prod(x[0], 0)), {a}},
+      {OF(amax(clone(x[0]), 0, {.keepdim = true}), prod(clone(x[0]), 1), any(x[0], 0),
+          all(x[0], 1)),
+       {tied}},
+      {OF(EACH(sum), prod(clone(x[0]), 1), EACH(amin), cumsum(x[0], 0)), {tied.to(int32)}},
+      {OF(sum(x[0], 0), prod(x[0], 0), any(x[0], 0), cumsum(x[0], 1)), {reals({0, 3})}},
+      {OF(cumsum(x[0], 0)), {a}},
+      {OF(var(x[0], 0), stddev(x[0])), {a}},
+      {OF(vector_norm(x[0], 0), vector_norm(x[0], 1, {.ord = 3}), vector_norm(x[0], {}, {.ord = 1}),
+          vector_norm(x[0], 0, {.ord = kInfinity}), vector_norm(x[0], 0, {.ord = 0})),
+       {a}},
+      {OF(logsumexp(clone(x[0]), 0), softmax(clone(x[0]), 1), log_softmax(x[0], 0)), {a}},
+      {OF(layer_norm(x[0], x[1], x[2])), {a, row, reals({4})}},
+      {OF(rms_norm(x[0], x[1]), layer_norm(x[0])), {a, row}},
+      {OF(argmax(x[0]), argmin(x[0], 0), max(x[0], 1).values, min(x[0], 0).indices), {tied}},
+      {OF(topk(x[0], 2, {.dim = 0}).values, sort(x[0]).values, min(x[0], 0).values), {a}},
+      {OF(topk(x[0], 3, {.largest = false}).indices, argsort(x[0], {0, true})), {tied}},
+      {OF(cross_entropy(x[0], x[1])), {a, labels}},
+      {OF(cross_entropy(x[0], x[1], {x[2], -100, 0.2, Reduction::none}),
+          cross_entropy(x[0], x[1], {.weight = x[2]})),
+       {a, labels, reals({4}, 0.5, 2)},
+       {.constants = {2}}},
+      {OF(mse_loss(x[0], x[1]), binary_cross_entropy_with_logits(x[0], x[1], {x[2], x[2]})),
+       {a, reals({5, 4}, 0, 1), row}},
+  };
+}
+
+std::vector<Sample> movement_samples() {
+  const Tensor a = reals({6, 4});
+  const Tensor picks = integers({5}, 0, 6);
+  const Tensor index = integers({5, 4}, 0, 6);
+  return {
+      {OF(reshape(x[0], {4, 6}), flatten(x[0]), unflatten(x[0], 0, {2, 3})), {a}},
+      {OF(squeeze(x[0]), permute(x[0], {2, 0, 1}), expand(x[0], {2, 3, 2, 2})), {reals({3, 1, 2})}},
+      {OF(repeat_interleave(x[0], 2, 0), slice(x[0], 0, 1, {}, 2), select(x[0], 1, -1)), {a}},
+      {OF(chunk(x[0], 4)[1], flip(x[0], {0, 1}), roll(x[0], 2, 0), pad(x[0], 1, 2, -1, 3)), {a}},
+      {OF(cat({x[0], x[1]}), stack({x[1], x[1]}, 1)), {a, reals({3, 4})}},
+      {OF(embedding(x[1], x[0])), {a, integers({2, 3}, 0, 6, int32)}},
+      {OF(embedding(x[1], x[0], {.padding_idx = 2})),
+       {a, Tensor::from<int64_t>({2, 0, 2, 5})},
+       {.finite_differences = false}},
+      {OF(index_select(x[0], 0, x[1]), index_add(x[0], 0, x[1], x[2])), {a, picks, reals({5, 4})}},
+      {OF(gather(x[0], 0, x[1])), {a, index}},
+      {OF(scatter_add(x[0], 0, x[1], x[2]), scatter(x[0], 0, x[1], x[2])),
+       {a, index, reals({5, 4})}},
+      {OF(gather(x[0], 0, x[1]), scatter_add(x[0], 0, x[1], x[0]), scatter(x[0], 0, x[1], 7)),
+       {a, integers({2, 3}, 0, 6)}},
+      {OF(one_hot(x[0], 6), bincount(x[0]), bincount(x[0], {x[1], 8})), {picks, reals({5})}},
+      {OF(matmul(x[0], x[1])), {a, reals({4, 3})}},
+      {OF(matmul(x[0], x[1])), {integers({4}, -3, 4), integers({2, 4, 3}, -3, 4)}},
+      {OF(matmul(x[0], x[1])), {reals({1, 2, 3}), reals({2, 3, 2})}},
+      {OF(linear(x[0], x[1], x[2])), {reals({2, 2, 4}), a, reals({6})}},
+      {OF(einsum("ii,...i,j->j...", x)), {reals({4, 4}), a, reals({2})}},
+      {OF(dropout(x[0], 0.4), randn_like(x[0]), randint_like(x[0], 0, 9), ones_like(x[0])), {a}},
+      {OF(bernoulli(x[0]), multinomial(x[0], 2), multinomial(x[0], 5, {.replacement = true})),
+       {reals({3, 4}, 0.1, 0.9)}},
+  };
+}
+
+std::vector<Sample> attention_samples() {
+  return {
+      {OF(attention(x[0], x[1], x[2], {.causal = true})),
+       {reals({1, 2, 3, 2}), reals({1, 1, 4, 2}), reals({1, 1, 4, 2})}},
+  };
+}
+
+TEST_CASE("every op passes the rule checker") {
+  std::set<std::string> reached;
+  for (const auto family :
+       {elementwise_samples, reduction_samples, movement_samples, attention_samples}) {
+    for (Sample& sample : family()) {
+      INFO(std::string(sample.text));
+      sample.options.drawn_cases = seed_count(24);
+      const RuleReport report = check_rule(sample.function, sample.inputs, sample.options);
+      CHECK_MESSAGE(report.passed(), to_string(report));
+      reached.insert(report.ops.begin(), report.ops.end());
+    }
+  }
+  for (const Op* op : Op::all())
+    CHECK_MESSAGE(reached.contains(std::string(op->name())), "no sample reaches ", op->name());
+}
+
+}  // namespace
+}  // namespace tessera::testing
