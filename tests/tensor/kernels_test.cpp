@@ -1,0 +1,189 @@
+// The CPU kernels against naive loops, at sizes that cross their blocks and wake a second thread.
+
+#include "tessera/tensor/detail/kernels.h"
+
+#include <cmath>
+#include <limits>
+
+#include "tessera/base/rank_context.h"
+#include "tessera/tensor/detail/fused_kernels.h"
+#include "tessera/tensor/detail/local_ops.h"
+
+#include "tests/support/dice.h"
+#include "tests/support/testing.h"
+
+namespace tessera::testing {
+namespace {
+
+using namespace detail;
+using enum DType;
+using Values = std::vector<double>;
+
+struct TwoThreads {
+  TwoThreads() { context.threads = 2; }
+  RankContext context;
+  RankContext::Scope scope{context};
+  Dice dice{1};
+
+  /// Small integers, on which sums and products are exact in any order.
+  Tensor integers(const Shape& shape, DType dtype) {
+    Values values(numel(shape));
+    for (double& value : values) value = dice.below(7) - 3;
+    return Tensor::from(values, shape).to(dtype);
+  }
+
+  /// Dense, transposed, with padded rows, with gaps, with repeated rows or with rows in reverse.
+  static constexpr int kStrideCases = 6;
+  Tensor strided(int kind, int64_t batch, int64_t rows, int64_t columns, DType dtype) {
+    if (kind == 1) return integers({batch, columns, rows}, dtype).transpose(1, 2);
+    if (kind == 2) return integers({batch, rows, columns + 3}, dtype).narrow(2, 1, columns);
+    if (kind == 3) return integers({batch, rows, 2 * columns}, dtype).narrow(2, 0, columns, 2);
+    if (kind == 4) return integers({1, 1, columns}, dtype).expand({batch, rows, columns});
+    const Tensor dense = integers({batch, rows, columns}, dtype);
+    return kind == 5 ? dense.narrow(1, rows - 1, rows, -1) : dense;
+  }
+};
+
+Tensor naive_product(const Tensor& a, const Tensor& b) {
+  const Values left = a.to_vector<double>();
+  const Values right = b.to_vector<double>();
+  const int64_t m = a.size(1);
+  const int64_t k = a.size(2);
+  const int64_t n = b.size(2);
+  Values out(a.size(0) * m * n);
+  for (int64_t row = 0; row < a.size(0) * m; ++row) {
+    const double* from = right.data() + row / m * k * n;
+    double* to = out.data() + row * n;
+    for (int64_t l = 0; l < k; ++l) {
+      const double factor = left[row * k + l];
+      for (int64_t j = 0; j < n; ++j) to[j] += factor * from[l * n + j];
+    }
+  }
+  return Tensor::from(out, {a.size(0), m, n}).to(a.dtype());
+}
+
+TEST_CASE_FIXTURE(TwoThreads, "gemm is right for all strides, below and above the large kernel") {
+  const Shape sizes[] = {{1, 1, 1, 1},    {3, 2, 5, 3},      {1, 1, 300, 450},
+                         {1, 40, 9, 1},   {2, 7, 1, 9},      {1, 31, 32, 32},
+                         {2, 32, 32, 33}, {1, 110, 99, 101}, {40, 30, 31, 30}};
+  for (const Shape& size : sizes) {
+    const bool is_large = numel(size) > 100000;
+    for (int kinds = 0; kinds < kStrideCases * kStrideCases; kinds += is_large ? 7 : 1) {
+      const DType dtype = is_large ? float32 : dice.pick<DType>({float64, int64, bfloat16});
+      for (const DType tried : is_large ? std::vector{dtype} : std::vector{float32, dtype}) {
+        INFO(to_string(size), " ", to_string(tried), " strides ", kinds);
+        const Tensor a = strided(kinds / kStrideCases, size[0], size[1], size[2], tried);
+        const Tensor b = strided(kinds % kStrideCases, size[0], size[2], size[3], tried);
+        CHECK_EQ(distance(local::batched_matmul(a, b), naive_product(a, b)), 0);
+      }
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(TwoThreads, "map broadcasts operands of any strides and dtypes") {
+  for (int kind = 0; kind < kStrideCases; ++kind) {
+    for (const Shape& shape : {Shape{2, 3, 5}, Shape{2, 61, 1100}}) {
+      const Tensor a = strided(kind, shape[0], shape[1], shape[2], kind % 2 ? int32 : float32);
+      const Tensor b = integers(kind == 0 ? shape : Shape{shape[1], 1}, kind ? float16 : float32);
+      Values wanted = a.to_vector<double>();
+      const Values right = b.to_vector<double>();
+      for (size_t i = 0; i < wanted.size(); ++i)
+        wanted[i] -= right[kind == 0 ? i : i / shape[2] % shape[1]];
+      CHECK_EQ(distance(local::map(MapOp::sub, float32, {&a, &b}), Tensor::from(wanted, shape)), 0);
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(TwoThreads, "reduce sums over any dims") {
+  for (const Shape& shape : {Shape{3, 130, 350}, Shape{2, 2, 5001}}) {
+    const Tensor x = strided(1, shape[0], shape[1], shape[2], float32);
+    const Values values = x.to_vector<double>();
+    for (const Dims& dims : {Dims{0}, Dims{1}, Dims{2}, Dims{0, 2}, Dims{0, 1, 2}}) {
+      Shape kept = shape;
+      for (const int dim : dims) kept[dim] = 1;
+      Values wanted(numel(kept));
+      const int64_t to[] = {kept[0], kept[1], kept[2]};
+      const int64_t from[] = {shape[0], shape[1], shape[2]};
+      for (int64_t i = 0; i < std::ssize(values); ++i) {
+        const int64_t row = i / from[2];
+        wanted[(row / from[1] % to[0] * to[1] + row % to[1]) * to[2] + i % to[2]] += values[i];
+      }
+      CHECK_EQ(distance(local::reduce(ReduceOp::sum, x, dims, float32), Tensor::from(wanted, kept)),
+               0);
+    }
+  }
+}
+
+TEST_CASE("long float32 sums do not drift") {
+  const Tensor x = Tensor::full({1 << 20, 2}, 0.1);
+  CHECK_LT(distance(local::reduce(ReduceOp::sum, x, {0}, float32), Tensor::full({1, 2}, 104857.6)),
+           1);
+  CHECK_LT(std::abs(local::reduce(ReduceOp::sum, x, {0, 1}, float32).item<double>() - 209715.2), 1);
+}
+
+TEST_CASE("max and min keep a NaN wherever it stands") {
+  for (int at = 0; at < 70; ++at) {
+    Tensor x = iota({70});
+    x.mutable_data<float>()[at] = std::numeric_limits<float>::quiet_NaN();
+    for (const ReduceOp op : {ReduceOp::max, ReduceOp::min})
+      CHECK(std::isnan(local::reduce(op, x, {0}, float32).item<float>()));
+  }
+}
+
+TEST_CASE("int64 arithmetic wraps") {
+  const Tensor most = Tensor::full({1, 1, 1}, std::numeric_limits<int64_t>::max(), int64);
+  CHECK_EQ(local::map(MapOp::add, int64, {&most, &most}).item<int64_t>(), -2);
+  CHECK_EQ(local::batched_matmul(most, most).item<int64_t>(), 1);
+}
+
+TEST_CASE("vector exp, tanh, erf and sigmoid are within 1e-6 of the true value, relatively") {
+  Values points = {0};
+  for (int i = 0; i < 3700; ++i) {
+    const double size = 1e-14 * std::pow(1.01, i);
+    if (size < 87) points.insert(points.end(), {size, -size});
+  }
+  const Tensor x = Tensor::from(points).to(float32);
+  points = x.to_vector<double>();
+  const std::pair<MapOp, double (*)(double)> functions[] = {
+      {MapOp::exp, std::exp},
+      {MapOp::tanh, std::tanh},
+      {MapOp::erf, std::erf},
+      {MapOp::sigmoid, [](double v) { return 1 / (1 + std::exp(-v)); }}};
+  for (const auto& [op, exact] : functions) {
+    const Values found = local::map(op, float32, {&x}).to_vector<double>();
+    double worst = 0;
+    for (size_t i = 0; i < points.size(); ++i) {
+      const double wanted = exact(points[i]);
+      if (found[i] != wanted) worst = std::max(worst, std::abs(found[i] / wanted - 1));
+    }
+    CHECK_LT(worst, 1e-6);
+  }
+}
+
+TEST_CASE_FIXTURE(TwoThreads, "the fused norms follow their formula, also far from zero") {
+  constexpr int64_t kRows = 140;
+  constexpr int64_t kWidth = 1001;
+  const Tensor weight = integers({kWidth}, float32);
+  const Tensor bias = integers({kWidth}, float32);
+  const Values scales = weight.to_vector<double>();
+  const Values shifts = bias.to_vector<double>();
+  for (const bool centered : {false, true}) {
+    Values values = integers({kRows, kWidth}, float32).to_vector<double>();
+    for (double& value : values) value += 1000;
+    const Tensor out = Tensor::empty({kRows, kWidth});
+    cpu_kernels().fused().norm(
+        {Tensor::from(values, out.shape()).to(float32), weight, 0.1, centered}, bias, out);
+    for (double* row = values.data(); row < values.data() + values.size(); row += kWidth) {
+      double mean = 0;
+      double variance = 0;
+      for (int64_t i = 0; centered && i < kWidth; ++i) mean += row[i] / kWidth;
+      for (int64_t i = 0; i < kWidth; ++i) variance += (row[i] - mean) * (row[i] - mean) / kWidth;
+      for (int64_t i = 0; i < kWidth; ++i)
+        row[i] = (row[i] - mean) / std::sqrt(variance + 0.1) * scales[i] + shifts[i];
+    }
+    CHECK_LT(distance(out, Tensor::from(values, out.shape())), 1e-4);
+  }
+}
+
+}  // namespace
+}  // namespace tessera::testing
