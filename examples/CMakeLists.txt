@@ -29,6 +29,7 @@ set_source_files_properties(generate.cpp train.cpp common/command_line.cpp PROPE
 add_executable(tessera-packed-attention packed_attention.cpp)
 tessera_configure_target(tessera-packed-attention)
 target_link_libraries(tessera-packed-attention PRIVATE tessera)
+
 add_executable(tessera-custom-op custom_op.cpp)
 tessera_configure_target(tessera-custom-op)
 target_link_libraries(tessera-custom-op PRIVATE tessera)
