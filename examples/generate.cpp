@@ -24,7 +24,7 @@ using namespace tessera::examples;
 struct Flags {
   std::string folder;
   std::string prompt;
-  int ranks = 0;
+  int64_t ranks = 0;
   int64_t max_new_tokens = 32;
   bool ids = false;
   bool ignore_eos = false;
@@ -141,17 +141,16 @@ int main(int argc, char** argv) {
                  "A Hugging Face folder: config.json, tokenizer.json, safetensors")
       ->required();
   app.add_option("--prompt", flags.prompt, "The text to continue")->required();
-  app.add_option("--ranks", flags.ranks,
-                 "How many ranks to simulate; under mpirun the real ones are used")
-      ->check(CLI::Range(1, kMaxSimulatedRanks));
-  app.add_option("--max-new-tokens", flags.max_new_tokens, "The most tokens to add")
-      ->check(CLI::Range(0, 1 << 30))
-      ->capture_default_str();
+  add_number(app, "--ranks", flags.ranks,
+             "How many ranks to simulate; under mpirun the real ones are used", 1,
+             kMaxSimulatedRanks);
+  add_number(app, "--max-new-tokens", flags.max_new_tokens, "The most tokens to add", 0, 1 << 30);
   app.add_flag("--ids", flags.ids,
                "Take and print token ids with spaces between them, in place of text");
   app.add_flag("--ignore-eos", flags.ignore_eos, "Go on past the token that ends a text");
-  app.add_option("--dump-logits", flags.dump_logits,
-                 "Write the prompt's logits and input_ids to this safetensors file");
+  add_path(app, "--dump-logits", flags.dump_logits,
+           "Write the prompt's logits and input_ids to this safetensors file");
   return run_with_flags(
-      app, argc, argv, [&] { return flags.ranks; }, [&](World& world) { generate(world, flags); });
+      app, argc, argv, [&] { return static_cast<int>(flags.ranks); },
+      [&](World& world) { generate(world, flags); });
 }

@@ -1,6 +1,7 @@
 // tessera-train: trains a small Llama on the bytes of a text, data, context and tensor parallel.
 
 #include <cmath>
+#include <limits>
 
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
@@ -22,7 +23,7 @@ struct Flags {
   std::string text;
   std::string mesh = "dp=-1";
   int64_t steps = 200;
-  uint64_t seed = 0;
+  int64_t seed = 0;
   double lr = 3e-3;
   /// Adam's first steps move every weight by the whole rate, however small its gradient. At the
   /// full rate they overshoot, which magnifies the rounding by which meshes differ.
@@ -62,15 +63,10 @@ int simulated_ranks(const Flags& flags) {
 
 LlamaConfig checked_model(const Flags& flags) {
   LlamaConfig config = flags.model;
-  config.depth = config.width / config.heads;
+  // Rotary positions need an even depth. The heads need not add up to the width.
+  config.depth = std::max<int64_t>(config.width / config.heads / 2 * 2, 2);
   if (config.kv_heads == 0)
     config.kv_heads = config.heads % 2 == 0 ? config.heads / 2 : config.heads;
-  if (config.width % (2 * config.heads) != 0) {
-    throw Error(
-        fmt::format("--width {} must be a multiple of twice --heads {}, since rotary positions "
-                    "need heads of an even depth",
-                    config.width, config.heads));
-  }
   if (config.heads % config.kv_heads != 0)
     throw Error(fmt::format("--heads {} must be a multiple of --kv-heads {}", config.heads,
                             config.kv_heads));
@@ -88,8 +84,13 @@ std::string sample(const Llama& model, const DeviceMesh& mesh, Corpus& corpus, i
     tokens.push_back(Decoder::choose(decoder.feed(unread), kTemperature));
   }
   std::string bytes;
-  for (const int64_t token : tokens)
-    bytes += (token < ' ' && token != '\n') || token == 0x7f ? ' ' : static_cast<char>(token);
+  for (const int64_t token : tokens) {
+    // UTF-8 has a second set of control characters, 0xc2 and then 0x80 to 0x9f.
+    const bool high_control = token >= 0x80 && token < 0xa0 && bytes.ends_with('\xc2');
+    if (high_control) bytes.pop_back();
+    const bool control = high_control || (token < ' ' && token != '\n') || token == 0x7f;
+    bytes += control ? ' ' : static_cast<char>(token);
+  }
   Utf8Stream stream;
   const std::string whole = stream.push(bytes);
   return whole + stream.finish();
@@ -143,15 +144,16 @@ int main(int argc, char** argv) {
   CLI::App app("Trains a small byte-level Llama with AdamW, and ends with a sample.");
   app.option_defaults()->always_capture_default();
   const auto add_size = [&](const char* name, int64_t& value, const char* help, int64_t most) {
-    return app.add_option(name, value, help)->check(CLI::Range(int64_t{1}, most));
+    add_number(app, name, value, help, 1, most);
   };
-  app.add_option("--text", flags.text, "The file to learn; by default Tessera's manual");
+  add_path(app, "--text", flags.text, "The file to learn; by default Tessera's manual");
   app.add_option(
       "--mesh", flags.mesh,
       "Such as dp=2,cp=2,tp=2; simulated unless under mpirun. A dim left out is 1, and -1 "
       "takes the rest");
   add_size("--steps", flags.steps, "Optimizer steps", 1 << 30);
-  app.add_option("--seed", flags.seed, "For the weights, the batches and the sample");
+  add_number(app, "--seed", flags.seed, "For the weights, the batches and the sample", 0,
+             std::numeric_limits<int64_t>::max());
   app.add_option("--lr", flags.lr, "The learning rate");
   add_size("--warmup", flags.warmup, "The step at which the rate has risen to --lr", 1 << 30);
   add_size("--batch", flags.batch, "Rows in a step, over all ranks", 1 << 16);
@@ -161,8 +163,7 @@ int main(int argc, char** argv) {
   add_size("--hidden", flags.model.hidden, "The inner size of the MLP", 1 << 18);
   add_size("--heads", flags.model.heads, "Query heads", 1024);
   add_size("--kv-heads", flags.model.kv_heads,
-           "Key and value heads; by default half of --heads if that is even", 1024)
-      ->default_str("");
+           "Key and value heads; by default half of --heads if that is even", 1024);
   app.add_flag("--compare", flags.compare,
                "Train on one rank too, and show its losses beside the mesh's");
   return run_with_flags(

@@ -1,12 +1,37 @@
 #include "examples/common/command_line.h"
 
 #include <cerrno>
+#include <charconv>
 #include <cstdio>
 #include <cstring>
 
 #include <CLI/CLI.hpp>
+#include <fmt/core.h>
 
 namespace tessera::examples {
+
+// CLI11's own numbers would read 010 as eight.
+void add_number(CLI::App& flags, const std::string& name, int64_t& value, const std::string& help,
+                int64_t least, int64_t most) {
+  const auto read = [=, &value](const std::string& text) {
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (error != std::errc() || end != text.data() + text.size() || value < least || value > most)
+      throw Error(fmt::format("{} is \"{}\"; it must be a whole number from {} to {}", name, text,
+                              least, most));
+  };
+  flags.add_option_function<std::string>(name, read, help)
+      ->type_name("N")
+      ->default_str(value >= least ? std::to_string(value) : "");
+}
+
+void add_path(CLI::App& flags, const std::string& name, std::string& path,
+              const std::string& help) {
+  const auto read = [name, &path](const std::string& text) {
+    if (text.empty()) throw Error(name + " is empty; give it a file's path, or leave it out");
+    path = text;
+  };
+  flags.add_option_function<std::string>(name, read, help)->type_name("FILE");
+}
 
 int run_with_flags(CLI::App& flags, int argc, char** argv,
                    const std::function<int()>& simulated_ranks,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <string>
 
@@ -10,6 +11,13 @@ class App;
 }
 
 namespace tessera::examples {
+
+/// Adds a flag for a decimal number from `least` to `most`. The help shows `value` as the default
+/// if it is in that range.
+void add_number(CLI::App& flags, const std::string& name, int64_t& value, const std::string& help,
+                int64_t least, int64_t most);
+/// Adds a flag for a file. An empty path, as from an unset shell variable, is refused.
+void add_path(CLI::App& flags, const std::string& name, std::string& path, const std::string& help);
 
 /// Reads the flags and launches `program`, on `simulated_ranks()` ranks where there is no launcher.
 /// Help and mistakes are printed once, however many processes there are. Returns the exit status.

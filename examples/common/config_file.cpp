@@ -48,8 +48,8 @@ std::string ConfigFile::choice(const std::string& key,
   for (const std::string& name : implemented) {
     if (values_[key] == name) return name;
   }
-  refuse(key, fmt::format("that is not implemented; use a model with {}",
-                          fmt::join(implemented, " or ")));
+  refuse(key, fmt::format("that is not implemented; use a model where it is \"{}\"",
+                          fmt::join(implemented, "\" or \"")));
 }
 
 std::vector<int64_t> ConfigFile::token_ids(const std::string& key) const {

@@ -2,6 +2,9 @@
 # Bad input gives one message that names the cause, and status 1. A hang gives another status.
 source "$(dirname "$0")/programs.sh"
 
+# Open MPI would wait a second for processes that have ended already.
+export OMPI_MCA_odls_base_sigkill_timeout=0
+
 # refused PATTERN PROGRAM ARGS...
 refused() {
   local status=0
@@ -29,7 +32,7 @@ model_refused 'model.safetensors: .*cut off'
 copy_model llama-split && rm model/model-00002-*
 model_refused 'model-00002-of-00003.safetensors'
 copy_model gpt2 's/"gpt2"/"mamba"/'
-model_refused '"model_type" is "mamba".*gpt2 or llama'
+model_refused '"model_type" is "mamba".*"gpt2" or "llama"'
 copy_model gpt2 's/GPT2LMHeadModel/GPT2ForTokenClassification/'
 model_refused '"architectures" .*not implemented'
 copy_model llama-tied 's/"default"/"llama3"/'
@@ -56,7 +59,9 @@ refused 'absent: No such file' tessera-train --text absent
 refused '292 bytes.*--length 292' "${train[@]}" --length 292
 refused 'no dim "pp"' "${train[@]}" --mesh pp=2
 refused '--fast' "${train[@]}" --fast
-refused '--steps' "${train[@]}" --steps 0
+refused '--steps is "0".*from 1' "${train[@]}" --steps 0
+refused '--seed is "-1"' "${train[@]}" --seed -1
+refused '--text is empty' tessera-train --text ""
 refused '--lr -1' "${train[@]}" --lr -1
 refused '--heads 10 .*--kv-heads 3' "${train[@]}" --kv-heads 3
 

@@ -29,3 +29,7 @@ on_two tessera-train --text text --steps 1 --mesh $mesh --seed 2 --length 20 --c
 sed -nE 's/^step 1 loss ([0-9.]+) +\(one rank: ([0-9.]+)\)$/\1 \2/p' reseeded | xargs |
   awk '{ exit !(NF == 4 && ($1 - $2) ^ 2 < 1e-8 && ($3 - $4) ^ 2 < 1e-8 && ($1 - $3) ^ 2 > 1e-6) }' ||
   fail "--seed does not change the loss, or --compare shows another: $(<reseeded)"
+
+# Any width goes with any heads, and the default text is built in.
+on_two tessera-train --steps 2 --mesh $mesh --width 13 --heads 4 --batch 1 --length 5 >odd
+[[ $(losses odd | wc -l) -eq 2 ]] || fail "it does not train at odd sizes: $(<odd)"
