@@ -24,7 +24,8 @@ struct Flags {
   std::string mesh = "dp=-1";
   int64_t steps = 200;
   int64_t seed = 0;
-  double lr = 3e-3;
+  /// Three times this learns no faster, and makes the losses of two meshes drift apart.
+  double lr = 1e-3;
   /// Adam's first steps move every weight by the whole rate, however small its gradient. At the
   /// full rate they overshoot, which magnifies the rounding by which meshes differ.
   int64_t warmup = 20;
