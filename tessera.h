@@ -2,6 +2,7 @@
 
 #include "tessera/autograd/backward.h"
 #include "tessera/autograd/custom.h"
+#include "tessera/autograd/recompute.h"
 #include "tessera/checkpoint/pretrained.h"
 #include "tessera/checkpoint/safetensors.h"
 #include "tessera/collectives/launch.h"
@@ -16,6 +17,8 @@
 #include "tessera/inspect/rule_checker.h"
 #include "tessera/inspect/trace.h"
 #include "tessera/nn/adamw.h"
+#include "tessera/nn/fully_shard.h"
 #include "tessera/nn/layers.h"
 #include "tessera/nn/parallelize.h"
+#include "tessera/nn/sgd.h"
 #include "tessera/ops/ops.h"

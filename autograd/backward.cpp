@@ -4,8 +4,10 @@
 #include <unordered_map>
 
 #include "tessera/autograd/detail/conform.h"
+#include "tessera/autograd/detail/reducer.h"
 #include "tessera/base/detail/format.h"
-#include "tessera/dtensor/detail/tensor_state.h"
+#include "tessera/base/detail/scoped.h"
+#include "tessera/dtensor/detail/recipe.h"
 #include "tessera/mesh/detail/common_mesh.h"
 #include "tessera/ops/factories.h"
 
@@ -22,7 +24,7 @@ using namespace detail;
 class Pass {
  public:
   Pass(std::string_view op, const DTensor& output, const BackwardOptions& options)
-      : retain_(options.retain_graph) {
+      : retain_(options.retain_graph), reduces_(options.reduce_gradients) {
     if (!output.needs_grad())
       fail(
           "{}: the output was not computed from a tensor with requires_grad(), or gradients were "
@@ -110,6 +112,7 @@ class Pass {
       }
     }
     const NoGrad scope;
+    const Scoped<bool> walking(RankContext::current().state<Recording>().in_backward, true);
     contribute("the caller", root_, std::exchange(seed_, {}));
     std::priority_queue<Node*, std::vector<Node*>, Later> ready;
     for (ready.push(root_.node.get()); !ready.empty();) {
@@ -120,6 +123,7 @@ class Pass {
         if (edge.node && --visits_[edge.node.get()].consumers == 0) ready.push(edge.node.get());
       }
     }
+    reducer_.finish();
   }
 
   void contribute(std::string_view op, const Edge& edge, const DTensor& grad) {
@@ -134,8 +138,7 @@ class Pass {
 
   /// Redistributes the sum of all contributions, once, and runs the hooks.
   static void settle(const Node& node, const Node::Result& value, bool captured, DTensor& grad) {
-    const bool passes =
-        node.kind == Node::Kind::parameter_view || node.kind == Node::Kind::redistribution;
+    const bool passes = node.kind != Node::Kind::op;
     if (passes && !captured && value.hooks.empty()) return;
     const Layout layout = node.kind == Node::Kind::leaf ? value.layout : value.layout.reduced();
     grad = laid_out(value, layout, grad);
@@ -156,7 +159,7 @@ class Pass {
     }
     if (!visit.runs) return;
     Backward backward{visit.captured ? visit.grads : std::exchange(visit.grads, {}), {}};
-    if (node.kind == Node::Kind::leaf) return store(node, backward.grads[0]);
+    if (node.kind == Node::Kind::leaf) return store(node, std::exchange(backward.grads[0], {}));
 
     for (const Edge& edge : node.operands) backward.needs.push_back(wants(edge));
     Gradients grads = node.gradient(backward);
@@ -172,16 +175,15 @@ class Pass {
     }
   }
 
-  static void store(Node& leaf, const DTensor& grad) {
-    const Node::Result& value = leaf.results[0];
-    accumulate(leaf.grad, grad);
-    leaf.grad = laid_out(value, value.layout, leaf.grad);
-    TensorState& state = state_of(leaf.grad);
-    state.shard = state.shard.compact();
-    state.given = leaf.given;
+  void store(Node& leaf, DTensor grad) {
+    if (leaf.put_off && leaf.grad.defined()) accumulate(grad, std::exchange(leaf.grad, {}));
+    leaf.put_off = !reduces_;
+    reduces_ ? reducer_.add(leaf, std::move(grad)) : accumulate(leaf.grad, grad.detach());
   }
 
   bool retain_;
+  bool reduces_;
+  Reducer reducer_;
   Edge root_;
   DTensor seed_;
   std::vector<Node*> nodes_;
@@ -192,6 +194,17 @@ class Pass {
 
 void backward(const DTensor& output, const BackwardOptions& options) {
   Pass("backward", output, options).run_to_leaves();
+}
+
+void reduce_gradients(const std::vector<DTensor>& leaves) {
+  const NoGrad scope;
+  Reducer reducer;
+  for (const DTensor& x : leaves) {
+    if (!x.grad().defined()) continue;
+    Node& leaf = *state_of(x).history.node;
+    if (std::exchange(leaf.put_off, false)) reducer.add(leaf, std::exchange(leaf.grad, {}));
+  }
+  reducer.finish();
 }
 
 std::vector<DTensor> grad(const DTensor& output, const std::vector<DTensor>& inputs,

@@ -13,10 +13,16 @@ struct BackwardOptions {
   DTensor grad = {};
   /// Keeps the saved tensors for another pass, where they are otherwise freed on the way.
   bool retain_graph = false;
+  /// Without it the leaves' gradients stay as they arrive, often as pending sums, for a later pass
+  /// to add to and reduce once. A fully sharded parameter's gradient is then whole on every rank.
+  bool reduce_gradients = true;
 };
 
 /// Adds the gradient of `output` to each leaf that it was computed from.
 void backward(const DTensor& output, const BackwardOptions& options = {});
+
+/// Carries out the reductions that were put off for these leaves. Optimizers and clipping call it.
+void reduce_gradients(const std::vector<DTensor>& leaves);
 
 /// The gradients of `output` by `inputs`, each laid out like its input. No leaf changes, and only
 /// what leads to the inputs runs.

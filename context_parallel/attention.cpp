@@ -99,10 +99,23 @@ DTensor attention(const DTensor& q, const DTensor& k, const DTensor& v,
   DTensor y = moved(kName, wrap(result.out.to(q.dtype()), plan->mesh, plan->computed), plan->mesh,
                     plan->returned);
   if (should_record(operands)) {
-    record(kName, {y}, operands, [local, queries, own, result](const Backward& backward) {
+    std::vector<SavedTensor> saved;
+    const Tensor* shards[] = {&queries, &own.k, &own.v};
+    for (size_t i = 0; i < operands.size(); ++i)
+      saved.emplace_back(wrap(*shards[i], plan->mesh, plan->routes[i]->target));
+    saved.emplace_back(wrap(result.out, plan->mesh, plan->computed));
+    saved.emplace_back(wrap(result.lse, plan->mesh, plan->lse));
+    record(kName, {y}, operands, [local, saved](const Backward& backward) {
       const AttentionPlan& plan = local->plan();
+      const auto kept = [&](size_t i, const Layout& layout) {
+        return shard_in(kName, saved[i].get(), layout);
+      };
+      const auto operand = [&](size_t i) { return kept(i, plan.routes[i]->target); };
+      const Tensor q_shard = operand(0);
+      const KeysAndValues block{operand(1), operand(2)};
+      const LocalAttention::Result merged{kept(3, plan.computed), kept(4, plan.lse)};
       const std::vector<Tensor> grads =
-          local->backward(queries, own, result, shard_in(kName, backward.grad(), plan.computed));
+          local->backward(q_shard, block, merged, shard_in(kName, backward.grad(), plan.computed));
       Gradients gradients(grads.size());
       for (size_t i = 0; i < grads.size(); ++i) {
         if (backward.needs[i])

@@ -1,6 +1,6 @@
 #include "tessera/dtensor/recording.h"
 
-#include "tessera/dtensor/detail/tensor_state.h"
+#include "tessera/dtensor/detail/recipe.h"
 #include "tessera/dtensor/grad_mode.h"
 
 namespace tessera {
@@ -53,8 +53,13 @@ void record_as(Node::Kind kind, std::string_view name, const Operands& results,
 
 using Kind = detail::Node::Kind;
 
-SavedTensor::SavedTensor(const DTensor& x)
-    : value_(x.defined() ? detail::settled(x).detach() : x) {}
+SavedTensor::SavedTensor(const DTensor& x) {
+  if (!x.defined()) return;
+  recipe_ = detail::state_of(x).recipe;
+  const auto& saver = RankContext::current().state<detail::Recording>().saver;
+  if (!recipe_ && saver) recipe_ = saver(x);
+  if (!recipe_) value_ = detail::settled(x).detach();
+}
 
 bool should_record(const Operands& operands) {
   const auto needs_grad = [](const DTensor* x) { return x->defined() && x->needs_grad(); };

@@ -37,17 +37,24 @@ struct Backward {
 using Gradients = std::vector<DTensor>;
 using GradientFunction = std::function<Gradients(const Backward&)>;
 
-/// A value that a gradient function keeps, as it was then and without its history.
+namespace detail {
+using Recipe = std::function<DTensor()>;
+}
+
+/// A value that a gradient function keeps, as it was then and without its history. A fully sharded
+/// parameter, or a value inside `recompute`, is not kept but made again; all ranks must then `get`
+/// it.
 class SavedTensor {
  public:
   SavedTensor() = default;
   /// `x` may be undefined.
   explicit SavedTensor(const DTensor& x);
 
-  DTensor get() const { return value_; }
+  DTensor get() const { return recipe_ ? (*recipe_)() : value_; }
 
  private:
   DTensor value_;
+  std::shared_ptr<const detail::Recipe> recipe_;
 };
 
 /// Whether an op on these operands must be recorded. Undefined ones count for nothing.

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <vector>
-
-#include "tessera/dtensor/dtensor.h"
+#include "tessera/nn/optimizer.h"
 
 namespace tessera::nn {
 
@@ -14,29 +12,21 @@ struct AdamWOptions {
   double weight_decay = 0.01;
 };
 
-/// PyTorch's AdamW. Each rank updates its own shards, in one pass and without communication.
-class AdamW {
+/// PyTorch's AdamW.
+class AdamW : public Optimizer {
  public:
-  /// `parameters` are leaves that need gradients, with nothing pending.
   explicit AdamW(const std::vector<DTensor>& parameters, const AdamWOptions& options = {});
 
-  /// Updates the parameters that have a gradient.
-  void step();
-  void zero_grad() const;
-
-  /// May change between steps.
-  AdamWOptions options;
+  /// More parameters, with options of their own.
+  void add_group(const std::vector<DTensor>& parameters, const AdamWOptions& options);
+  /// They may change between steps.
+  AdamWOptions& options(int group = 0) { return groups_.at(group); }
 
  private:
-  struct State {
-    DTensor parameter;
-    /// Shards of the two moments, in float32 or wider.
-    Tensor mean;
-    Tensor square;
-    int64_t steps = 0;
-  };
+  void check_options() const override;
+  void update(int group, const std::vector<Update>& updates, double lr_factor) const override;
 
-  std::vector<State> states_;
+  std::vector<AdamWOptions> groups_;
 };
 
 }  // namespace tessera::nn

@@ -6,6 +6,7 @@
 #include "tessera/ops/indexing.h"
 #include "tessera/ops/linalg.h"
 #include "tessera/ops/norms.h"
+#include "tessera/ops/random.h"
 #include "tessera/ops/shapes.h"
 
 namespace tessera::nn {
@@ -34,8 +35,9 @@ Linear::Linear(int64_t in, int64_t out, const LinearOptions& options)
   add("bias", bias, {.output_dim = 0});
 }
 
-DTensor Linear::operator()(const DTensor& x) const {
-  return linear(x, transposed_ ? transpose(weight.value(), 0, 1) : weight.value(), bias.value());
+DTensor Linear::forward(const DTensor& x) const {
+  const DTensor matrix = weight.value();
+  return linear(x, transposed_ ? transpose(matrix, 0, 1) : matrix, bias.value());
 }
 
 Embedding::Embedding(int64_t rows, int64_t width, const EmbeddingOptions& options)
@@ -43,7 +45,7 @@ Embedding::Embedding(int64_t rows, int64_t width, const EmbeddingOptions& option
   add("weight", weight, {.input_dim = 0, .output_dim = 1});
 }
 
-DTensor Embedding::operator()(const DTensor& indices) const {
+DTensor Embedding::forward(const DTensor& indices) const {
   return embedding(indices, weight.value());
 }
 
@@ -53,7 +55,7 @@ LayerNorm::LayerNorm(int64_t width, const NormOptions& options)
   add("bias", bias);
 }
 
-DTensor LayerNorm::operator()(const DTensor& x) const {
+DTensor LayerNorm::forward(const DTensor& x) const {
   return layer_norm(x, weight.value(), bias.value(), {.eps = eps_});
 }
 
@@ -62,8 +64,14 @@ RMSNorm::RMSNorm(int64_t width, const NormOptions& options)
   add("weight", weight);
 }
 
-DTensor RMSNorm::operator()(const DTensor& x) const {
+DTensor RMSNorm::forward(const DTensor& x) const {
   return rms_norm(x, weight.value(), {.eps = eps_});
 }
+
+Dropout::Dropout(double p) : p_(p) {
+  if (!(p >= 0 && p <= 1)) detail::fail("Dropout: p is {}; it must be from 0 to 1", p);
+}
+
+DTensor Dropout::forward(const DTensor& x) const { return dropout(x, probability()); }
 
 }  // namespace tessera::nn

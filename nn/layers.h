@@ -14,16 +14,16 @@ struct LinearOptions {
   Parameter tied_weight = {};
 };
 
-class Linear : public Module {
+class Linear : public Layer {
  public:
   Linear(int64_t in, int64_t out, const LinearOptions& options = {});
-
-  DTensor operator()(const DTensor& x) const;
 
   const Parameter weight;
   const Parameter bias;
 
  private:
+  DTensor forward(const DTensor& x) const override;
+
   bool transposed_;
 };
 
@@ -32,42 +32,57 @@ struct EmbeddingOptions {
 };
 
 /// Its input dim is the rows, so a row-wise style cuts the vocabulary.
-class Embedding : public Module {
+class Embedding : public Layer {
  public:
   Embedding(int64_t rows, int64_t width, const EmbeddingOptions& options = {});
 
-  DTensor operator()(const DTensor& indices) const;
-
   const Parameter weight;
+
+ private:
+  DTensor forward(const DTensor& indices) const override;
 };
 
 struct NormOptions {
   double eps = 1e-5;
 };
 
-class LayerNorm : public Module {
+class LayerNorm : public Layer {
  public:
   explicit LayerNorm(int64_t width, const NormOptions& options = {});
-
-  DTensor operator()(const DTensor& x) const;
 
   const Parameter weight;
   const Parameter bias;
 
  private:
+  DTensor forward(const DTensor& x) const override;
+
   double eps_;
 };
 
-class RMSNorm : public Module {
+class RMSNorm : public Layer {
  public:
   explicit RMSNorm(int64_t width, const NormOptions& options = {});
-
-  DTensor operator()(const DTensor& x) const;
 
   const Parameter weight;
 
  private:
+  DTensor forward(const DTensor& x) const override;
+
   double eps_;
+};
+
+/// Does nothing outside training.
+class Dropout : public Layer {
+ public:
+  explicit Dropout(double p);
+
+  /// What applies now: zero outside training.
+  double probability() const { return is_training() ? p_ : 0; }
+
+ private:
+  DTensor forward(const DTensor& x) const override;
+
+  double p_;
 };
 
 }  // namespace tessera::nn

@@ -29,8 +29,39 @@ std::vector<NamedParameter> Module::named_parameters() const {
 
 std::vector<DTensor> Module::parameters() const {
   std::vector<DTensor> values;
-  for (const Parameter& parameter : distinct_parameters(*this)) values.push_back(parameter.value());
+  for (const Parameter& parameter : distinct_parameters(*this)) {
+    if (parameter.is_trainable()) values.push_back(parameter.stored());
+  }
   return values;
+}
+
+std::vector<std::pair<std::string, const Module*>> Module::named_modules() const {
+  std::vector<std::pair<std::string, const Module*>> all = {{"", this}};
+  for (const auto& [name, part] : parts_) {
+    for (auto& inner : part->named_modules()) {
+      inner.first.insert(0, inner.first.empty() ? name : name + ".");
+      all.push_back(std::move(inner));
+    }
+  }
+  return all;
+}
+
+void Module::train(bool training) const {
+  for (const auto& [name, module] : named_modules()) module->training_ = training;
+}
+
+DTensor Layer::operator()(const DTensor& x) const {
+  DTensor y = x;
+  for (const Adapter& adapter : before_) y = adapter(y);
+  y = forward(y);
+  for (const Adapter& adapter : after_) y = adapter(y);
+  return y;
+}
+
+DTensor Sequential::forward(const DTensor& x) const {
+  DTensor y = x;
+  for (const std::unique_ptr<Layer>& layer : layers_) y = (*layer)(y);
+  return y;
 }
 
 void Module::check_name(const std::string& name) const {

@@ -33,8 +33,14 @@ class Module {
   /// Its own and then its parts', in the order of adding. A tied one stands under each of its
   /// names.
   std::vector<NamedParameter> named_parameters() const;
-  /// The tensors for an optimizer, a tied one only once.
+  /// The stored tensors of the trainable ones, for an optimizer; a tied one only once.
   std::vector<DTensor> parameters() const;
+  /// Itself, without a name, and all its parts.
+  std::vector<std::pair<std::string, const Module*>> named_modules() const;
+
+  /// Sets whether it and all its parts are in training, as they are at first. Dropout asks.
+  void train(bool training = true) const;
+  bool is_training() const { return training_; }
 
  protected:
   /// An absent parameter is left out.
@@ -45,8 +51,44 @@ class Module {
  private:
   void check_name(const std::string& name) const;
 
+  mutable bool training_ = true;
   std::vector<NamedParameter> parameters_;
   std::vector<std::pair<std::string, const Module*>> parts_;
+};
+
+/// A module from one tensor to another, whose input and output a plan may redistribute.
+class Layer : public Module {
+ public:
+  DTensor operator()(const DTensor& x) const;
+
+  using Adapter = std::function<DTensor(const DTensor&)>;
+  /// Each runs after those that were added before it.
+  void adapt_input(Adapter adapter) const { before_.push_back(std::move(adapter)); }
+  void adapt_output(Adapter adapter) const { after_.push_back(std::move(adapter)); }
+
+ private:
+  virtual DTensor forward(const DTensor& x) const = 0;
+
+  mutable std::vector<Adapter> before_;
+  mutable std::vector<Adapter> after_;
+};
+
+/// Layers of any kinds, named "0", "1", ..., that run one after another.
+class Sequential : public Layer {
+ public:
+  template <class Part, class... Arguments>
+  Part& emplace_back(Arguments&&... arguments) {
+    auto made = std::make_unique<Part>(std::forward<Arguments>(arguments)...);
+    Part& part = *made;
+    add(std::to_string(layers_.size()), part);
+    layers_.push_back(std::move(made));
+    return part;
+  }
+
+ private:
+  DTensor forward(const DTensor& x) const override;
+
+  std::vector<std::unique_ptr<Layer>> layers_;
 };
 
 /// Modules named "0", "1", ...

@@ -18,10 +18,25 @@ struct RowWise {
   Split split = {};
 };
 
-/// A style for the layers whose names fit a pattern, such as "layers.*.mlp.up".
+/// Redistributes what enters or leaves a `Layer` to this placement along the plan's mesh dim. A
+/// plain Shard cuts inside the pieces that other mesh dims have left of its dim.
+struct Input {
+  Placement placement;
+};
+struct Output {
+  Placement placement;
+};
+
+/// For a norm before column-wise layers: it works on a part of the sequence, `dim`, and its output
+/// is gathered once for all of them. The row-wise layers before it then take `Output{Shard(dim)}`.
+struct SequenceParallel {
+  int dim = 1;
+};
+
+/// A style for the modules whose names fit a pattern, such as "layers.*.mlp.up".
 struct PlanEntry {
   std::string pattern;
-  std::variant<ColumnWise, RowWise> style;
+  std::variant<ColumnWise, RowWise, Input, Output, SequenceParallel> style;
 };
 using Plan = std::vector<PlanEntry>;
 

@@ -2,9 +2,11 @@
 
 #include "tessera/base/detail/format.h"
 #include "tessera/dtensor/grad_mode.h"
+#include "tessera/nn/detail/gatherer.h"
 #include "tessera/ops/factories.h"
 #include "tessera/ops/in_place.h"
 #include "tessera/ops/random.h"
+#include "tessera/ops/unary.h"
 
 namespace tessera::nn {
 
@@ -30,20 +32,13 @@ Initializer uniform(double bound) {
   };
 }
 
-struct Parameter::State {
-  Shape shape;
-  Initializer initializer;
-  DeviceMesh mesh = {};
-  Placements placements = {};
-  DTensor value = {};
-};
-
-Parameter::Parameter(const Shape& shape, Initializer initializer)
-    : state_(std::make_shared<State>(State{shape, std::move(initializer)})) {
+Parameter::Parameter(const Shape& shape, Initializer initializer, const ParameterOptions& options)
+    : state_(std::make_shared<detail::ParameterState>(
+          detail::ParameterState{shape, std::move(initializer), options})) {
   detail::check_shape("Parameter", shape);
 }
 
-Parameter::State& Parameter::state() const {
+detail::ParameterState& Parameter::state() const {
   if (!state_) fail("Parameter: this one is absent; ask defined() first");
   return *state_;
 }
@@ -54,6 +49,8 @@ void Parameter::place(std::string_view name, const DeviceMesh& mesh, int mesh_di
                       const Placement& placement) const {
   if (has_value())
     fail("{}: it has its value already; apply the plan before initialize or load", name);
+  if (state().gatherer)
+    fail("{}: it is fully sharded already; call parallelize before fully_shard", name);
   place_by_default(mesh);
   if (state_->mesh != mesh)
     fail("{}: it is placed on {}, and cannot also be on {}", name, state_->mesh, mesh);
@@ -97,29 +94,36 @@ void Parameter::set_value(const DTensor& value) const {
   place_by_default(value.mesh());
   const DTensor placed = value.detach().redistribute(mesh(), placements());
   if (!has_value()) {
-    state_->value = placed.requires_grad();
+    state_->stored = placed.requires_grad(is_trainable());
     return;
   }
   // An optimizer may hold the tensor, and would go on training a replaced one in vain.
-  if (placed.dtype() != state_->value.dtype()) {
+  if (placed.dtype() != state_->stored.dtype()) {
     fail("Parameter: it holds {} already, but the value is {}; convert it, or make a new model",
-         state_->value.dtype(), placed.dtype());
+         state_->stored.dtype(), placed.dtype());
   }
   const NoGrad unrecorded;
-  copy_(state_->value, placed).zero_grad();
+  copy_(state_->stored, placed).zero_grad();
 }
 
-bool Parameter::has_value() const { return state().value.defined(); }
+bool Parameter::has_value() const { return state().stored.defined(); }
 
-const DTensor& Parameter::value() const {
-  static const DTensor absent;
-  if (!defined()) return absent;
+const DTensor& Parameter::stored() const {
   if (!has_value())
     fail(
         "Parameter: one of shape {} has no value yet; call initialize or load_pretrained on the "
         "model",
         shape());
-  return state_->value;
+  return state_->stored;
 }
+
+DTensor Parameter::value() const {
+  if (!defined()) return {};
+  const DTensor& kept = stored();
+  if (state_->gatherer) return state_->gatherer->use(*state_);
+  return state_->used_dtype() == kept.dtype() ? kept : to(kept, state_->used_dtype());
+}
+
+bool Parameter::is_trainable() const { return state().options.trainable; }
 
 }  // namespace tessera::nn

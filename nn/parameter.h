@@ -5,6 +5,10 @@
 
 #include "tessera/dtensor/dtensor.h"
 
+namespace tessera::detail {
+struct ParameterState;
+}
+
 namespace tessera::nn {
 
 /// Makes a parameter's first value, each rank its own shard.
@@ -15,16 +19,22 @@ Initializer normal(double stddev);
 /// Uniform between -bound and bound.
 Initializer uniform(double bound);
 
+struct ParameterOptions {
+  /// One that is not, such as a running mean, is a buffer: it is saved, but has no gradient.
+  bool trainable = true;
+};
+
 /// A weight of a model. It starts as a shape without data, is then placed, and gets its value last,
 /// so that no rank ever holds more than its shard. Copies name the same weight, which ties them.
 class Parameter {
  public:
   /// An absent one, such as a bias that a layer does not have.
   Parameter() = default;
-  Parameter(const Shape& shape, Initializer initializer);
+  Parameter(const Shape& shape, Initializer initializer, const ParameterOptions& options = {});
 
   bool defined() const { return state_ != nullptr; }
   const Shape& shape() const;
+  bool is_trainable() const;
 
   /// Says how it lies along one dim of `mesh`; along the others it stays as it is, at first
   /// replicated. Errors name `name`.
@@ -41,17 +51,20 @@ class Parameter {
   /// into that same leaf, so an optimizer that holds it stays valid.
   void set_value(const DTensor& value) const;
   bool has_value() const;
-  /// The tensor; undefined for an absent parameter.
-  const DTensor& value() const;
+  /// The tensor that is kept, for optimizers and checkpoints.
+  const DTensor& stored() const;
+  /// The tensor to compute with: the stored one, gathered if it is fully sharded and converted
+  /// under mixed precision. Ask anew for each use. It is undefined for an absent parameter.
+  DTensor value() const;
 
   bool operator==(const Parameter&) const = default;
 
  private:
-  struct State;
+  friend struct detail::ParameterState;
 
-  State& state() const;
+  detail::ParameterState& state() const;
 
-  std::shared_ptr<State> state_;
+  std::shared_ptr<detail::ParameterState> state_;
 };
 
 }  // namespace tessera::nn

@@ -1,5 +1,6 @@
 #include "tessera/ops/shapes.h"
 
+#include "tessera/dtensor/detail/recipe.h"
 #include "tessera/ops/detail/support.h"
 
 namespace tessera {
@@ -74,6 +75,8 @@ DTensor regroup(const DTensor& x, const Groups& groups, const Shape& shape) {
   DTensor y = call.wrap(call[0].numel() == numel(call.shape())
                             ? call[0].reshape(call.shape())
                             : Tensor::full(call.shape(), 0, x.dtype(), call.device()));
+  inherit_recipe(y, x,
+                 [groups, shape](const DTensor& again) { return regroup(again, groups, shape); });
   if (should_record({x})) {
     Groups back = groups;
     for (DimGroup& group : back) std::swap(group.from, group.to);
@@ -181,6 +184,7 @@ DTensor permute(const DTensor& x, const Dims& order) {
   attributes.append(dims);
   const Call call(kPermute, {x}, attributes);
   DTensor y = call.wrap(call[0].permute(dims));
+  inherit_recipe(y, x, [dims](const DTensor& again) { return permute(again, dims); });
   if (should_record({x})) {
     Dims back = dims;
     for (int dim = 0; dim < dims.size(); ++dim) back[dims[dim]] = dim;
@@ -206,6 +210,7 @@ DTensor expand(const DTensor& x, const Shape& shape) {
   }
   const Call call(kExpand, {x}, target);
   DTensor y = call.wrap(call[0].expand(call.shape()));
+  inherit_recipe(y, x, [shape](const DTensor& again) { return expand(again, shape); });
   if (should_record({x}))
     record_view("expand", {y}, x, [](const Backward& backward) { return backward.grads; });
   return y;

@@ -1,5 +1,6 @@
 #include "tessera/ops/slicing.h"
 
+#include "tessera/dtensor/detail/recipe.h"
 #include "tessera/ops/detail/windows.h"
 #include "tessera/ops/factories.h"
 #include "tessera/ops/shapes.h"
@@ -93,6 +94,8 @@ DTensor take_window(const DTensor& x, int dim, const Window& window) {
     if (window.step < 0) shard = reversed(shard, dim);
   }
   DTensor y = call.wrap(std::move(shard));
+  inherit_recipe(y, x,
+                 [dim, window](const DTensor& again) { return take_window(again, dim, window); });
   if (should_record({x})) {
     record_view("slice", {y}, x, [like = like_dim(x, dim), dim, window](const Backward& backward) {
       return Gradients{slice_backward(backward.grad(), like, dim, window)};

@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include "tessera/dtensor/detail/recipe.h"
 #include "tessera/ops/binary.h"
 #include "tessera/ops/comparison.h"
 #include "tessera/ops/detail/elementwise.h"
@@ -87,6 +88,7 @@ const Op kTo("to", [](const Signature& call) {
 DTensor copied(std::string_view name, const DTensor& x, const Tensor& shard) {
   DTensor y = x.detach();
   state_of(y).shard = shard;
+  state_of(y).recipe = state_of(x).recipe;
   if (should_record({x}))
     record_view(name, {y}, x, [](const Backward& backward) { return backward.grads; });
   return y;
@@ -121,6 +123,7 @@ DTensor to(const DTensor& x, DType dtype) {
   if (dtype == x.dtype()) return copied("to", x, state_of(x).shard);
   const Call call(kTo, {x}, {attribute(dtype), 0});
   DTensor y = call.wrap(call[0].to(dtype));
+  inherit_recipe(y, x, [dtype](const DTensor& again) { return to(again, dtype); });
   if (should_record({x}))
     record_view("to", {y}, x, [](const Backward& backward) { return backward.grads; });
   return y;

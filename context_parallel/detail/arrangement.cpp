@@ -115,12 +115,11 @@ Arrangement arrange(AttentionMethod method, Arrangement home, const AttentionCal
       return ulysses(home, cut, mesh);
     case AttentionMethod::ulysses_in_ring: {
       const DimLayout& sequence = home.keys.is_cut() ? home.keys : home.queries;
-      for (auto factor = sequence.factors().rbegin(); factor != sequence.factors().rend();
-           ++factor) {
-        if (!factor->cuts.empty())
-          return ulysses(home, MeshDims::of(factor->cuts.back().mesh_dim), mesh);
+      MeshDims innermost;
+      for (const Factor& factor : sequence.factors()) {
+        if (!factor.cuts.empty()) innermost = MeshDims::of(factor.cuts.back().mesh_dim);
       }
-      break;
+      return ulysses(home, innermost, mesh);
     }
     default:
       break;
@@ -177,6 +176,7 @@ AttentionPlan make_plan(const Operands& operands, const AttentionOptions& option
                      {},
                      working.query_layout(mesh.shape(), value_depth),
                      home.query_layout(mesh.shape(), value_depth)};
+  plan.lse = {mesh.shape(), {plan.computed.dims().begin(), plan.computed.dims().end() - 1}, {}};
   for (int i = 0; i < operands.size(); ++i) {
     const int64_t depth = signature.shapes[i][3];
     const Layout target = i == 0 ? working.query_layout(mesh.shape(), depth)

@@ -38,6 +38,8 @@ struct AttentionPlan {
   /// The result as it is computed, and as it is returned.
   Layout computed;
   Layout returned;
+  /// Of the log-sum-exp, which lacks the last dim.
+  Layout lse = {};
 };
 
 /// The cached plan for operands on one mesh. It checks their shapes and dtypes.

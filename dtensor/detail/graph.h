@@ -53,7 +53,14 @@ struct Node {
 
   /// Of a leaf.
   DTensor grad;
+  /// Whether `grad` still lies as it arrived.
+  bool put_off = false;
   std::shared_ptr<const Placements> given;
+  /// The leaves whose gradients are reduced together, and how many they are.
+  struct {
+    const void* id = nullptr;
+    int64_t size = 0;
+  } unit;
 };
 
 void record_as(Node::Kind kind, std::string_view name, const Operands& results,

@@ -66,6 +66,8 @@ void assign(DTensor& x, const DTensor& result) {
   const TensorState& next = state_of(result);
   if (next.layout != state.layout) state.given.reset();
   state.shard = next.shard;
+  state.recipe = next.recipe;
+  ++state.version;
   state.layout = next.layout;
   if (is_grad_enabled()) state.history = next.history;
   // Last, since `result` may be this very tensor.
@@ -75,6 +77,8 @@ void assign(DTensor& x, const DTensor& result) {
 const Tensor& writable_shard(DTensor& x) {
   TensorState& state = state_of(x);
   state.reduced = {};
+  state.recipe.reset();
+  ++state.version;
   state.shard.mutable_bytes();
   return state.shard;
 }

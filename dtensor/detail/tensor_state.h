@@ -22,6 +22,10 @@ struct TensorState {
   /// The same values with nothing pending, once some op has had to reduce them.
   DTensor reduced;
   Edge history;
+  /// If set, backward calls it in place of keeping the data.
+  std::shared_ptr<const Recipe> recipe;
+  /// Counts the writes.
+  uint64_t version = 0;
 
   static TensorState& of(const DTensor& x) {
     if (!x.state_) refuse_undefined();

@@ -16,7 +16,7 @@ class Training {
   /// the loss before it.
   double step(const Tensor& rows);
 
-  void set_learning_rate(double lr) { optimizer_.options.lr = lr; }
+  void set_learning_rate(double lr) { optimizer_.options().lr = lr; }
   const Llama& model() const { return model_; }
 
  private:

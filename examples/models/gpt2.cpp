@@ -1,5 +1,6 @@
 #include "examples/models/gpt2.h"
 
+#include "tessera/autograd/recompute.h"
 #include "tessera/context_parallel/attention.h"
 #include "tessera/ops/ops.h"
 
@@ -16,13 +17,15 @@ Gpt2Block::Gpt2Block(const Gpt2Config& config, int layer)
       o_(config.width, config.width, {.transposed = true}),
       mlp_norm_(config.width, {.eps = config.eps}),
       up_(config.width, config.hidden, {.transposed = true}),
-      down_(config.hidden, config.width, {.transposed = true}) {
+      down_(config.hidden, config.width, {.transposed = true}),
+      dropout_(config.training.dropout) {
   add("ln_1", attention_norm_);
   add("attn.c_attn", qkv_);
   add("attn.c_proj", o_);
   add("ln_2", mlp_norm_);
   add("mlp.c_fc", up_);
   add("mlp.c_proj", down_);
+  add("dropout", dropout_);
 }
 
 DTensor Gpt2Block::attend(const DTensor& x, KvCache* cache) const {
@@ -31,16 +34,17 @@ DTensor Gpt2Block::attend(const DTensor& x, KvCache* cache) const {
   DTensor k = split_heads(qkv[1], depth_);
   DTensor v = split_heads(qkv[2], depth_);
   if (cache) std::tie(k, v) = cache->extend(layer_, k, v);
-  return o_(merge_heads(attention(q, k, v, {.causal = true})));
+  return o_(merge_heads(attention(q, k, v, {.causal = true, .dropout = dropout_.probability()})));
 }
 
 DTensor Gpt2Block::operator()(const DTensor& input, KvCache* cache) const {
-  const DTensor x = input + attend(attention_norm_(input), cache);
-  return x + down_(gelu(up_(mlp_norm_(x)), {.approximate = approximate_gelu_}));
+  const DTensor x = input + dropout_(attend(attention_norm_(input), cache));
+  return x + dropout_(down_(gelu(up_(mlp_norm_(x)), {.approximate = approximate_gelu_})));
 }
 
 Gpt2::Gpt2(const Gpt2Config& config)
-    : embedding_(config.vocabulary, config.width),
+    : recompute_(config.training.recompute),
+      embedding_(config.vocabulary, config.width),
       positions_(config.context, config.width),
       norm_(config.width, {.eps = config.eps}),
       head_(config.width, config.vocabulary,
@@ -54,8 +58,14 @@ Gpt2::Gpt2(const Gpt2Config& config)
 }
 
 DTensor Gpt2::features(const DTensor& tokens, KvCache* cache) const {
-  DTensor x = embedding_(tokens) + positions_(arange_like(tokens, 1) + (cache ? cache->length : 0));
-  for (int layer = 0; layer < blocks_.size(); ++layer) x = blocks_[layer](x, cache);
+  DTensor x = embedding_(tokens);
+  x = x + positions_(arange_like(tokens, 1) + (cache ? cache->length : 0));
+  for (int layer = 0; layer < blocks_.size(); ++layer) {
+    const auto block = [this, layer, cache](const std::vector<DTensor>& in) {
+      return blocks_[layer](in[0], cache);
+    };
+    x = recompute_ && !cache ? recompute(block, {x}) : block({x});
+  }
   if (cache) cache->length += tokens.size(1);
   return norm_(x);
 }

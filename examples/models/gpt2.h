@@ -16,6 +16,7 @@ struct Gpt2Config {
   double eps = 1e-5;
   bool approximate_gelu = true;
   bool tied = true;
+  TrainingOptions training = {};
 };
 
 class Gpt2Block : public nn::Module {
@@ -34,6 +35,7 @@ class Gpt2Block : public nn::Module {
   nn::Linear qkv_, o_;
   nn::LayerNorm mlp_norm_;
   nn::Linear up_, down_;
+  nn::Dropout dropout_;
 };
 
 /// Its parameters have the names that transformers gives them.
@@ -47,6 +49,7 @@ class Gpt2 : public LanguageModel {
   const Gpt2Block& block(int layer) const { return blocks_[layer]; }
 
  private:
+  bool recompute_;
   nn::Embedding embedding_;
   nn::Embedding positions_;
   nn::ModuleList<Gpt2Block> blocks_;

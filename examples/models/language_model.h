@@ -6,6 +6,13 @@
 
 namespace tessera::examples {
 
+struct TrainingOptions {
+  /// On the attention weights, and on what each branch adds to the residual stream.
+  double dropout = 0;
+  /// Blocks keep only their inputs for backward.
+  bool recompute = false;
+};
+
 /// A model that predicts each next token.
 class LanguageModel : public nn::Module {
  public:

@@ -1,5 +1,6 @@
 #include "examples/models/llama.h"
 
+#include "tessera/autograd/recompute.h"
 #include "tessera/context_parallel/attention.h"
 #include "tessera/ops/ops.h"
 
@@ -25,7 +26,8 @@ Rotation::Rotation(const LlamaConfig& config, const DTensor& positions) {
 
 DTensor Rotation::operator()(const DTensor& x) const {
   const std::vector<DTensor> half = chunk(x, 2, -1);
-  return cat({half[0] * cosines - half[1] * sines, half[1] * cosines + half[0] * sines}, -1);
+  return to(cat({half[0] * cosines - half[1] * sines, half[1] * cosines + half[0] * sines}, -1),
+            x.dtype());
 }
 
 LlamaBlock::LlamaBlock(const LlamaConfig& config, int layer)
@@ -39,7 +41,8 @@ LlamaBlock::LlamaBlock(const LlamaConfig& config, int layer)
       mlp_norm_(config.width, {.eps = config.eps}),
       gate_(config.width, config.hidden, projection(config.mlp_bias)),
       up_(config.width, config.hidden, projection(config.mlp_bias)),
-      down_(config.hidden, config.width, projection(config.mlp_bias)) {
+      down_(config.hidden, config.width, projection(config.mlp_bias)),
+      dropout_(config.training.dropout) {
   add("input_layernorm", attention_norm_);
   add("self_attn.q_proj", q_);
   add("self_attn.k_proj", k_);
@@ -49,6 +52,7 @@ LlamaBlock::LlamaBlock(const LlamaConfig& config, int layer)
   add("mlp.gate_proj", gate_);
   add("mlp.up_proj", up_);
   add("mlp.down_proj", down_);
+  add("dropout", dropout_);
 }
 
 DTensor LlamaBlock::attend(const DTensor& x, const Rotation& rotate, KvCache* cache) const {
@@ -56,13 +60,14 @@ DTensor LlamaBlock::attend(const DTensor& x, const Rotation& rotate, KvCache* ca
   DTensor k = rotate(split_heads(k_(x), depth_));
   DTensor v = split_heads(v_(x), depth_);
   if (cache) std::tie(k, v) = cache->extend(layer_, k, v);
-  return o_(merge_heads(attention(q, k, v, {.causal = true})));
+  return o_(merge_heads(attention(q, k, v, {.causal = true, .dropout = dropout_.probability()})));
 }
 
 DTensor LlamaBlock::operator()(const DTensor& input, const Rotation& rotate, KvCache* cache) const {
-  const DTensor x = input + attend(attention_norm_(input), rotate, cache);
+  const DTensor x = input + dropout_(attend(attention_norm_(input), rotate, cache));
   const DTensor h = mlp_norm_(x);
-  return x + down_(silu(gate_(h)) * up_(h));
+  const DTensor gate = silu(gate_(h));
+  return x + dropout_(down_(gate * up_(h)));
 }
 
 Llama::Llama(const LlamaConfig& config)
@@ -81,7 +86,12 @@ Llama::Llama(const LlamaConfig& config)
 DTensor Llama::features(const DTensor& tokens, KvCache* cache) const {
   const Rotation rotate(config_, arange_like(tokens, 1) + (cache ? cache->length : 0));
   DTensor x = embedding_(tokens);
-  for (int layer = 0; layer < blocks_.size(); ++layer) x = blocks_[layer](x, rotate, cache);
+  for (int layer = 0; layer < blocks_.size(); ++layer) {
+    const auto block = [this, layer, rotate, cache](const std::vector<DTensor>& in) {
+      return blocks_[layer](in[0], rotate, cache);
+    };
+    x = config_.training.recompute && !cache ? recompute(block, {x}) : block({x});
+  }
   if (cache) cache->length += tokens.size(1);
   return norm_(x);
 }

@@ -19,6 +19,7 @@ struct LlamaConfig {
   bool tied = false;
   bool attention_bias = false;
   bool mlp_bias = false;
+  TrainingOptions training = {};
 };
 
 /// The cosines and sines by which queries and keys are turned, [length, depth / 2].
@@ -46,6 +47,7 @@ class LlamaBlock : public nn::Module {
   nn::Linear q_, k_, v_, o_;
   nn::RMSNorm mlp_norm_;
   nn::Linear gate_, up_, down_;
+  nn::Dropout dropout_;
 };
 
 /// Its parameters have the names that transformers gives them.

@@ -40,4 +40,29 @@ inline nn::Plan tensor_parallel_plan(const Gpt2Config& config) {
   };
 }
 
+/// On top of the tensor-parallel plan: between the projections each rank has a part of the
+/// sequence, so a block makes two all-gathers and two reduce-scatters forward in place of its
+/// all-reduces.
+inline nn::Plan sequence_parallel_plan(const LlamaConfig& /*config*/) {
+  return {
+      {"model.embed_tokens", nn::Output{Shard(1)}},
+      {"model.layers.*.input_layernorm", nn::SequenceParallel{}},
+      {"model.layers.*.self_attn.o_proj", nn::Output{Shard(1)}},
+      {"model.layers.*.post_attention_layernorm", nn::SequenceParallel{}},
+      {"model.layers.*.mlp.down_proj", nn::Output{Shard(1)}},
+      {"model.norm", nn::SequenceParallel{}},
+  };
+}
+
+inline nn::Plan sequence_parallel_plan(const Gpt2Config& /*config*/) {
+  return {
+      {"transformer.wte", nn::Output{Shard(1)}},
+      {"transformer.h.*.ln_1", nn::SequenceParallel{}},
+      {"transformer.h.*.attn.c_proj", nn::Output{Shard(1)}},
+      {"transformer.h.*.ln_2", nn::SequenceParallel{}},
+      {"transformer.h.*.mlp.c_proj", nn::Output{Shard(1)}},
+      {"transformer.ln_f", nn::SequenceParallel{}},
+  };
+}
+
 }  // namespace tessera::examples

@@ -38,8 +38,8 @@ class CpuKernels final : public Kernels, public FusedKernels {
   void attention_backward(const AttentionProblem& problem, const Tensor& out, const Tensor& lse,
                           const Tensor& grad, const Tensor& grad_q, const Tensor& grad_k,
                           const Tensor& grad_v) const override;
-  void adamw(const AdamWStep& step, const Tensor& grad, const Tensor& parameter, const Tensor& mean,
-             const Tensor& square) const override;
+  void adamw(const AdamWStep& step, std::span<const Update> updates) const override;
+  void sgd(const SgdStep& step, std::span<const Update> updates) const override;
 };
 
 /// Calls `body(T{})` with the C++ type of float32 or float64.

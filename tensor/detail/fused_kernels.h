@@ -4,7 +4,7 @@
 #include <span>
 
 #include "tessera/base/rank_context.h"
-#include "tessera/tensor/tensor.h"
+#include "tessera/tensor/update.h"
 
 namespace tessera::detail {
 
@@ -69,8 +69,13 @@ struct AdamWStep {
   double beta2;
   double eps;
   double weight_decay;
-  /// 1 for the first step.
-  int64_t number;
+};
+
+struct SgdStep {
+  double lr;
+  double momentum;
+  double weight_decay;
+  bool nesterov;
 };
 
 /// Kernels that do in one pass what would take several primitives. All tensors of a call are
@@ -95,9 +100,9 @@ class FusedKernels {
                                   const Tensor& lse, const Tensor& grad, const Tensor& grad_q,
                                   const Tensor& grad_k, const Tensor& grad_v) const = 0;
 
-  /// Updates the parameter and both moments, all contiguous.
-  virtual void adamw(const AdamWStep& step, const Tensor& grad, const Tensor& parameter,
-                     const Tensor& mean, const Tensor& square) const = 0;
+  /// With two moments for each parameter, and with one or none.
+  virtual void adamw(const AdamWStep& step, std::span<const Update> updates) const = 0;
+  virtual void sgd(const SgdStep& step, std::span<const Update> updates) const = 0;
 };
 
 }  // namespace tessera::detail

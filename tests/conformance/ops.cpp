@@ -134,7 +134,20 @@ const std::map<std::string, DTensor (*)(S)> kOneResult = {
     {"dropout", [](S s) { return dropout(s[0], s.real("p")); }},
     {"grad", [](S s) { return s[0].grad(); }},
     {"attention", run_attention},
+    {"clip_grad_norm_",
+     [](S s) {
+       return full({}, nn::clip_grad_norm_(s.all(), s.real("max_norm"), {s.real("ord")}),
+                   s[0].mesh(), {}, {s[0].dtype()});
+     }},
 };
+
+std::unique_ptr<nn::Optimizer> make_optimizer(const std::string& op, S s) {
+  if (op == "sgd_step")
+    return std::make_unique<nn::SGD>(s.all(), nn::SGDOptions{s.real("lr"), s.real("momentum")});
+  return std::make_unique<nn::AdamW>(
+      s.all(), nn::AdamWOptions{s.real("lr"), s.real("beta1"), s.real("beta2"), s.real("eps"),
+                                s.real("weight_decay")});
+}
 
 std::vector<DTensor> both(const ValuesAndIndices& result) {
   return {result.values, result.indices};
@@ -154,6 +167,9 @@ std::vector<DTensor> results_of(const std::string& op, S s) {
     manual_seed(s("seed"));
   } else if (op == "backward") {
     backward(s[0]);
+  } else if (op == "adamw_step" || op == "sgd_step") {
+    if (!s.optimizer()) s.optimizer() = make_optimizer(op, s);
+    s.optimizer()->step();
   } else if (op == "zero_grad") {
     for (const DTensor& leaf : s.all()) leaf.zero_grad();
   } else {

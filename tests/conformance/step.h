@@ -12,7 +12,10 @@
 namespace tessera::conformance {
 
 using Json = nlohmann::json;
-using Tensors = std::map<std::string, DTensor>;
+/// What lasts for a request.
+struct Tensors : std::map<std::string, DTensor> {
+  std::unique_ptr<nn::Optimizer> optimizer;
+};
 
 /// A number; NaN and the infinities are strings.
 Scalar to_scalar(const Json& value);
@@ -33,6 +36,7 @@ class Step {
                                        : to_scalar(args_[position]);
   }
   std::vector<DTensor> all() const;
+  std::unique_ptr<nn::Optimizer>& optimizer() const { return tensors_.optimizer; }
 
   const Json& operator()(const char* keyword) const { return keywords_.at(keyword); }
   double real(const char* keyword) const { return to_scalar((*this)(keyword)).real(); }

@@ -52,8 +52,8 @@ RANKS_TEST("AdamW follows the naive algorithm on uneven and empty shards, withou
         CHECK(trace.collectives().empty());
 
         const std::vector<double> slopes = slope.to_vector<double>();
-        for (size_t i = 0; i < naive.size(); ++i) naive[i].step(slopes[i], optimizer.options);
-        optimizer.options.lr *= 0.9;
+        for (size_t i = 0; i < naive.size(); ++i) naive[i].step(slopes[i], optimizer.options());
+        optimizer.options().lr *= 0.9;
       }
       const std::vector<double> values = weight.to_vector<double>();
       for (size_t i = 0; i < naive.size(); ++i)

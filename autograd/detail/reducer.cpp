@@ -1,0 +1,93 @@
+#include "tessera/autograd/detail/reducer.h"
+
+#include "tessera/autograd/detail/conform.h"
+#include "tessera/base/detail/scoped.h"
+#include "tessera/base/rank_context.h"
+#include "tessera/dtensor/detail/tensor_state.h"
+
+namespace tessera::detail {
+namespace {
+
+/// Counted as a rank holds them on average, so that all ranks fill their buckets alike.
+constexpr int64_t kBucketBytes = int64_t{16} << 20;
+
+void store(Node& leaf, const DTensor& grad) {
+  const Node::Result& value = leaf.results[0];
+  accumulate(leaf.grad, laid_out(value, value.layout, grad));
+  leaf.grad = laid_out(value, value.layout, leaf.grad);
+  TensorState& state = state_of(leaf.grad);
+  state.shard = state.shard.compact();
+  state.given = leaf.given;
+}
+
+}  // namespace
+
+void Reducer::add(Node& leaf, DTensor grad) {
+  const Node::Result& value = leaf.results[0];
+  const Layout& layout = grad.layout();
+  const MeshDims pending = layout.pending().dims;
+  const Kind kind{value.mesh, value.dtype, pending & value.layout.cut_dims(),
+                  pending - value.layout.cut_dims(), leaf.unit.id};
+  if (grad.mesh() != value.mesh || pending.empty() || layout.pending().op != ReduceOp::sum ||
+      !value.layout.pending().empty() || grad.numel() == 0 ||
+      !FlatBucket::fits(layout, value.layout, kind.scattered)) {
+    return store(leaf, grad);
+  }
+  auto bucket = std::find_if(filling_.begin(), filling_.end(),
+                             [&](const Bucket& other) { return other.kind == kind; });
+  if (bucket == filling_.end())
+    bucket = filling_.insert(bucket, {kind, FlatBucket(value.mesh, kind.scattered)});
+  bucket->flat.add(layout, value.layout);
+  bucket->leaves.push_back(&leaf);
+  bucket->shards.push_back(state_of(grad).shard);
+  bucket->bytes +=
+      grad.numel() * item_size(value.dtype) / group_size(value.mesh.shape(), layout.cut_dims());
+  grad = {};
+
+  if (kind.unit == nullptr) {
+    if (bucket->bytes >= kBucketBytes) send_off(bucket - filling_.begin());
+    return;
+  }
+  int64_t arrived = 0;
+  for (const Bucket& other : filling_)
+    arrived += other.kind.unit == kind.unit ? std::ssize(other.leaves) : 0;
+  // A unit that some gradient has skipped leaves when the next one is complete.
+  for (size_t i = 0; arrived == leaf.unit.size && i < filling_.size();) {
+    filling_[i].kind.unit ? send_off(i) : void(++i);
+  }
+}
+
+void Reducer::send_off(size_t index) {
+  receive();
+  const Scoped<std::string_view> serving(RankContext::current().current_op, "backward");
+  Bucket& bucket = travelling_.emplace(std::move(filling_[index]));
+  filling_.erase(filling_.begin() + static_cast<int64_t>(index));
+  const Kind& kind = bucket.kind;
+  const Tensor buffer = FlatBucket::pack(std::move(bucket.shards), kind.dtype);
+  bucket.work = !kind.scattered.empty() ? bucket.flat.reduce_scatter(buffer)
+                : kind.mesh.is_member()
+                    ? kind.mesh.communicator(kind.all_reduced).all_reduce(buffer)
+                    : Work(buffer);
+}
+
+void Reducer::receive() {
+  if (!travelling_) return;
+  const Scoped<std::string_view> serving(RankContext::current().current_op, "backward");
+  Bucket bucket = std::move(*travelling_);
+  travelling_.reset();
+  const Kind& kind = bucket.kind;
+  Tensor buffer = bucket.work.wait();
+  if (!kind.scattered.empty() && !kind.all_reduced.empty() && kind.mesh.is_member()) {
+    buffer = kind.mesh.communicator(kind.all_reduced).all_reduce(buffer).wait();
+  }
+  const std::vector<Tensor> shards = bucket.flat.fine_shards(buffer);
+  for (size_t i = 0; i < shards.size(); ++i)
+    store(*bucket.leaves[i], wrap(shards[i], kind.mesh, bucket.leaves[i]->results[0].layout));
+}
+
+void Reducer::finish() {
+  while (!filling_.empty()) send_off(0);
+  receive();
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,90 @@
+#include "tessera/autograd/recompute.h"
+
+#include "tessera/base/detail/format.h"
+#include "tessera/base/detail/scoped.h"
+#include "tessera/dtensor/detail/recipe.h"
+#include "tessera/dtensor/grad_mode.h"
+
+namespace tessera {
+namespace {
+
+using namespace detail;
+using Function = std::function<DTensor(const std::vector<DTensor>&)>;
+using Saver = decltype(Recording::saver);
+
+/// One call. The graph is that of the first run; the second only supplies the saved tensors, which
+/// are told apart by the order in which they were saved.
+class Frame : public std::enable_shared_from_this<Frame> {
+ public:
+  Frame(Function function, const std::vector<DTensor>& inputs)
+      : function_(std::move(function)), generator_(RankContext::current().generator) {
+    for (const DTensor& x : inputs)
+      inputs_.push_back({SavedTensor(x), x.defined() && x.needs_grad()});
+  }
+
+  DTensor run_first(const std::vector<DTensor>& inputs) {
+    const Scoped<Saver> saving(
+        RankContext::current().state<Recording>().saver, [this](const DTensor& x) {
+          // The value lives as long as its recipe, so backward frees it as it would a saved tensor.
+          const auto value = std::make_shared<DTensor>();
+          slots_.push_back({value, x.shape(), x.dtype()});
+          return std::make_shared<const Recipe>([frame = shared_from_this(), value] {
+            if (!value->defined()) frame->run_again();
+            return *value;
+          });
+        });
+    return function_(inputs);
+  }
+
+ private:
+  struct Input {
+    SavedTensor value;
+    bool needs_grad;
+  };
+  struct Slot {
+    std::weak_ptr<DTensor> value;
+    Shape shape;
+    DType dtype;
+  };
+
+  void run_again() {
+    std::vector<DTensor> inputs;
+    inputs.reserve(inputs_.size());
+    for (const auto& [saved, needs_grad] : inputs_)
+      inputs.push_back(needs_grad ? saved.get().detach().requires_grad() : saved.get());
+    RankContext& context = RankContext::current();
+    const GradMode recording(true);
+    const Scoped<GeneratorState> same_draws(context.generator, generator_);
+    size_t next = 0;
+    const Scoped<Saver> saving(context.state<Recording>().saver, [&](const DTensor& x) {
+      if (next == slots_.size() || slots_[next].shape != x.shape() ||
+          slots_[next].dtype != x.dtype())
+        refuse(next);
+      if (const auto value = slots_[next++].value.lock()) *value = settled(x).detach();
+      return nullptr;
+    });
+    function_(inputs);
+    if (next != slots_.size()) refuse(next);
+  }
+
+  [[noreturn]] void refuse(size_t at) const {
+    fail(
+        "recompute: the second run differs from the first at saved tensor {} of {}; the function "
+        "must do the same both times",
+        at, slots_.size());
+  }
+
+  Function function_;
+  GeneratorState generator_;
+  std::vector<Input> inputs_;
+  std::vector<Slot> slots_;
+};
+
+}  // namespace
+
+DTensor recompute(const Function& function, const std::vector<DTensor>& inputs) {
+  if (!is_grad_enabled()) return function(inputs);
+  return std::make_shared<Frame>(function, inputs)->run_first(inputs);
+}
+
+}  // namespace tessera

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "tessera/dtensor/dtensor.h"
+
+namespace tessera {
+
+/// Runs `function(inputs)` and keeps only the inputs for backward, which runs it again, with the
+/// same random numbers, when it needs what the ops inside would have saved. The function must do
+/// the same both times, and what it refers to must live and stay unchanged until then.
+DTensor recompute(const std::function<DTensor(const std::vector<DTensor>&)>& function,
+                  const std::vector<DTensor>& inputs);
+
+}  // namespace tessera

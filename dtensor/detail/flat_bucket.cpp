@@ -1,0 +1,107 @@
+#include "tessera/dtensor/detail/flat_bucket.h"
+
+#include "tessera/base/detail/hash.h"
+#include "tessera/dtensor/detail/tensor_state.h"
+#include "tessera/tensor/detail/kernels.h"
+
+namespace tessera::detail {
+
+bool FlatBucket::fits(const Layout& coarse, const Layout& fine, MeshDims dims) {
+  if (dims.empty()) return coarse.dims() == fine.dims();
+  return coarse.ndim() > 0 &&
+         std::equal(coarse.dims().begin() + 1, coarse.dims().end(), fine.dims().begin() + 1) &&
+         fine.cut_dims(0) == (coarse.cut_dims(0) | dims) && (coarse.cut_dims() & dims).empty() &&
+         coarse.dims()[0].contains(fine.dims()[0]);
+}
+
+void FlatBucket::add(const Layout& coarse, const Layout& fine) {
+  entries_.push_back({coarse, fine});
+}
+
+Tensor FlatBucket::pack(std::vector<Tensor> shards, DType dtype) {
+  if (shards.size() == 1) return shards[0].to(dtype).contiguous().reshape({shards[0].numel()});
+  int64_t total = 0;
+  for (const Tensor& shard : shards) total += shard.numel();
+  Tensor buffer = Tensor::empty({total}, dtype, shards[0].device());
+  int64_t first = 0;
+  for (Tensor& shard : shards) {
+    const Tensor place = buffer.narrow(0, first, shard.numel()).reshape(shard.shape());
+    if (const auto* run = kernels(place)) run->copy(shard, place);
+    first += shard.numel();
+    shard = {};
+  }
+  return buffer;
+}
+
+std::vector<Tensor> FlatBucket::views(const Tensor& buffer, Layout Entry::*layout) const {
+  std::vector<Tensor> shards;
+  int64_t first = 0;
+  for (const Entry& entry : entries_) {
+    const Shape shape = shard_shape(mesh_, entry.*layout);
+    shards.push_back(buffer.narrow(0, first, numel(shape)).reshape(shape));
+    first += numel(shape);
+  }
+  return shards;
+}
+
+std::vector<Tensor> FlatBucket::coarse_shards(const Tensor& buffer) const {
+  return views(buffer, &Entry::coarse);
+}
+
+std::vector<Tensor> FlatBucket::fine_shards(const Tensor& buffer) const {
+  return views(buffer, &Entry::fine);
+}
+
+int64_t FlatBucket::count(Layout Entry::*layout) const {
+  int64_t total = 0;
+  for (const Entry& entry : entries_) total += numel(shard_shape(mesh_, entry.*layout));
+  return total;
+}
+
+std::vector<Piece> FlatBucket::pieces(const Tensor& coarse) const {
+  std::vector<Runs> stretches(group_size(mesh_.shape(), dims_));
+  int64_t first = 0;
+  for (const Entry& entry : entries_) {
+    const Shape shape = shard_shape(mesh_, entry.coarse);
+    const int64_t row = numel(shape.slice(1, shape.size()));
+    const Runs rows = entry.coarse.dims()[0].indices(mesh_.coordinate());
+    size_t member = 0;
+    for_each_along(mesh_.shape(), dims_, mesh_.coordinate(), [&](const Coordinate& at) {
+      for (const Run run : rows.positions_of(entry.fine.dims()[0].indices(at)))
+        stretches[member].append({first + run.begin * row, first + run.end * row});
+      ++member;
+    });
+    first += numel(shape);
+  }
+  std::vector<Piece> all;
+  all.reserve(stretches.size());
+  for (int member = 0; member < std::ssize(stretches); ++member)
+    all.push_back({member, Region(coarse, {stretches[member]})});
+  return all;
+}
+
+Collective FlatBucket::begin(CollectiveKind kind, const Tensor& from, int64_t result) const {
+  uint64_t digest = 0;
+  for (const Entry& entry : entries_) digest = mix(digest, entry.fine.hash());
+  return {.description = {kind, from.dtype(), {count(&Entry::coarse)}, digest},
+          .result = Tensor::empty({result}, from.dtype(), from.device())};
+}
+
+Work FlatBucket::all_gather(const Tensor& fine) const {
+  if (dims_.empty()) return Work(fine);
+  Collective collective = begin(CollectiveKind::all_gather, fine, count(&Entry::coarse));
+  if (!mesh_.is_member()) return Work(collective.result);
+  collective.receives = pieces(collective.result);
+  for (const Piece& piece : collective.receives)
+    collective.sends.push_back({piece.peer, Region(fine)});
+  return mesh_.communicator(dims_).start(std::move(collective));
+}
+
+Work FlatBucket::reduce_scatter(const Tensor& coarse) const {
+  Collective collective = begin(CollectiveKind::reduce_scatter, coarse, count(&Entry::fine));
+  if (!mesh_.is_member()) return Work(collective.result);
+  collective.sends = pieces(coarse);
+  return mesh_.communicator(dims_).start(std::move(collective));
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,79 @@
+#include "tessera/nn/fully_shard.h"
+
+#include "tessera/base/detail/format.h"
+#include "tessera/nn/detail/gatherer.h"
+
+namespace tessera::nn {
+namespace {
+
+using detail::fail;
+using detail::ParameterState;
+
+/// The module whose unit the parameter `name` is in: the innermost that fits a pattern, or its own.
+std::string unit_of(const std::string& name, const std::vector<std::string>& patterns,
+                    std::vector<bool>& used) {
+  const size_t last = name.rfind('.');
+  for (size_t dot = last; dot != std::string::npos && dot > 0; dot = name.rfind('.', dot - 1)) {
+    for (size_t i = 0; i < patterns.size(); ++i) {
+      if (!matches(patterns[i], std::string_view(name).substr(0, dot))) continue;
+      used[i] = true;
+      return name.substr(0, dot);
+    }
+  }
+  return last == std::string::npos ? "" : name.substr(0, last);
+}
+
+}  // namespace
+
+void fully_shard(const Module& module, const DeviceMesh& mesh, const FullyShardOptions& options) {
+  const int mesh_dim = detail::dim_in_root("fully_shard", mesh);
+  const DeviceMesh root = mesh.root();
+  std::vector<bool> used(options.units.size());
+  std::vector<std::pair<std::string, std::vector<Parameter>>> units;
+  std::vector<NamedParameter> sharded;
+  for (const NamedParameter& named : module.named_parameters()) {
+    const Parameter& parameter = named.parameter;
+    const std::string name = unit_of(named.name, options.units, used);
+    parameter.place_by_default(root);
+    if (ParameterState::of(parameter)->gatherer)
+      fail("fully_shard: {} is fully sharded already; call it once, on the whole model",
+           named.name);
+    const auto is_same = [&](const NamedParameter& other) { return other.parameter == parameter; };
+    if (parameter.shape().empty() || numel(parameter.shape()) == 0 || !parameter.is_trainable() ||
+        std::any_of(sharded.begin(), sharded.end(), is_same))
+      continue;
+    sharded.push_back(named);
+    auto unit = std::find_if(units.begin(), units.end(),
+                             [&](const auto& other) { return other.first == name; });
+    if (unit == units.end()) unit = units.insert(unit, {name, {}});
+    unit->second.push_back(parameter);
+  }
+  if (const auto unused = std::find(used.begin(), used.end(), false); unused != used.end()) {
+    fail(
+        "fully_shard: the pattern \"{}\" fits no module with parameters; named_parameters() lists "
+        "the names",
+        options.units[unused - used.begin()]);
+  }
+  if (mesh.size() == 1) return;
+
+  // It cuts last, inside the pieces of tensor parallelism, so that gathering gives those back.
+  for (const NamedParameter& named : sharded) {
+    const Placements& placed = named.parameter.placements();
+    const auto cuts_rows = [](const Placement& other) {
+      return other.shard() && other.shard()->dim == 0;
+    };
+    named.parameter.place(
+        named.name, root, mesh_dim,
+        Shard(0).with_order(std::any_of(placed.begin(), placed.end(), cuts_rows) ? 1 : 0));
+  }
+  const auto gatherer = std::make_shared<detail::Gatherer>(root, mesh_dim);
+  for (const auto& [name, members] : units) gatherer->add_unit(members);
+}
+
+void mixed_precision(const Module& module, DType dtype) {
+  if (!is_floating(dtype)) fail("mixed_precision: it needs a floating dtype, not {}", dtype);
+  for (const NamedParameter& named : module.named_parameters())
+    ParameterState::of(named.parameter)->compute_dtype = dtype;
+}
+
+}  // namespace tessera::nn

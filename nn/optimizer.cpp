@@ -1,0 +1,78 @@
+#include "tessera/nn/optimizer.h"
+
+#include <cmath>
+#include <numbers>
+#include <unordered_set>
+
+#include "tessera/autograd/backward.h"
+#include "tessera/ops/detail/support.h"
+#include "tessera/ops/factories.h"
+
+namespace tessera::nn {
+
+using namespace detail;
+
+void Optimizer::add_slots(const std::vector<DTensor>& parameters, int moments) {
+  std::unordered_set<const TensorState*> seen;
+  for (const Slot& slot : slots_) seen.insert(&state_of(slot.parameter));
+  std::vector<Slot> added;
+  for (const DTensor& parameter : parameters) {
+    if (!parameter.needs_grad() || !parameter.is_leaf() || !parameter.layout().pending().empty()) {
+      fail("{}: parameter {}, {}, must be a leaf with requires_grad() and no Partial", name_,
+           added.size(), parameter.layout());
+    }
+    if (!seen.insert(&state_of(parameter)).second)
+      fail("{}: parameter {} stands twice; list a tied weight once", name_, added.size());
+    Slot& slot = added.emplace_back(Slot{parameter, groups_, {}});
+    for (int i = 0; i < moments; ++i)
+      slot.moments.push_back(zeros_like(parameter, {.dtype = compute_type(parameter.dtype())}));
+  }
+  slots_.insert(slots_.end(), added.begin(), added.end());
+  ++groups_;
+}
+
+void Optimizer::step(double lr_factor) {
+  check_options();
+  if (!std::isfinite(lr_factor) || lr_factor < 0)
+    fail("{}: the factor of the rate is {}; it must be finite and 0 or more", name_, lr_factor);
+  std::vector<DTensor> parameters;
+  parameters.reserve(slots_.size());
+  for (const Slot& slot : slots_) parameters.push_back(slot.parameter);
+  reduce_gradients(parameters);
+
+  std::vector<std::vector<Update>> updates(groups_);
+  std::vector<std::pair<Tensor, Tensor>> narrowed;
+  for (Slot& slot : slots_) {
+    const DTensor grad = slot.parameter.grad();
+    if (!grad.defined()) continue;
+    ++slot.steps;
+    const Tensor& shard = writable_shard(slot.parameter);
+    if (kernels(shard) == nullptr) continue;
+    const DType wide = compute_type(shard.dtype());
+    Update& update = updates[slot.group].emplace_back(
+        Update{shard.to(wide), state_of(grad).shard.to(wide).contiguous(), {}, slot.steps});
+    for (DTensor& moment : slot.moments) update.moments.push_back(writable_shard(moment));
+    if (wide != shard.dtype()) narrowed.emplace_back(update.parameter, shard);
+  }
+  for (int group = 0; group < groups_; ++group) {
+    if (!updates[group].empty()) update(group, updates[group], lr_factor);
+  }
+  for (const auto& [wide, shard] : narrowed) kernels(shard)->copy(wide, shard);
+}
+
+void Optimizer::zero_grad() const {
+  for (const Slot& slot : slots_) slot.parameter.zero_grad();
+}
+
+double WarmupCosine::operator()(int64_t step) const {
+  if (step < 1 || warmup < 0 || !(floor >= 0 && floor <= 1)) {
+    fail("WarmupCosine: step {} must be 1 or more, warmup {} at least 0 and floor {} from 0 to 1",
+         step, warmup, floor);
+  }
+  if (step <= warmup) return static_cast<double>(step) / static_cast<double>(warmup);
+  if (step >= steps) return floor;
+  const double progress = static_cast<double>(step - warmup) / static_cast<double>(steps - warmup);
+  return floor + (1 - floor) * (1 + std::cos(std::numbers::pi * progress)) / 2;
+}
+
+}  // namespace tessera::nn

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tessera/dtensor/dtensor.h"
+#include "tessera/tensor/update.h"
+
+namespace tessera::nn {
+
+/// What optimizers share. Each rank updates its own shards, all of a group in one fused kernel.
+class Optimizer {
+ public:
+  /// All that it remembers of one parameter.
+  struct Slot {
+    DTensor parameter;
+    int group;
+    /// Laid out like the parameter, in float32 or wider.
+    std::vector<DTensor> moments;
+    int64_t steps = 0;
+  };
+
+  Optimizer(const Optimizer&) = delete;
+  Optimizer& operator=(const Optimizer&) = delete;
+  virtual ~Optimizer() = default;
+
+  /// Updates the parameters that have a gradient, at their groups' rates times `lr_factor`.
+  /// Reductions that were put off are done first; otherwise it does not communicate.
+  void step(double lr_factor = 1);
+  void zero_grad() const;
+
+  /// In the order in which the parameters were given.
+  std::vector<Slot>& slots() { return slots_; }
+  const std::vector<Slot>& slots() const { return slots_; }
+
+ protected:
+  explicit Optimizer(std::string name) : name_(std::move(name)) {}
+
+  /// `parameters` are leaves that need gradients, with nothing pending.
+  void add_slots(const std::vector<DTensor>& parameters, int moments);
+
+  using Update = detail::Update;
+  virtual void check_options() const = 0;
+  virtual void update(int group, const std::vector<Update>& updates, double lr_factor) const = 0;
+
+ private:
+  std::string name_;
+  std::vector<Slot> slots_;
+  int groups_ = 0;
+};
+
+/// A factor for `Optimizer::step` that rises linearly to 1 and then falls along half a cosine.
+struct WarmupCosine {
+  /// The step at which it has reached 1.
+  int64_t warmup = 0;
+  /// The step at which it has fallen to `floor`, where it stays.
+  int64_t steps = 0;
+  double floor = 0;
+
+  /// Steps count from 1.
+  double operator()(int64_t step) const;
+};
+
+struct ClipOptions {
+  /// Above 0, or infinity.
+  double ord = 2;
+};
+
+/// Scales the gradients of `parameters` so that together they have a norm of at most `max_norm`,
+/// and returns the norm that they had. The parameters may be on different meshes: all ranks of
+/// those must call it, and it makes one collective of one number among them.
+double clip_grad_norm_(const std::vector<DTensor>& parameters, double max_norm,
+                       const ClipOptions& options = {});
+
+}  // namespace tessera::nn
