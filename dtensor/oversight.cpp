@@ -3,6 +3,7 @@
 #include "tessera/base/detail/format.h"
 #include "tessera/base/detail/scoped.h"
 #include "tessera/base/rank_context.h"
+#include "tessera/dtensor/detail/composition.h"
 #include "tessera/dtensor/detail/oversight.h"
 
 namespace tessera {
@@ -32,16 +33,21 @@ std::string explain(const std::function<void()>& calls) {
 
 namespace detail {
 
+Composition::Composition(std::string_view op) : before_(oversight().composition) {
+  if (before_.empty()) oversight().composition = op;
+}
+Composition::~Composition() { oversight().composition = before_; }
+
 void refuse_communication(std::string_view op,
                           const std::vector<std::shared_ptr<const Route>>& routes) {
   for (size_t i = 0; i < routes.size(); ++i) {
     if (!routes[i] || !routes[i]->communicates) continue;
+    const std::string_view called = oversight().composition.empty() ? op : oversight().composition;
     fail(
-        "{}: in strict mode operand {}, of shape {}, may not move from {} to {}, {:.0f} bytes a "
-        "rank; "
-        "redistribute it first",
-        op, i, routes[i]->source.shape(), routes[i]->source.placements(),
-        routes[i]->target.placements(), routes[i]->bytes);
+        "{}: in strict mode operand {}{}, of shape {}, may not move from {} to {}, {:.0f} bytes a "
+        "rank; redistribute it first",
+        called, i, called == op ? "" : text(" of its step {}", op), routes[i]->source.shape(),
+        routes[i]->source.placements(), routes[i]->target.placements(), routes[i]->bytes);
   }
 }
 

@@ -1,5 +1,8 @@
 #include "tessera/ops/binary.h"
 
+#include <cmath>
+
+#include "tessera/dtensor/detail/composition.h"
 #include "tessera/ops/comparison.h"
 #include "tessera/ops/detail/elementwise.h"
 #include "tessera/ops/factories.h"
@@ -22,6 +25,30 @@ const MapDefinition kMul("mul", MapOp::mul, [](const Signature& call) {
 const MapDefinition kDiv("div", MapOp::div, [](const Signature& call) {
   return elementwise_rule(call).linear_in({0});
 });
+
+namespace {
+
+// Infinity times terms of mixed sign, or times the zeros of a rank that has none, adds up to NaN.
+const MapDefinition kMulOfTotal("mul", MapOp::mul, elementwise_rule);
+const MapDefinition kDivOfTotal("div", MapOp::div, elementwise_rule);
+
+/// The number as a kernel on `x` sees it; 1 for a tensor, whose values no plan can depend on.
+double number_beside(const TensorOrScalar& argument, const TensorOrScalar& x) {
+  if (argument.tensor()) return 1;
+  const bool is_wide = x.tensor() && x.tensor()->defined() && x.tensor()->dtype() == DType::float64;
+  const double number = argument.scalar().real();
+  return is_wide ? number : static_cast<float>(number);
+}
+
+}  // namespace
+
+const MapDefinition& product_of(const TensorOrScalar& a, const TensorOrScalar& b) {
+  return std::isinf(number_beside(a, b)) || std::isinf(number_beside(b, a)) ? kMulOfTotal : kMul;
+}
+
+const MapDefinition& quotient_of(const TensorOrScalar& a, const TensorOrScalar& b) {
+  return number_beside(b, a) == 0 ? kDivOfTotal : kDiv;
+}
 
 }  // namespace detail
 
@@ -103,13 +130,14 @@ DTensor sub(const TensorOrScalar& a, const TensorOrScalar& b) {
 
 DTensor mul(const TensorOrScalar& a, const TensorOrScalar& b) {
   const Pair in("mul", a, b);
-  return binary(kMul, in, in.dtype, {false, true, [](Arg g, Arg, Arg y) { return g * y; }},
+  return binary(product_of(a, b), in, in.dtype,
+                {false, true, [](Arg g, Arg, Arg y) { return g * y; }},
                 {true, false, [](Arg g, Arg x, Arg) { return g * x; }});
 }
 
 DTensor div(const TensorOrScalar& a, const TensorOrScalar& b) {
   const Pair in("div", a, b);
-  return binary(kDiv, in, floating_type(in.dtype),
+  return binary(quotient_of(a, b), in, floating_type(in.dtype),
                 {false, true, [](Arg g, Arg, Arg y) { return g / y; }},
                 {true, true, [](Arg g, Arg x, Arg y) { return -g * (x / y / y); }});
 }
@@ -159,6 +187,7 @@ DTensor minimum(const TensorOrScalar& a, const TensorOrScalar& b) {
 }
 
 DTensor lerp(const DTensor& start, const DTensor& end, const TensorOrScalar& weight) {
+  const Composition steps("lerp");
   require_floating("lerp", start);
   const Pair in("lerp", start, weight);
   broadcast_shapes("lerp", broadcast_shapes("lerp", start.shape(), end.shape()), in.b.shape());
@@ -169,6 +198,7 @@ DTensor lerp(const DTensor& start, const DTensor& end, const TensorOrScalar& wei
 }
 
 DTensor clamp(const DTensor& x, const ClampOptions& bounds) {
+  const Composition steps("clamp");
   if (!bounds.min && !bounds.max) fail("clamp: give a min, a max or both");
   DTensor y = unrecorded([&] {
     const DTensor raised = bounds.min ? maximum(x, *bounds.min) : x;

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "tessera/dtensor/detail/composition.h"
 #include "tessera/ops/binary.h"
 #include "tessera/ops/detail/elementwise.h"
 #include "tessera/ops/factories.h"
@@ -81,6 +82,7 @@ DTensor where(const DTensor& condition, const TensorOrScalar& a, const TensorOrS
 }
 
 DTensor masked_fill(const DTensor& x, const DTensor& mask, Scalar value) {
+  const Composition steps("masked_fill");
   if (mask.dtype() != DType::boolean)
     fail("masked_fill: the mask must be bool, not {}; compare it with 0", mask.dtype());
   broadcast_shapes("masked_fill", x.shape(), mask.shape());
@@ -96,6 +98,7 @@ DTensor triu(const DTensor& x, int64_t diagonal) {
 }
 
 bool allclose(const DTensor& a, const DTensor& b, const CloseOptions& options) {
+  const Composition steps("allclose");
   broadcast_shapes("allclose", a.shape(), b.shape());
   const NoGrad scope;
   const DTensor wanted = as_type(b, DType::float64);

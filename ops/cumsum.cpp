@@ -1,3 +1,4 @@
+#include "tessera/dtensor/detail/composition.h"
 #include "tessera/ops/binary.h"
 #include "tessera/ops/detail/support.h"
 #include "tessera/ops/factories.h"
@@ -65,6 +66,7 @@ DTensor scan(const DTensor& x, int dim) {
 }  // namespace
 
 DTensor cumsum(const DTensor& x, int dim) {
+  const Composition steps("cumsum");
   dim = wrap_dim("cumsum", dim, std::max(x.ndim(), 1));
   if (x.ndim() == 0) return sum(x);
   DTensor y =

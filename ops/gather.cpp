@@ -1,5 +1,6 @@
 // Picking single elements by index.
 
+#include "tessera/dtensor/detail/composition.h"
 #include "tessera/ops/binary.h"
 #include "tessera/ops/comparison.h"
 #include "tessera/ops/detail/scattering.h"
@@ -137,6 +138,7 @@ DTensor gather(const DTensor& x, int dim, const DTensor& index) {
 }
 
 DTensor scatter_add(const DTensor& x, int dim, const DTensor& index, const DTensor& source) {
+  const Composition steps("scatter_add");
   dim = wrap_dim("scatter_add", dim, x.ndim());
   DTensor terms = scatter_into_zeros(like_dim(x, dim), dim, index,
                                      source_for("scatter_add", x, dim, index, source));

@@ -1,5 +1,6 @@
 #include "tessera/ops/in_place.h"
 
+#include "tessera/dtensor/detail/oversight.h"
 #include "tessera/ops/detail/elementwise.h"
 #include "tessera/ops/detail/windows.h"
 #include "tessera/ops/factories.h"
@@ -44,18 +45,24 @@ void check_target(std::string_view op, const DTensor& x, const Shape& other, DTy
   }
 }
 
-DTensor on_mesh_of(const DTensor& x, const DTensor& other) {
-  return other.mesh() == x.mesh() ? other
-                                  : other.redistribute(x.mesh(), Placements(x.mesh().ndim()));
+/// `source` on the mesh of the target `x`, which must have the same root.
+DTensor on_mesh_of(std::string_view op, const DTensor& x, const DTensor& source,
+                   const Layout& layout) {
+  if (source.mesh().root() != x.mesh().root()) {
+    fail("{}: the target is on {} and the source on {}; redistribute it first", op, x.mesh(),
+         source.mesh());
+  }
+  if (RankContext::current().state<Oversight>().strict) {
+    refuse_communication(op, {nullptr, find_route(source.mesh(), source.layout(), x.mesh(), layout,
+                                                  source.dtype())});
+  }
+  return source.redistribute(x.mesh(), layout);
 }
 
 DTensor& replace(std::string_view op, DTensor& x, const DTensor& result) {
   const DTensor values = as_type(result, x.dtype());
   if (values.mesh() != x.mesh()) {
-    if (values.mesh().root() != x.mesh().root())
-      fail("{}: the target is on {} and the source on {}; redistribute it first", op, x.mesh(),
-           values.mesh());
-    assign(x, values.redistribute(x.mesh(), x.layout().reduced()));
+    assign(x, on_mesh_of(op, x, values, x.layout().reduced()));
     return x;
   }
   const DTensor like = zeros_view(x.mesh(), x.layout(), DType::uint8);
@@ -100,10 +107,10 @@ DTensor& sub_(DTensor& x, const TensorOrScalar& other) {
   return update("sub_", kSub, sub, x, other);
 }
 DTensor& mul_(DTensor& x, const TensorOrScalar& other) {
-  return update("mul_", kMul, mul, x, other);
+  return update("mul_", product_of(x, other), mul, x, other);
 }
 DTensor& div_(DTensor& x, const TensorOrScalar& other) {
-  return update("div_", kDiv, div, x, other);
+  return update("div_", quotient_of(x, other), div, x, other);
 }
 DTensor& copy_(DTensor& x, const TensorOrScalar& source) { return overwrite("copy_", x, source); }
 DTensor& fill_(DTensor& x, const TensorOrScalar& value) { return overwrite("fill_", x, value); }
@@ -126,11 +133,10 @@ DTensor& write_slice_(DTensor& x, const DTensor& source, int dim, int64_t start)
     fail("write_slice_: the shape {} does not fit into {} from index {} of dim {}", source.shape(),
          x.shape(), start, dim);
   }
-  if (source.mesh() != x.mesh() && source.mesh().root() != x.mesh().root()) {
-    fail("write_slice_: the target is on {} and the source on {}; redistribute it first", x.mesh(),
-         source.mesh());
-  }
-  const DTensor values = on_mesh_of(x, as_type(source, x.dtype()));
+  DTensor values = as_type(source, x.dtype());
+  if (values.mesh() != x.mesh())
+    values =
+        on_mesh_of("write_slice_", x, values, Layout::replicated(values.shape(), x.mesh().shape()));
   const Call call(kWriteSlice, {x, values}, {dim, window.start});
   Tensor& own = state_of(x).shard;
   Tensor moved = &call[0] == &own ? Tensor() : call[0];

@@ -2,6 +2,7 @@
 
 #include "tessera/ops/indexing.h"
 
+#include "tessera/dtensor/detail/composition.h"
 #include "tessera/ops/binary.h"
 #include "tessera/ops/comparison.h"
 #include "tessera/ops/detail/support.h"
@@ -65,6 +66,7 @@ DTensor put(std::string_view op, const DTensor& like, int dim, const DTensor& in
 
 DTensor take(std::string_view op, const DTensor& x, int dim, const DTensor& index,
              std::optional<int64_t> frozen = {}) {
+  const Composition steps(op);
   require_indices(op, index);
   const Call call(kTake, {x, index}, {dim});
   DTensor y =
@@ -124,6 +126,7 @@ DTensor index_select(const DTensor& x, int dim, const DTensor& index) {
 }
 
 DTensor index_add(const DTensor& x, int dim, const DTensor& index, const DTensor& source) {
+  const Composition steps("index_add");
   dim = wrap_dim("index_add", dim, x.ndim());
   const DTensor row = as_row("index_add", index);
   const Shape wanted = with_extent(x.shape(), dim, row.numel());
@@ -135,6 +138,7 @@ DTensor index_add(const DTensor& x, int dim, const DTensor& index, const DTensor
 }
 
 DTensor one_hot(const DTensor& indices, int64_t classes) {
+  const Composition steps("one_hot");
   require_indices("one_hot", indices);
   if (classes < 1) fail("one_hot: {} classes; give 1 or more", classes);
   const DTensor known = with_nothing_pending(indices);
@@ -143,6 +147,7 @@ DTensor one_hot(const DTensor& indices, int64_t classes) {
 }
 
 DTensor bincount(const DTensor& values, const BincountOptions& options) {
+  const Composition steps("bincount");
   const DTensor index =
       as_row("bincount", values.dtype() == DType::uint8 ? to(values, DType::int64) : values);
   if (options.minlength < 0) fail("bincount: minlength is {}; give 0 or more", options.minlength);

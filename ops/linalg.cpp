@@ -2,6 +2,7 @@
 
 #include <cctype>
 
+#include "tessera/dtensor/detail/composition.h"
 #include "tessera/ops/binary.h"
 #include "tessera/ops/detail/contraction.h"
 
@@ -60,6 +61,7 @@ DTensor matmul(const DTensor& a, const DTensor& b) {
 }
 
 DTensor linear(const DTensor& x, const DTensor& weight, const DTensor& bias) {
+  const Composition steps("linear");
   if (x.ndim() == 0 || weight.ndim() != 2 || x.size(-1) != weight.size(1)) {
     fail("linear: an input of shape {} does not fit a weight of shape {}, which is [out, in]",
          x.shape(), weight.shape());
@@ -77,6 +79,7 @@ DTensor linear(const DTensor& x, const DTensor& weight, const DTensor& bias) {
 }
 
 DTensor einsum(std::string_view equation, const std::vector<DTensor>& operands) {
+  const Composition steps("einsum");
   std::string compact(equation);
   std::erase(compact, ' ');
   const size_t arrow = compact.find("->");

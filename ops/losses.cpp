@@ -1,5 +1,6 @@
 #include "tessera/ops/losses.h"
 
+#include "tessera/dtensor/detail/composition.h"
 #include "tessera/ops/binary.h"
 #include "tessera/ops/comparison.h"
 #include "tessera/ops/detail/elementwise.h"
@@ -89,6 +90,7 @@ Shares shares_of(const DTensor& logits, const DTensor& target, const CrossEntrop
 
 DTensor cross_entropy(const DTensor& logits, const DTensor& target,
                       const CrossEntropyOptions& options) {
+  const Composition steps("cross_entropy");
   const int dim = logits.ndim() > 1 ? 1 : 0;
   check_cross_entropy(logits, target, options, dim);
   const Reduction reduction = options.reduction;
@@ -129,6 +131,7 @@ DTensor cross_entropy(const DTensor& logits, const DTensor& target,
 }
 
 DTensor mse_loss(const DTensor& a, const DTensor& b, const LossOptions& options) {
+  const Composition steps("mse_loss");
   broadcast_shapes("mse_loss", a.shape(), b.shape());
   const DTensor gap = a - b;
   require_floating("mse_loss", gap);
@@ -138,6 +141,7 @@ DTensor mse_loss(const DTensor& a, const DTensor& b, const LossOptions& options)
 DTensor binary_cross_entropy_with_logits(const DTensor& logits, const DTensor& target,
                                          const BinaryCrossEntropyOptions& options) {
   constexpr std::string_view kName = "binary_cross_entropy_with_logits";
+  const Composition steps(kName);
   require_floating(kName, logits);
   if (target.shape() != logits.shape())
     fail("{}: the logits have the shape {}, but the target {}", kName, logits.shape(),

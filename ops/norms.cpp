@@ -1,5 +1,6 @@
 #include "tessera/ops/norms.h"
 
+#include "tessera/dtensor/detail/composition.h"
 #include "tessera/ops/binary.h"
 #include "tessera/ops/detail/support.h"
 #include "tessera/ops/reductions.h"
@@ -87,7 +88,10 @@ DTensor fused(std::string_view op, const DTensor& x, const DTensor& weight, cons
 DTensor composed(const DTensor& x, const DTensor& weight, const DTensor& bias, Settings settings) {
   const auto row_mean = [](const DTensor& values) {
     const DTensor partial = mean(values, -1, {.keepdim = true});
-    return partial.redistribute(partial.mesh(), partial.layout().reduced());
+    DTensor total = with_nothing_pending(partial);
+    if (should_record({partial}))
+      record("mean", {total}, {partial}, [](const Backward& backward) { return backward.grads; });
+    return total;
   };
   DTensor y = as_type(x, compute_type(x.dtype()));
   if (settings.centered) y = y - row_mean(y);
@@ -98,6 +102,7 @@ DTensor composed(const DTensor& x, const DTensor& weight, const DTensor& bias, S
 
 DTensor normalize(std::string_view op, const DTensor& x, const DTensor& weight, const DTensor& bias,
                   Settings settings) {
+  const Composition steps(op);
   require_floating(op, x);
   if (x.ndim() == 0) fail("{}: the tensor has no dim to normalise", op);
   for (const DTensor* affine : {&weight, &bias}) {

@@ -1,5 +1,6 @@
 #include "tessera/ops/random.h"
 
+#include "tessera/dtensor/detail/composition.h"
 #include "tessera/ops/binary.h"
 #include "tessera/ops/comparison.h"
 #include "tessera/ops/detail/generator.h"
@@ -99,6 +100,7 @@ DTensor randint_like(const DTensor& x, int64_t low, int64_t high, const TensorOp
 }
 
 DTensor bernoulli(const DTensor& probabilities) {
+  const Composition steps("bernoulli");
   require_floating("bernoulli", probabilities);
   if (!holds(logical_and(probabilities >= 0, probabilities <= 1)))
     fail("bernoulli: a probability is NaN or outside 0 to 1");
@@ -107,6 +109,7 @@ DTensor bernoulli(const DTensor& probabilities) {
 }
 
 DTensor dropout(const DTensor& x, double p) {
+  const Composition steps("dropout");
   require_floating("dropout", x);
   if (!(p >= 0 && p <= 1)) fail("dropout: p is {}; it must be from 0 to 1", p);
   if (p == 0) return to(x, x.dtype());
@@ -116,6 +119,7 @@ DTensor dropout(const DTensor& x, double p) {
 }
 
 DTensor multinomial(const DTensor& weights, int64_t count, const MultinomialOptions& options) {
+  const Composition steps("multinomial");
   require_floating("multinomial", weights);
   if (weights.ndim() == 0 || count < 1)
     fail("multinomial: it needs weights with a dim and a count of 1 or more, not {} and {}",

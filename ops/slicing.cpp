@@ -1,5 +1,6 @@
 #include "tessera/ops/slicing.h"
 
+#include "tessera/dtensor/detail/composition.h"
 #include "tessera/dtensor/detail/recipe.h"
 #include "tessera/ops/detail/windows.h"
 #include "tessera/ops/factories.h"
@@ -195,6 +196,7 @@ DTensor cat(const std::vector<DTensor>& tensors, int dim) {
 }
 
 DTensor stack(const std::vector<DTensor>& tensors, int dim) {
+  const Composition steps("stack");
   if (tensors.empty()) fail("stack: there are no tensors to join");
   dim = wrap_dim("stack", dim, tensors[0].ndim() + 1);
   std::vector<DTensor> rows;
@@ -215,6 +217,7 @@ DTensor flip(const DTensor& x, const DimList& dims) {
 }
 
 DTensor roll(const DTensor& x, int64_t shift, int dim) {
+  const Composition steps("roll");
   const int64_t extent = x.shape()[wrap_dim("roll", dim, x.ndim())];
   const int64_t moved = extent == 0 ? 0 : (shift % extent + extent) % extent;
   const std::vector<DTensor> parts = split(x, {extent - moved, moved}, dim);
@@ -222,6 +225,7 @@ DTensor roll(const DTensor& x, int64_t shift, int dim) {
 }
 
 DTensor pad(const DTensor& x, int dim, int64_t before, int64_t after, Scalar value) {
+  const Composition steps("pad");
   dim = wrap_dim("pad", dim, x.ndim());
   const int64_t extent = x.shape()[dim];
   const int64_t first = -std::clamp<int64_t>(before, -extent - 1, 0);

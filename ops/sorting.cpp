@@ -1,5 +1,6 @@
 #include "tessera/ops/sorting.h"
 
+#include "tessera/dtensor/detail/composition.h"
 #include "tessera/ops/comparison.h"
 #include "tessera/ops/detail/reducing.h"
 #include "tessera/ops/detail/scattering.h"
@@ -68,6 +69,7 @@ ValuesAndIndices best(const DTensor& x, int dim, int64_t count, bool descending)
 
 ValuesAndIndices ranked(std::string_view op, const DTensor& x, int dim,
                         std::optional<int64_t> count, bool descending) {
+  const Composition steps(op);
   dim = wrap_dim(op, dim, std::max(x.ndim(), 1));
   const DTensor rows = x.ndim() == 0 ? unsqueeze(x, 0) : x;
   const int64_t k = count.value_or(rows.shape()[dim]);
@@ -98,6 +100,7 @@ DTensor first_extreme(std::string_view name, ReduceOp op, const DTensor& x, int 
 
 DTensor arg_extreme(std::string_view name, ReduceOp op, const DTensor& x, std::optional<int> dim,
                     bool keepdim) {
+  const Composition steps(name);
   const Dims dims = resolve(name, dim ? DimList(*dim) : DimList(), x.ndim());
   if (dims.size() == 1) return as_asked(first_extreme(name, op, x, dims[0]), dims, keepdim);
   return reshape(first_extreme(name, op, flatten(x), 0), Shape::filled(keepdim ? x.ndim() : 0, 1));
@@ -105,6 +108,7 @@ DTensor arg_extreme(std::string_view name, ReduceOp op, const DTensor& x, std::o
 
 ValuesAndIndices extreme(std::string_view name, ReduceOp op, const DTensor& x, int dim,
                          bool keepdim) {
+  const Composition steps(name);
   const Dims dims = resolve(name, dim, x.ndim());
   if (dims.empty()) return {reshape(x, {}), zeros_like(x, {.dtype = DType::int64})};
   const DTensor indices = with_nothing_pending(first_extreme(name, op, x, dims[0]));

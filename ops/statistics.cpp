@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "tessera/dtensor/detail/composition.h"
 #include "tessera/ops/binary.h"
 #include "tessera/ops/comparison.h"
 #include "tessera/ops/detail/elementwise.h"
@@ -25,6 +26,7 @@ DTensor row_sum(const DTensor& x, const Dims& dims) {
 /// The variance, or its root, from deviations: a sum of squares less a squared sum would cancel.
 DTensor spread(std::string_view op, const DTensor& x, const DimList& list,
                const VarianceOptions& options, bool root) {
+  const Composition steps(op);
   require_floating(op, x);
   const Dims dims = resolve(op, list, x.ndim());
   const double freedom =
@@ -73,6 +75,7 @@ DTensor stddev(const DTensor& x, const DimList& dims, const VarianceOptions& opt
 }
 
 DTensor vector_norm(const DTensor& x, const DimList& dims, const VectorNormOptions& options) {
+  const Composition steps("vector_norm");
   require_floating("vector_norm", x);
   const Dims reduced = resolve("vector_norm", dims, x.ndim());
   const double ord = options.ord;
@@ -104,6 +107,7 @@ DTensor vector_norm(const DTensor& x, const DimList& dims, const VectorNormOptio
 }
 
 DTensor logsumexp(const DTensor& x, const DimList& dims, const ReduceOptions& options) {
+  const Composition steps("logsumexp");
   const Dims reduced = resolve("logsumexp", dims, x.ndim());
   const Exponentials parts = exponentials(x, reduced, true);
   const DTensor kept = log(parts.total) + parts.shift;
@@ -119,6 +123,7 @@ DTensor logsumexp(const DTensor& x, const DimList& dims, const ReduceOptions& op
 }
 
 DTensor softmax(const DTensor& x, int dim) {
+  const Composition steps("softmax");
   require_floating("softmax", x);
   const Dims dims = resolve("softmax", dim, x.ndim());
   const Exponentials parts = exponentials(x, dims);
@@ -133,6 +138,7 @@ DTensor softmax(const DTensor& x, int dim) {
 }
 
 DTensor log_softmax(const DTensor& x, int dim) {
+  const Composition steps("log_softmax");
   require_floating("log_softmax", x);
   const Dims dims = resolve("log_softmax", dim, x.ndim());
   const Exponentials parts = exponentials(x, dims);

@@ -11,6 +11,8 @@ namespace tessera::detail {
 struct Oversight {
   bool strict = false;
   std::string* explanation = nullptr;
+  /// The name of the outermost `Composition`, if any.
+  std::string_view composition;
 };
 
 /// Throws if one of an op's routes, which may be null, communicates.

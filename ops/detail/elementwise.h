@@ -60,5 +60,8 @@ extern const MapDefinition kAdd;
 extern const MapDefinition kSub;
 extern const MapDefinition kMul;
 extern const MapDefinition kDiv;
+/// `kMul` and `kDiv`, unless a number would make the terms of a pending sum infinite.
+const MapDefinition& product_of(const TensorOrScalar& a, const TensorOrScalar& b);
+const MapDefinition& quotient_of(const TensorOrScalar& a, const TensorOrScalar& b);
 
 }  // namespace tessera::detail

@@ -102,6 +102,25 @@ RANKS_TEST("strict mode refuses implicit communication, and only that, until its
   });
 }
 
+RANKS_TEST("strict mode sees every step of a composed op, and names the op that was called") {
+  on_ranks({4}, [](World& world) {
+    const DeviceMesh mesh(world, {{"dp", 2}, {"tp", 2}});
+    const DTensor x = counting({4, 6}, mesh, "S0,S1");
+    DTensor target = counting({4, 6}, mesh["tp"], "S1");
+    Traffic traffic;
+    const StrictMode strict;
+    CHECK_ERROR(softmax(x, 1), "softmax: in strict mode", "of its step", "Partial(max)");
+    CHECK_ERROR(layer_norm(x), "layer_norm: in strict mode");
+    CHECK_ERROR(var(x, 0), "var: in strict mode");
+    CHECK_ERROR(topk(x, 1), "topk: in strict mode");
+    CHECK_ERROR(cumsum(x, 0), "cumsum: in strict mode");
+    CHECK_ERROR(target += x, "add_: in strict mode");
+    CHECK_ERROR(write_slice_(target, x, 0, 0), "write_slice_: in strict mode");
+    CHECK_ERROR(sort(x), "sort: in strict mode operand 0, of shape");
+    CHECK_EQ(traffic.names, Names());
+  });
+}
+
 RANKS_TEST("explain lists the rule and the candidates, the chosen one first") {
   on_ranks({2}, [](World& world) {
     const DeviceMesh mesh(world, {2});
