@@ -9,6 +9,7 @@
 #include "tessera/base/detail/scoped.h"
 #include "tessera/dtensor/detail/recipe.h"
 #include "tessera/mesh/detail/common_mesh.h"
+#include "tessera/ops/detail/support.h"
 #include "tessera/ops/factories.h"
 
 namespace tessera {
@@ -128,7 +129,11 @@ class Pass {
 
   void contribute(std::string_view op, const Edge& edge, const DTensor& grad) {
     const Node::Result& value = edge.node->results[edge.result];
-    DTensor fitted = with_type_of(op, value, grad);
+    DTensor fitted = with_shape_of(op, value, grad);
+    // On its way to a wider leaf it stays wide: rounding a pending sum would reduce it at once.
+    const bool passes = edge.node->kind == Node::Kind::parameter_view ||
+                        edge.node->kind == Node::Kind::redistribution;
+    fitted = as_type(fitted, passes ? promote_types(fitted.dtype(), value.dtype) : value.dtype);
     // Contributions must be able to meet, which those from a mesh of other ranks cannot.
     if (fitted.mesh() != value.mesh && !common_mesh(fitted.mesh(), value.mesh)) {
       fitted = laid_out(value, value.layout.reduced(), fitted);
@@ -141,10 +146,11 @@ class Pass {
     const bool passes = node.kind != Node::Kind::op;
     if (passes && !captured && value.hooks.empty()) return;
     const Layout layout = node.kind == Node::Kind::leaf ? value.layout : value.layout.reduced();
-    grad = laid_out(value, layout, grad);
+    grad = laid_out(value, layout, as_type(grad, value.dtype));
     for (const GradientHook& hook : value.hooks) {
       const DTensor other = hook(grad);
-      if (other.defined()) grad = laid_out(value, layout, with_type_of("a hook", value, other));
+      if (other.defined())
+        grad = laid_out(value, layout, as_type(with_shape_of("a hook", value, other), value.dtype));
     }
   }
 

@@ -8,7 +8,7 @@
 
 namespace tessera::detail {
 
-DTensor with_type_of(std::string_view op, const Node::Result& value, const DTensor& grad) {
+DTensor with_shape_of(std::string_view op, const Node::Result& value, const DTensor& grad) {
   const Shape& shape = value.layout.shape();
   DTensor total = grad;
   if (grad.shape() != shape) {
@@ -28,13 +28,13 @@ DTensor with_type_of(std::string_view op, const Node::Result& value, const DTens
     total = sum(grad, dims, {.keepdim = true});
     if (added > 0) total = squeeze(total, all_dims(added));
   }
-  return as_type(total, value.dtype);
+  return total;
 }
 
 void accumulate(DTensor& total, const DTensor& contribution) {
   if (!total.defined()) {
     total = contribution;
-  } else if (total.mesh() == contribution.mesh() &&
+  } else if (total.mesh() == contribution.mesh() && total.dtype() == contribution.dtype() &&
              settled(total).layout() == settled(contribution).layout()) {
     // On a handle of its own, the sum goes in place exactly if nobody else has the tensor.
     total = DTensor(settled(total)).detach();

@@ -4,8 +4,8 @@
 
 namespace tessera::detail {
 
-/// A gradient that `op` gave for `value`, summed over the dims that were broadcast and converted.
-DTensor with_type_of(std::string_view op, const Node::Result& value, const DTensor& grad);
+/// A gradient that `op` gave for `value`, summed over the dims that were broadcast.
+DTensor with_shape_of(std::string_view op, const Node::Result& value, const DTensor& grad);
 
 /// Adds a contribution to `total`, which may be undefined.
 void accumulate(DTensor& total, const DTensor& contribution);

@@ -27,7 +27,7 @@ void Reducer::add(Node& leaf, DTensor grad) {
   const Layout& layout = grad.layout();
   const MeshDims pending = layout.pending().dims;
   const Kind kind{value.mesh, value.dtype, pending & value.layout.cut_dims(),
-                  pending - value.layout.cut_dims(), leaf.unit.id};
+                  pending - value.layout.cut_dims(), leaf.unit.get()};
   if (grad.mesh() != value.mesh || pending.empty() || layout.pending().op != ReduceOp::sum ||
       !value.layout.pending().empty() || grad.numel() == 0 ||
       !FlatBucket::fits(layout, value.layout, kind.scattered)) {
@@ -43,6 +43,8 @@ void Reducer::add(Node& leaf, DTensor grad) {
   bucket->bytes +=
       grad.numel() * item_size(value.dtype) / group_size(value.mesh.shape(), layout.cut_dims());
   grad = {};
+  // Half way is time enough for the last bucket, and waiting for it bounds the memory.
+  if (travelling_ && 2 * bucket->bytes >= travelling_->bytes) receive();
 
   if (kind.unit == nullptr) {
     if (bucket->bytes >= kBucketBytes) send_off(bucket - filling_.begin());
@@ -51,8 +53,10 @@ void Reducer::add(Node& leaf, DTensor grad) {
   int64_t arrived = 0;
   for (const Bucket& other : filling_)
     arrived += other.kind.unit == kind.unit ? std::ssize(other.leaves) : 0;
+  if (arrived < kind.unit->size) return;
+  kind.unit->on_complete();
   // A unit that some gradient has skipped leaves when the next one is complete.
-  for (size_t i = 0; arrived == leaf.unit.size && i < filling_.size();) {
+  for (size_t i = 0; i < filling_.size();) {
     filling_[i].kind.unit ? send_off(i) : void(++i);
   }
 }

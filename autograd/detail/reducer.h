@@ -26,7 +26,7 @@ class Reducer {
     DType dtype;
     MeshDims scattered;
     MeshDims all_reduced;
-    const void* unit;
+    const GradientUnit* unit;
 
     bool operator==(const Kind&) const = default;
   };

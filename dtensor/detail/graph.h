@@ -15,6 +15,13 @@ struct Edge {
   int result = 0;
 };
 
+/// Leaves whose gradients are reduced together.
+struct GradientUnit {
+  int64_t size;
+  /// Is called once all have arrived.
+  std::function<void()> on_complete;
+};
+
 /// A recorded op, or a leaf.
 struct Node {
   enum class Kind : uint8_t {
@@ -56,11 +63,7 @@ struct Node {
   /// Whether `grad` still lies as it arrived.
   bool put_off = false;
   std::shared_ptr<const Placements> given;
-  /// The leaves whose gradients are reduced together, and how many they are.
-  struct {
-    const void* id = nullptr;
-    int64_t size = 0;
-  } unit;
+  std::shared_ptr<const GradientUnit> unit;
 };
 
 void record_as(Node::Kind kind, std::string_view name, const Operands& results,

@@ -13,6 +13,12 @@ void Gatherer::add_unit(const std::vector<nn::Parameter>& parameters) {
   const auto index = static_cast<int>(units_.size());
   if (index > 0) units_.back().next = index;
   Unit& unit = units_.emplace_back(Unit{.previous = index - 1});
+  const auto release = [weak = weak_from_this(), index] {
+    const std::shared_ptr<Gatherer> self = weak.lock();
+    if (self && self->current_ && self->current_->unit == index) self->current_.reset();
+  };
+  unit.gradients =
+      std::make_shared<const GradientUnit>(GradientUnit{std::ssize(parameters), release});
   for (const nn::Parameter& parameter : parameters) {
     const std::shared_ptr<ParameterState>& state = ParameterState::of(parameter);
     state->gatherer = shared_from_this();
@@ -26,8 +32,7 @@ DTensor Gatherer::use(const ParameterState& parameter) {
   DTensor x = whole(parameter);
   const DTensor& stored = parameter.stored;
   if (should_record({stored})) {
-    const Unit& unit = units_[parameter.unit];
-    state_of(stored).history.node->unit = {&unit, std::ssize(unit.members)};
+    state_of(stored).history.node->unit = units_[parameter.unit].gradients;
     record_as(Node::Kind::redistribution, kName, {x}, {stored},
               [](const Backward& backward) { return backward.grads; });
   }

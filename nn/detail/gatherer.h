@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "tessera/dtensor/detail/flat_bucket.h"
+#include "tessera/dtensor/detail/graph.h"
 #include "tessera/nn/detail/parameter_state.h"
 
 namespace tessera::detail {
@@ -27,6 +28,7 @@ class Gatherer : public std::enable_shared_from_this<Gatherer> {
     /// The unit that followed it in the last forward pass, and the one before it; or -1.
     int next = -1;
     int previous = -1;
+    std::shared_ptr<const GradientUnit> gradients = {};
     /// Each recipe for one of its parameters holds a copy.
     std::shared_ptr<const int> demand = std::make_shared<const int>();
   };
