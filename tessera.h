@@ -3,6 +3,7 @@
 #include "tessera/autograd/backward.h"
 #include "tessera/autograd/custom.h"
 #include "tessera/autograd/recompute.h"
+#include "tessera/checkpoint/checkpoint.h"
 #include "tessera/checkpoint/pretrained.h"
 #include "tessera/checkpoint/safetensors.h"
 #include "tessera/collectives/launch.h"

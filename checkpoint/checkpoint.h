@@ -1,0 +1,77 @@
+#pragma once
+
+// All ranks of the world call these together, with the same names and a folder that all can reach.
+// A failure on any rank is thrown on all, with the same message.
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tessera/nn/module.h"
+#include "tessera/nn/optimizer.h"
+
+namespace tessera {
+namespace detail {
+struct Entries;
+class SaveJob;
+}  // namespace detail
+
+/// A list of references, which a save reads and a load writes in place. Numbers, strings and
+/// optimizers must outlive it. The state of the random generator is always included.
+class CheckpointState {
+ public:
+  void add(const std::string& name, const DTensor& tensor);
+  /// A value that is the same on all ranks.
+  void add(const std::string& name, int64_t& value);
+  void add(const std::string& name, std::string& value);
+  /// Parameters and buffers, a tied one once. For a load they need to be placed, but no value.
+  void add(const std::string& name, const nn::Module& module);
+  /// Moments and step counts, under the names that `module` gives the parameters.
+  void add(const std::string& name, nn::Optimizer& optimizer, const nn::Module& module);
+
+ private:
+  friend struct detail::Entries;
+
+  std::vector<std::function<void(detail::Entries&)>> parts_;
+};
+
+/// A save that goes on in the background. Dropping or replacing one lets this rank's part finish,
+/// but only `wait` can throw a failure; without it, that is printed.
+class [[nodiscard]] PendingSave {
+ public:
+  /// No save.
+  PendingSave() = default;
+  PendingSave(PendingSave&&) noexcept = default;
+  PendingSave& operator=(PendingSave&&) noexcept = default;
+
+  /// Returns once the checkpoint is on the disk, and at once if there is no save to wait for.
+  void wait();
+
+ private:
+  friend PendingSave save_checkpoint_async(const World& world, const std::string& dir,
+                                           const CheckpointState& state);
+
+  std::shared_ptr<detail::SaveJob> job_;
+};
+
+/// Replaces the checkpoint in `dir`, which is made if need be. Whatever happens, the folder holds
+/// either the whole previous checkpoint or the whole new one.
+void save_checkpoint(const World& world, const std::string& dir, const CheckpointState& state);
+/// The same from a snapshot, so that the state may change at once. An earlier save ends first.
+PendingSave save_checkpoint_async(const World& world, const std::string& dir,
+                                  const CheckpointState& state);
+
+/// Loads onto any mesh and layout; each rank reads only its own shards. Names, shapes, dtypes and
+/// checksums are all checked before anything changes.
+void load_checkpoint(const World& world, const std::string& dir, const CheckpointState& state);
+
+/// One saved string, such as the config from which to build the model. Local.
+std::string read_checkpoint_text(const std::string& dir, const std::string& name);
+
+/// Writes one ordinary safetensors file, with a tied weight under its first name. The first rank
+/// gathers and writes one tensor at a time.
+void export_safetensors(const World& world, const nn::Module& module, const std::string& path);
+
+}  // namespace tessera

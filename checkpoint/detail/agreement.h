@@ -1,0 +1,24 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tessera/collectives/world.h"
+
+namespace tessera::detail {
+
+/// The message of what `step` throws, or none.
+std::string failure_of(const std::function<void()>& step);
+
+/// Runs `step`, which does not communicate. If it throws on any rank, all throw the message of the
+/// lowest. No rank returns before all have run it.
+void on_every_rank(const World& world, const std::function<void()>& step);
+
+std::string broadcast_text(const World& world, const std::string& text, int root);
+
+/// Throws on all ranks, in the name of `op`, if `lines` differ between them.
+void require_same(const World& world, std::string_view op, const std::vector<std::string>& lines);
+
+}  // namespace tessera::detail

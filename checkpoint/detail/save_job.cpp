@@ -1,0 +1,205 @@
+#include "tessera/checkpoint/detail/save_job.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <cstdio>
+#include <set>
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "tessera/base/detail/format.h"
+#include "tessera/checkpoint/detail/agreement.h"
+#include "tessera/checkpoint/detail/checksum.h"
+#include "tessera/checkpoint/safetensors.h"
+#include "tessera/collectives/detail/backend.h"
+
+namespace tessera::detail {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+struct RunningSave {
+  std::weak_ptr<SaveJob> job;
+};
+
+void make_empty_file(const std::string& path) {
+  const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (descriptor < 0) {
+    const int error = errno;
+    fail("{}: cannot write the file: {}{}", path, std::generic_category().message(error),
+         error == ENOENT ? "; all ranks must share the folder" : "");
+  }
+  ::close(descriptor);
+}
+
+[[noreturn]] void refuse_different_copies(const std::string& name) {
+  fail(
+      "save_checkpoint: the tensor '{}' differs between the meshes that the ranks have for it; put "
+      "it on one mesh that spans them",
+      name);
+}
+
+/// The ranks have agreed on names, shapes and values.
+Index merge(const std::vector<Index>& manifests) {
+  Index index = manifests.front();
+  index.copies.clear();
+  index.generators.clear();
+  for (auto& entry : index.tensors) entry.second.pieces.clear();
+  std::set<std::pair<std::string_view, uint64_t>> written;
+  for (const Index& manifest : manifests) {
+    index.generators.push_back(manifest.generators.front());
+    for (const auto& [name, tensor] : manifest.tensors) {
+      for (const StoredPiece& piece : tensor.pieces) {
+        // Ranks on unrelated meshes cannot know that they write the same.
+        if (written.emplace(name, piece.checksum).second)
+          index.tensors.at(name).pieces.push_back(piece);
+      }
+    }
+  }
+  for (const Index& manifest : manifests) {
+    for (const auto& [name, sum] : manifest.copies) {
+      if (!written.contains({name, sum})) refuse_different_copies(name);
+    }
+  }
+  for (const auto& [name, tensor] : index.tensors) {
+    if (!coverage_fault(tensor).empty()) refuse_different_copies(name);
+  }
+  if (std::ranges::count(index.generators, index.generators.front()) == std::ssize(manifests))
+    index.generators.resize(1);
+  return index;
+}
+
+}  // namespace
+
+std::shared_ptr<SaveJob> SaveJob::start(const World& world, const std::string& dir,
+                                        Snapshot snapshot) {
+  std::shared_ptr<SaveJob> job;
+  on_every_rank(world, [&] {
+    job = std::make_shared<SaveJob>(world, dir, std::move(snapshot));
+    if (world.rank() == 0) job->update_ = std::make_unique<FolderUpdate>(dir);
+  });
+  const Tensor number = Tensor::from<int64_t>({job->update_ ? job->update_->save() : 0});
+  job->save_ = world.communicator().broadcast(number, 0).wait().item<int64_t>();
+  on_every_rank(world, [&] { make_empty_file(job->path_of(world.rank(), RankFile::busy)); });
+  try {
+    on_every_rank(world, [&] { job->thread_ = std::thread(&SaveJob::run, job.get()); });
+  } catch (...) {
+    job->cancelled_ = job->reported_ = true;
+    throw;
+  }
+  RankContext::current().state<RunningSave>().job = job;
+  return job;
+}
+
+void SaveJob::finish_running() {
+  if (const auto job = RankContext::current().state<RunningSave>().job.lock()) job->join();
+}
+
+SaveJob::SaveJob(const World& world, std::string dir, Snapshot snapshot)
+    : world_(world),
+      rank_(world.rank()),
+      size_(world.size()),
+      dir_(std::move(dir)),
+      snapshot_(std::move(snapshot)),
+      timeout_(timeout_seconds()) {}
+
+SaveJob::~SaveJob() {
+  join();
+  if (!reported_ && !failure_.empty())
+    std::fprintf(stderr, "tessera: a save that nobody waited for failed: %s\n", failure_.c_str());
+}
+
+void SaveJob::wait() {
+  reported_ = true;
+  try {
+    on_every_rank(world_, [&] {
+      const std::string failure = written_.get_future().get();
+      if (!failure.empty()) throw Error(failure);
+    });
+  } catch (...) {
+    cancelled_ = true;
+    throw;
+  }
+  on_every_rank(world_, [&] {
+    join();
+    if (!failure_.empty()) throw Error(failure_);
+  });
+}
+
+void SaveJob::join() {
+  if (thread_.joinable()) thread_.join();
+}
+
+std::string SaveJob::path_of(int rank, RankFile kind) const {
+  return path_in(dir_, rank_file(save_, rank, kind));
+}
+
+void SaveJob::run() {
+  failure_ = failure_of([&] { write_share(); });
+  snapshot_ = {};
+  ::unlink(path_of(rank_, RankFile::busy).c_str());
+  written_.set_value(failure_);
+  if (!update_) return;
+  const std::string failure = failure_of([&] {
+    // Even after a failure, so that nobody writes while the files are removed.
+    await_others();
+    if (failure_.empty()) commit();
+  });
+  if (failure_.empty()) failure_ = failure;
+  update_.reset();
+}
+
+void SaveJob::write_share() {
+  Index& manifest = snapshot_.manifest;
+  std::map<std::string, Tensor> data;
+  for (const auto& [name, shard] : snapshot_.shards) {
+    IndexedTensor& tensor = manifest.tensors.at(name);
+    const uint64_t sum = checksum(shard.data, shard.indices, tensor.shape);
+    if (shard.is_written) {
+      tensor.pieces.push_back({rank_file(save_, rank_, RankFile::data), shard.indices, sum});
+      data[name] = shard.data;
+    } else {
+      manifest.copies[name] = sum;
+    }
+  }
+  if (!data.empty()) {
+    save_safetensors(path_of(rank_, RankFile::data), data);
+    sync_folder(path_in(dir_, data_folder(save_)));
+  }
+  if (rank_ != 0) {
+    manifest.values.clear();
+    std::erase_if(manifest.tensors, [](const auto& entry) { return entry.second.pieces.empty(); });
+  }
+  write_index(path_of(rank_, RankFile::manifest), manifest);
+}
+
+void SaveJob::await_others() const {
+  const Clock::time_point start = Clock::now();
+  for (int rank = 1; rank < size_; ++rank) {
+    while (::access(path_of(rank, RankFile::busy).c_str(), F_OK) == 0) {
+      const std::chrono::duration<double> waited = Clock::now() - start;
+      if (cancelled_) fail("{}: the save was given up", dir_);
+      if (waited.count() > timeout_) {
+        fail("{}: gave up after {} s of waiting for rank {} to write; TESSERA_TIMEOUT sets that",
+             dir_, timeout_, rank);
+      }
+      std::this_thread::sleep_for(
+          std::chrono::duration<double>(std::clamp(waited.count() / 8, 2e-4, 0.05)));
+    }
+  }
+}
+
+void SaveJob::commit() {
+  std::vector<Index> manifests;
+  for (int rank = 0; rank < size_; ++rank) {
+    const std::string path = path_of(rank, RankFile::manifest);
+    if (::access(path.c_str(), F_OK) != 0) fail("{}: rank {} could not write its part", dir_, rank);
+    manifests.push_back(read_manifest(path));
+  }
+  write_index(path_of(0, RankFile::index), merge(manifests));
+  update_->commit();
+}
+
+}  // namespace tessera::detail

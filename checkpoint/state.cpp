@@ -1,0 +1,134 @@
+#include <algorithm>
+
+#include "tessera/base/detail/format.h"
+#include "tessera/checkpoint/detail/checksum.h"
+#include "tessera/checkpoint/detail/entries.h"
+#include "tessera/checkpoint/detail/index.h"
+#include "tessera/dtensor/detail/tensor_state.h"
+
+namespace tessera {
+namespace {
+
+using detail::Entries;
+
+std::string within(const std::string& prefix, const std::string& name) {
+  return prefix.empty() ? name : prefix + "." + name;
+}
+
+std::vector<nn::NamedParameter> under_first_names(const nn::Module& module) {
+  std::vector<nn::NamedParameter> distinct;
+  for (nn::NamedParameter& named : module.named_parameters()) {
+    if (std::ranges::count(distinct, named.parameter, &nn::NamedParameter::parameter) == 0)
+      distinct.push_back(std::move(named));
+  }
+  return distinct;
+}
+
+}  // namespace
+
+void CheckpointState::add(const std::string& name, const DTensor& tensor) {
+  parts_.emplace_back([=](Entries& entries) { entries.add_tensor(name, {.tensor = tensor}); });
+}
+
+void CheckpointState::add(const std::string& name, int64_t& value) {
+  parts_.emplace_back([name, &value](Entries& entries) { entries.add_value(name, &value); });
+}
+
+void CheckpointState::add(const std::string& name, std::string& value) {
+  parts_.emplace_back([name, &value](Entries& entries) { entries.add_value(name, &value); });
+}
+
+void CheckpointState::add(const std::string& name, const nn::Module& module) {
+  parts_.emplace_back([name, parameters = under_first_names(module)](Entries& entries) {
+    for (const nn::NamedParameter& named : parameters) {
+      const nn::Parameter& parameter = named.parameter;
+      entries.add_tensor(within(name, named.name),
+                         {parameter.has_value() ? parameter.stored() : DTensor(), parameter});
+    }
+  });
+}
+
+void CheckpointState::add(const std::string& name, nn::Optimizer& optimizer,
+                          const nn::Module& module) {
+  // The slots are looked up late, since a new group moves them.
+  parts_.emplace_back([name, &optimizer, parameters = under_first_names(module)](Entries& entries) {
+    std::map<const detail::TensorState*, std::string> names;
+    for (const nn::NamedParameter& named : parameters) {
+      if (named.parameter.has_value())
+        names[&detail::state_of(named.parameter.stored())] = within(name, named.name);
+    }
+    for (nn::Optimizer::Slot& slot : optimizer.slots()) {
+      const auto found = names.find(&detail::state_of(slot.parameter));
+      if (found == names.end()) {
+        detail::fail(
+            "{}: the optimizer '{}' has a parameter of shape {} that the module lacks; pass the "
+            "module that it trains",
+            entries.op, name, slot.parameter.shape());
+      }
+      entries.add_value(found->second + ".steps", &slot.steps);
+      for (size_t i = 0; i < slot.moments.size(); ++i)
+        entries.add_tensor(detail::text("{}.moment{}", found->second, i), {slot.moments[i]});
+    }
+  });
+}
+
+namespace detail {
+
+Layout TensorEntry::layout() const {
+  if (tensor.defined()) return tensor.layout().reduced();
+  return Layout(shape(), mesh().shape(), parameter.placements()).reduced();
+}
+
+Entries::Entries(std::string_view op, const CheckpointState& state, Purpose purpose)
+    : op(op), purpose(purpose) {
+  for (const auto& part : state.parts_) part(*this);
+}
+
+void Entries::check_name(const std::string& name) const {
+  if (!is_utf8(name)) fail("{}: a name is not valid UTF-8", op);
+  if (name.empty() || name == "__metadata__") fail("{}: '{}' cannot be a name", op, name);
+  if (tensors.contains(name) || values.contains(name))
+    fail("{}: the name '{}' stands twice; give each thing a name of its own", op, name);
+}
+
+void Entries::add_tensor(const std::string& name, const TensorEntry& entry) {
+  check_name(name);
+  if (!entry.tensor.defined()) {
+    if (!entry.parameter.defined()) fail("{}: the tensor '{}' is undefined", op, name);
+    if (purpose == Purpose::save)
+      fail("{}: the parameter '{}' has no value yet; initialize or load the model", op, name);
+    if (entry.parameter.placements().empty())
+      fail("{}: the parameter '{}' is on no mesh yet; place it, or initialize the model", op, name);
+  } else if (purpose == Purpose::load && entry.tensor.needs_grad() && !entry.tensor.is_leaf()) {
+    fail("{}: the tensor '{}' has a history for backward; load into a leaf", op, name);
+  }
+  if (entry.mesh().device() == Device::meta)
+    fail("{}: the tensor '{}' is on the meta device, which holds no data", op, name);
+  tensors.emplace(name, entry);
+}
+
+void Entries::add_value(const std::string& name, ValueEntry entry) {
+  check_name(name);
+  values.emplace(name, entry);
+}
+
+std::vector<std::string> Entries::describe() const {
+  std::vector<std::string> lines;
+  lines.reserve(tensors.size() + values.size());
+  for (const auto& [name, entry] : tensors) {
+    lines.push_back(
+        text("the tensor '{}' of shape {} and {}", name, entry.shape(), entry.tensor.dtype()));
+  }
+  for (const auto& [name, entry] : values) {
+    if (const auto* number = std::get_if<int64_t*>(&entry)) {
+      lines.push_back(text("the number '{}' = {}", name, **number));
+    } else {
+      lines.push_back(text("the string '{}' with the checksum {:016x}", name,
+                           checksum(*std::get<std::string*>(entry))));
+    }
+  }
+  return lines;
+}
+
+}  // namespace detail
+}  // namespace tessera
