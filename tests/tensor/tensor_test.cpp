@@ -72,11 +72,13 @@ TEST_CASE("each rank counts its own memory, and freed memory is used again") {
     world.communicator().barrier().wait();
     CHECK_EQ(memory_stats().bytes_in_use, 4 * count);
     reset_peak_memory();
-    const std::byte* first = x.bytes();
+    [[maybe_unused]] const std::byte* first = x.bytes();
     x = {};
     CHECK_EQ(memory_stats().bytes_in_use, 0);
     CHECK_EQ(memory_stats().peak_bytes, 4 * count);
+#ifndef __SANITIZE_ADDRESS__  // The pool keeps nothing there, so that a use after free shows.
     CHECK(Tensor::empty({count}).bytes() == first);
+#endif
     reset_peak_memory();
     release_cached_memory();
     CHECK_EQ(memory_stats().peak_bytes, 0);
