@@ -19,6 +19,7 @@ int main(int argc, char** argv) {
       {"all_to_all_16m", all_to_all_16m},
       {"attention", causal_attention},
       {"train_tp", train_tp},
+      {"train_fsdp", train_fsdp},
       {"decode", decode},
       {"plan_transposition", plan_transposition},
   };

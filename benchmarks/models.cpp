@@ -10,15 +10,23 @@ namespace tessera::benchmarks {
 
 using namespace examples;
 
-double train_tp(World& world) {
-  const DeviceMesh mesh(world, {{"dp", 1}, {"cp", 1}, {"tp", -1}});
-  Training training(
-      {.vocabulary = 8192, .layers = 4, .width = 512, .hidden = 1408, .heads = 8, .kv_heads = 4},
-      mesh, 0, 1e-4);
-  const Tensor rows = randint(0, 8192, {4, 257}, mesh).local();
+namespace {
+
+double training_step(World& world, const char* cut_by) {
+  const DeviceMesh mesh(world, {{cut_by, -1}});
+  const ShardableModel model(LlamaConfig{
+      .vocabulary = 8192, .layers = 4, .width = 512, .hidden = 1408, .heads = 8, .kv_heads = 4});
+  Training training(model, mesh, {.lr = 1e-4}, 0);
+  const Batch batch = next_token_batch(randint(0, model.vocabulary, {4, 257}, mesh).local());
   return median_seconds(
-      world, [&] { training.step(rows); }, 1, 3);
+      world, [&] { training.step(batch); }, 1, 3);
 }
+
+}  // namespace
+
+double train_tp(World& world) { return training_step(world, "tp"); }
+
+double train_fsdp(World& world) { return training_step(world, "fsdp"); }
 
 double decode(World& world) {
   constexpr int64_t kPosition = 128;

@@ -19,6 +19,7 @@ double all_gather_16m(World& world);
 double all_to_all_16m(World& world);
 double causal_attention(World& world);
 double train_tp(World& world);
+double train_fsdp(World& world);
 double decode(World& world);
 double plan_transposition(World& world);
 

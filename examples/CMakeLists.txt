@@ -24,7 +24,8 @@ foreach(name generate train)
 endforeach()
 
 # These only read flags, and optimising the parser would take longer than compiling the models.
-set_source_files_properties(generate.cpp train.cpp common/command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(generate.cpp train.cpp common/command_line.cpp
+  common/train_flags.cpp common/export_folder.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(tessera-packed-attention packed_attention.cpp)
 tessera_configure_target(tessera-packed-attention)

@@ -1,6 +1,8 @@
 // tessera-generate: continues a prompt with a Hugging Face model, tensor parallel.
 
 #include <charconv>
+#include <cmath>
+#include <limits>
 #include <sstream>
 
 #include <CLI/CLI.hpp>
@@ -8,6 +10,7 @@
 
 #include "tessera/dtensor/distribute.h"
 #include "tessera/ops/comparison.h"
+#include "tessera/ops/random.h"
 #include "tessera/ops/reductions.h"
 
 #include "examples/common/command_line.h"
@@ -29,6 +32,8 @@ struct Flags {
   bool ids = false;
   bool ignore_eos = false;
   std::string dump_logits;
+  Sampling sampling;
+  int64_t seed = 0;
 };
 
 std::vector<int64_t> parse_ids(const std::string& text) {
@@ -61,6 +66,14 @@ void check_prompt(const std::vector<int64_t>& prompt, const ModelFolder& folder)
   }
 }
 
+void check_sampling(const Sampling& sampling) {
+  if (!std::isfinite(sampling.temperature) || sampling.temperature < 0) {
+    throw Error(fmt::format("--temperature {} must be finite and 0 or more", sampling.temperature));
+  }
+  if (!(sampling.top_p > 0 && sampling.top_p <= 1))
+    throw Error(fmt::format("--top-p {} must be above 0 and at most 1", sampling.top_p));
+}
+
 /// Turns tokens into what is printed: text, or without a tokenizer their ids.
 class Output {
  public:
@@ -86,6 +99,8 @@ void generate(World& world, const Flags& flags) {
     throw Error(fmt::format("--ranks is {}, but the launcher started {}; leave it out under mpirun",
                             flags.ranks, world.size()));
   }
+  check_sampling(flags.sampling);
+  manual_seed(flags.seed);
   const bool speaks = world.rank() == 0;
   const ModelFolder folder = ModelFolder::open(flags.folder);
 
@@ -118,7 +133,7 @@ void generate(World& world, const Flags& flags) {
   for (int64_t made = 1; made <= most && !ended; ++made) {
     if (any(isnan(logits)).item<bool>())
       throw Error(flags.folder + ": the model gives NaN; its weights are damaged");
-    const int64_t token = Decoder::choose(logits);
+    const int64_t token = Decoder::choose(logits, flags.sampling);
     ended = !flags.ignore_eos &&
             std::count(folder.end_tokens.begin(), folder.end_tokens.end(), token) > 0;
     if (speaks) output.add(token, ended);
@@ -136,7 +151,7 @@ void generate(World& world, const Flags& flags) {
 
 int main(int argc, char** argv) {
   Flags flags;
-  CLI::App app("Continues a prompt with a GPT-2 or Llama model, tensor parallel and greedily.");
+  CLI::App app("Continues a prompt with a GPT-2 or Llama model, tensor parallel.");
   app.add_option("MODEL_DIR", flags.folder,
                  "A Hugging Face folder: config.json, tokenizer.json, safetensors")
       ->required();
@@ -150,7 +165,19 @@ int main(int argc, char** argv) {
   app.add_flag("--ignore-eos", flags.ignore_eos, "Go on past the token that ends a text");
   add_path(app, "--dump-logits", flags.dump_logits,
            "Write the prompt's logits and input_ids to this safetensors file");
-  return run_with_flags(
-      app, argc, argv, [&] { return static_cast<int>(flags.ranks); },
-      [&](World& world) { generate(world, flags); });
+  const CLI::Option* temperature = app.add_option(
+      "--temperature", flags.sampling.temperature,
+      "0 takes the likeliest token, which is the default; with --top-k or --top-p that is 1");
+  add_number(app, "--top-k", flags.sampling.top_k, "Draw only from so many of the likeliest tokens",
+             0, 1 << 30);
+  app.add_option("--top-p", flags.sampling.top_p,
+                 "Draw only from the fewest that are together so likely");
+  add_number(app, "--seed", flags.seed, "For drawing tokens", 0,
+             std::numeric_limits<int64_t>::max());
+  const auto ranks = [&] {
+    if (temperature->count() == 0 && (flags.sampling.top_k > 0 || flags.sampling.top_p < 1))
+      flags.sampling.temperature = 1;
+    return static_cast<int>(flags.ranks);
+  };
+  return run_with_flags(app, argc, argv, ranks, [&](World& world) { generate(world, flags); });
 }

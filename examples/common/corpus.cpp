@@ -3,54 +3,89 @@
 #include <cerrno>
 #include <filesystem>
 #include <fstream>
-#include <sstream>
+#include <random>
 
 #include <fmt/core.h>
 
 #include "tessera/base/error.h"
 
 namespace tessera::examples {
+namespace {
 
-Corpus::Corpus(const std::string& path, int64_t length, uint64_t seed)
-    : name_(path.empty() ? "the manual" : path), row_(length + 1), random_(seed) {
+/// Every rank holds all of it.
+constexpr int64_t kMostBytes = int64_t{1} << 30;
+
+std::string read_text(const std::string& path) {
   std::error_code ignored;
-  if (path.empty()) {
-    bytes_ = std::make_unique<std::istringstream>(std::string(manual_text()));
-  } else if (std::filesystem::exists(path, ignored) &&
-             !std::filesystem::is_regular_file(path, ignored)) {
+  if (std::filesystem::exists(path, ignored) && !std::filesystem::is_regular_file(path, ignored)) {
     throw Error(path +
-                ": it is not a regular file; every rank must be able to read any part of the text");
-  } else {
-    bytes_ = std::make_unique<std::ifstream>(path, std::ios::binary);
+                ": it is not a regular file, which every rank could read; save the text in one");
   }
-  if (!*bytes_)
+  std::ifstream file(path, std::ios::binary | std::ios::ate);
+  if (!file)
     throw Error(fmt::format("{}: {}; give --text a readable file", path, std::strerror(errno)));
-  size_ = bytes_->seekg(0, std::ios::end).tellg();
-  if (size_ < row_) {
+  const int64_t size = file.tellg();
+  if (size > kMostBytes)
     throw Error(
-        fmt::format("{}: it has {} bytes, but --length {} needs at least {}; give more text or a "
-                    "shorter length",
-                    name_, size_, length, row_));
+        fmt::format("{}: it has {} bytes; give a part of at most {}", path, size, kMostBytes));
+  std::string text(size, '\0');
+  if (!file.seekg(0).read(text.data(), size))
+    throw Error(path + ": it could not be read to its end");
+  return text;
+}
+
+std::string normalized(std::string text) {
+  size_t kept = 0;
+  for (size_t i = text.starts_with("\xef\xbb\xbf") ? 3 : 0; i < text.size(); ++i) {
+    if (text[i] != '\r' || text[i + 1] != '\n') text[kept++] = text[i];
+  }
+  text.resize(kept);
+  return text;
+}
+
+}  // namespace
+
+Corpus::Corpus(const std::string& path, const Tokenizer* tokenizer, int64_t length)
+    : bytes_(normalized(path.empty() ? std::string(manual_text()) : read_text(path))),
+      row_(length + 1) {
+  const std::string name = path.empty() ? "the manual" : path;
+  try {
+    if (tokenizer) ids_ = tokenizer->encode(std::exchange(bytes_, {}));
+  } catch (const Error& error) {
+    throw Error(name + ": " + error.what());
+  }
+  if (size() < row_) {
+    throw Error(fmt::format(
+        "{}: it has {} {}, but --length {} needs at least {}; give more text or a shorter length",
+        name, size(), tokenizer ? "tokens" : "bytes", length, row_));
   }
 }
 
-void Corpus::read(int64_t first, int64_t count, std::vector<int64_t>& tokens) {
-  std::string part(count, '\0');
-  if (!bytes_->seekg(first).read(part.data(), count))
-    throw Error(name_ + ": it has shrunk or become unreadable during training");
-  for (const char byte : part) tokens.push_back(static_cast<unsigned char>(byte));
+void Corpus::append(int64_t first, int64_t count, std::vector<int64_t>& tokens) const {
+  for (int64_t i = first; i < first + count; ++i)
+    tokens.push_back(ids_.empty() ? static_cast<unsigned char>(bytes_[i]) : ids_[i]);
 }
 
-Tensor Corpus::draw(int64_t rows) {
+Tensor Corpus::drawn_rows(int64_t count, uint64_t seed, int64_t step) const {
+  std::seed_seq words{seed, seed >> 32U, static_cast<uint64_t>(step)};
+  std::mt19937_64 random(words);
   std::vector<int64_t> tokens;
-  for (int64_t i = 0; i < rows; ++i)
-    read(static_cast<int64_t>(random_() % (size_ - row_ + 1)), row_, tokens);
-  return Tensor::from(tokens, {rows, row_});
+  for (int64_t i = 0; i < count; ++i)
+    append(static_cast<int64_t>(random() % (size() - row_ + 1)), row_, tokens);
+  return Tensor::from(tokens, {count, row_});
 }
 
-std::vector<int64_t> Corpus::opening(int64_t count) {
+Tensor Corpus::consecutive_rows(int64_t count, int64_t step) const {
+  const int64_t rows_in_text = (size() - 1) / (row_ - 1);
   std::vector<int64_t> tokens;
-  read(0, std::min(count, size_), tokens);
+  for (int64_t i = 0; i < count; ++i)
+    append(((step - 1) * count + i) % rows_in_text * (row_ - 1), row_, tokens);
+  return Tensor::from(tokens, {count, row_});
+}
+
+std::vector<int64_t> Corpus::opening(int64_t count) const {
+  std::vector<int64_t> tokens;
+  append(0, std::min(count, size()), tokens);
   return tokens;
 }
 

@@ -1,35 +1,36 @@
 #pragma once
 
-#include <istream>
-#include <memory>
-#include <random>
 #include <string>
+#include <vector>
 
 #include "tessera/tensor/tensor.h"
 
+#include "examples/text/tokenizer.h"
+
 namespace tessera::examples {
 
-/// A text whose bytes are the tokens. Only the rows that are drawn are read, so it may be of any
-/// size.
+/// A text to train on, without a byte-order mark and with CRLF read as a line feed.
 class Corpus {
  public:
-  /// An empty path means the project's own manual. `length` is that of a row, less its last target.
-  Corpus(const std::string& path, int64_t length, uint64_t seed);
+  /// An empty path means the project's own manual. Without a tokenizer, its bytes are the tokens.
+  /// `length` is that of a row, less its last target.
+  Corpus(const std::string& path, const Tokenizer* tokenizer, int64_t length);
 
-  int64_t size() const { return size_; }
-  /// [rows, length + 1], from places that depend only on the seed.
-  Tensor draw(int64_t rows);
-  /// The first bytes, up to `count`.
-  std::vector<int64_t> opening(int64_t count);
+  /// In tokens.
+  int64_t size() const { return ids_.empty() ? std::ssize(bytes_) : std::ssize(ids_); }
+  /// [count, length + 1], from places that depend only on the seed and the step.
+  Tensor drawn_rows(int64_t count, uint64_t seed, int64_t step) const;
+  /// The same from the start of the text on, each row after the last.
+  Tensor consecutive_rows(int64_t count, int64_t step) const;
+  /// The first tokens, up to `count`.
+  std::vector<int64_t> opening(int64_t count) const;
 
  private:
-  void read(int64_t first, int64_t count, std::vector<int64_t>& tokens);
+  void append(int64_t first, int64_t count, std::vector<int64_t>& tokens) const;
 
-  std::string name_;
-  std::unique_ptr<std::istream> bytes_;
-  int64_t size_ = 0;
+  std::string bytes_;
+  std::vector<int64_t> ids_;
   int64_t row_;
-  std::mt19937_64 random_;
 };
 
 /// The README and the pages under docs/, as they were at build time.

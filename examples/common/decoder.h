@@ -6,6 +6,15 @@
 
 namespace tessera::examples {
 
+struct Sampling {
+  /// Zero takes the likeliest token.
+  double temperature = 0;
+  /// Only so many of the likeliest are drawn from; zero for all.
+  int64_t top_k = 0;
+  /// Of those, only the fewest whose probabilities add up to this.
+  double top_p = 1;
+};
+
 /// Continues one text, a token at a time.
 class Decoder {
  public:
@@ -15,8 +24,8 @@ class Decoder {
   /// vocabulary].
   DTensor feed(const std::vector<int64_t>& tokens, bool all_rows = false);
 
-  /// The likeliest token after the last row, or above a temperature of zero one drawn by chance.
-  static int64_t choose(const DTensor& logits, double temperature = 0);
+  /// The token after the last row.
+  static int64_t choose(const DTensor& logits, const Sampling& sampling = {});
 
  private:
   const LanguageModel& model_;

@@ -5,7 +5,6 @@
 #include "tessera/base/error.h"
 
 #include "examples/common/config_file.h"
-#include "examples/models/plans.h"
 
 namespace tessera::examples {
 namespace {
@@ -14,7 +13,8 @@ constexpr int64_t kMostLayers = 1024;
 
 // Where a key may be left out, the fallback is that of transformers.
 
-ModelFolder describe_gpt2(const std::string& path, const ConfigFile& file) {
+ModelFolder describe_gpt2(const std::string& path, const ConfigFile& file,
+                          const TrainingOptions& training) {
   Gpt2Config config{.vocabulary = file.size("vocab_size", 50257),
                     .context = file.size("n_positions", 1024),
                     .layers = file.size("n_layer", 12, kMostLayers),
@@ -25,17 +25,16 @@ ModelFolder describe_gpt2(const std::string& path, const ConfigFile& file) {
   config.approximate_gelu =
       file.choice("activation_function", {"gelu_new", "gelu_pytorch_tanh", "gelu"}) != "gelu";
   config.tied = file.flag("tie_word_embeddings", true);
+  config.training = training;
   if (config.width % config.heads != 0)
     file.refuse("n_head", "it must divide n_embd, " + std::to_string(config.width));
   file.require_off("scale_attn_weights", true);
   file.require_off("scale_attn_by_inverse_layer_idx", false);
   file.require_off("add_cross_attention", false);
   // Older files store the causal mask.
-  return {path,
-          std::make_unique<Gpt2>(config),
-          tensor_parallel_plan(config),
+  return {ShardableModel(config),
+          path,
           {"transformer.", {"transformer.h.*.attn.bias", "transformer.h.*.attn.masked_bias"}},
-          config.vocabulary,
           config.context};
 }
 
@@ -54,7 +53,8 @@ double rope_theta(const ConfigFile& file) {
   return theta;
 }
 
-ModelFolder describe_llama(const std::string& path, const ConfigFile& file) {
+ModelFolder describe_llama(const std::string& path, const ConfigFile& file,
+                           const TrainingOptions& training) {
   const int64_t heads = file.size("num_attention_heads");
   LlamaConfig config{.vocabulary = file.size("vocab_size"),
                      .layers = file.size("num_hidden_layers", {}, kMostLayers),
@@ -66,6 +66,7 @@ ModelFolder describe_llama(const std::string& path, const ConfigFile& file) {
   config.eps = file.positive("rms_norm_eps", 1e-6);
   config.rope_theta = rope_theta(file);
   config.tied = file.flag("tie_word_embeddings", false);
+  config.training = training;
   config.attention_bias = file.flag("attention_bias", false);
   config.mlp_bias = file.flag("mlp_bias", false);
   if (heads % config.kv_heads != 0)
@@ -78,17 +79,15 @@ ModelFolder describe_llama(const std::string& path, const ConfigFile& file) {
   }
   file.choice("hidden_act", {"silu", "swish"});
   file.require_off("sliding_window");
-  return {path,
-          std::make_unique<Llama>(config),
-          tensor_parallel_plan(config),
+  return {ShardableModel(config),
+          path,
           {"model.", {"model.layers.*.self_attn.rotary_emb.inv_freq", "model.rotary_emb.inv_freq"}},
-          config.vocabulary,
           file.size("max_position_embeddings", 2048)};
 }
 
 }  // namespace
 
-ModelFolder ModelFolder::open(const std::string& path) {
+ModelFolder ModelFolder::open(const std::string& path, const TrainingOptions& training) {
   const std::filesystem::path folder = path;
   std::error_code ignored;
   if (!std::filesystem::is_directory(folder, ignored)) {
@@ -108,7 +107,8 @@ ModelFolder ModelFolder::open(const std::string& path) {
     }
   }
   file.require_off("quantization_config");
-  ModelFolder described = is_gpt2 ? describe_gpt2(path, file) : describe_llama(path, file);
+  ModelFolder described =
+      is_gpt2 ? describe_gpt2(path, file, training) : describe_llama(path, file, training);
 
   described.end_tokens = file.token_ids("eos_token_id");
   if (const auto generation = folder / "generation_config.json";
@@ -120,8 +120,12 @@ ModelFolder ModelFolder::open(const std::string& path) {
 }
 
 int64_t ModelFolder::load(const DeviceMesh& mesh) const {
-  const SafetensorsReader files = SafetensorsReader::open(path);
   nn::parallelize(*model, mesh, plan);
+  return read_weights(mesh);
+}
+
+int64_t ModelFolder::read_weights(const DeviceMesh& mesh) const {
+  const SafetensorsReader files = SafetensorsReader::open(path);
   load_pretrained(*model, mesh, files, weights);
   return files.bytes_read();
 }

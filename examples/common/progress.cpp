@@ -20,8 +20,9 @@ std::string duration_text(double seconds) {
 }  // namespace
 
 // mpirun gives its ranks a terminal even when its own output goes to a file.
-Progress::Progress(int64_t steps, int64_t tokens_per_step)
-    : steps_(steps),
+Progress::Progress(int64_t done, int64_t steps, int64_t tokens_per_step)
+    : done_(done),
+      steps_(steps),
       tokens_per_step_(tokens_per_step),
       on_terminal_(isatty(STDOUT_FILENO) != 0 && !find_launcher()) {}
 
@@ -29,14 +30,14 @@ void Progress::report(int64_t step, double loss, std::optional<double> reference
   using namespace std::chrono_literals;
   const Clock::time_point now = Clock::now();
   const double each =
-      std::chrono::duration<double>(now - start_).count() / static_cast<double>(step);
+      std::chrono::duration<double>(now - start_).count() / static_cast<double>(step - done_);
   const std::string pace =
       fmt::format("{:.0f} tokens/s, {} left", static_cast<double>(tokens_per_step_) / each,
                   duration_text(each * static_cast<double>(steps_ - step)));
   std::string line = fmt::format("step {} loss {:.6f}", step, loss);
   if (reference) line += fmt::format("  (one rank: {:.6f})", *reference);
   const bool milestone =
-      step == 1 || step == steps_ || step % std::max<int64_t>(steps_ / 10, 1) == 0;
+      step == done_ + 1 || step == steps_ || step % std::max<int64_t>(steps_ / 10, 1) == 0;
   if (on_terminal_) {
     // A line that wrapped could not be overwritten, so wrapping is off for those that will be.
     return print_now(milestone ? fmt::format("\r\x1b[K{}  {}\n", line, pace)

@@ -10,7 +10,8 @@ namespace tessera::examples {
 /// "step N loss X" for each step, with the pace in a line of its own now and then.
 class Progress {
  public:
-  Progress(int64_t steps, int64_t tokens_per_step);
+  /// It goes from the step after `done` to the step `steps`.
+  Progress(int64_t done, int64_t steps, int64_t tokens_per_step);
 
   /// `reference` is the loss of one rank, to show beside it.
   void report(int64_t step, double loss, std::optional<double> reference);
@@ -18,6 +19,7 @@ class Progress {
  private:
   using Clock = std::chrono::steady_clock;
 
+  int64_t done_;
   int64_t steps_;
   int64_t tokens_per_step_;
   bool on_terminal_;

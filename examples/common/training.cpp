@@ -1,39 +1,63 @@
 #include "examples/common/training.h"
 
 #include "tessera/autograd/backward.h"
-#include "tessera/context_parallel/batch.h"
+#include "tessera/nn/fully_shard.h"
 #include "tessera/ops/ops.h"
-
-#include "examples/models/plans.h"
 
 namespace tessera::examples {
 namespace {
 
-std::vector<DTensor> shard_and_initialize(const Llama& model, const LlamaConfig& config,
-                                          const DeviceMesh& mesh, uint64_t seed) {
-  nn::parallelize(model, mesh["tp"], tensor_parallel_plan(config));
-  manual_seed(seed);
-  nn::initialize(model, mesh);
+bool has_dim(const DeviceMesh& mesh, const std::string& name) {
+  return std::count(mesh.names().begin(), mesh.names().end(), name) > 0;
+}
+
+std::vector<DTensor> shard_and_fill(const ShardableModel& shardable, const DeviceMesh& mesh,
+                                    const StepOptions& options, const std::function<void()>& fill) {
+  const LanguageModel& model = *shardable.model;
+  if (has_dim(mesh, "tp")) nn::parallelize(model, mesh["tp"], shardable.plan);
+  if (has_dim(mesh, "tp") && options.sequence_parallel)
+    nn::parallelize(model, mesh["tp"], shardable.sequence_plan);
+  if (has_dim(mesh, "fsdp")) nn::fully_shard(model, mesh["fsdp"], {.units = {shardable.blocks}});
+  if (options.bfloat16) nn::mixed_precision(model);
+  fill();
   return model.parameters();
 }
 
 }  // namespace
 
-Training::Training(const LlamaConfig& config, const DeviceMesh& mesh, uint64_t seed, double lr)
-    : mesh_(mesh),
-      model_(config),
-      optimizer_(shard_and_initialize(model_, config, mesh, seed), {.lr = lr}) {}
+Training::Training(const ShardableModel& model, const DeviceMesh& mesh, const StepOptions& options,
+                   const std::function<void()>& fill)
+    : model_(*model.model),
+      mesh_(mesh),
+      clip_(options.clip),
+      parameters_(shard_and_fill(model, mesh, options, fill)),
+      optimizer_(parameters_, {.lr = options.lr}) {}
 
-double Training::step(const Tensor& rows) {
-  const int64_t length = rows.size(1) - 1;
-  const PlacedBatch batch =
-      place_batch({.tokens = rows.narrow(1, 0, length), .labels = rows.narrow(1, 1, length)}, mesh_,
-                  {.batch_dims = {"dp"}, .sequence_dim = "cp"});
-  const DTensor loss = cross_entropy(flatten(model_(batch.tokens), 0, 1), flatten(batch.labels));
+Training::Training(const ShardableModel& model, const DeviceMesh& mesh, const StepOptions& options,
+                   uint64_t seed)
+    : Training(model, mesh, options, [&] {
+        manual_seed(seed);
+        nn::initialize(*model.model, mesh);
+      }) {}
+
+double Training::step(const Batch& batch, double lr_factor) {
+  PlaceBatchOptions cuts{.sequence_dim = has_dim(mesh_, "cp") ? "cp" : ""};
+  for (const char* name : {"dp", "fsdp"}) {
+    if (has_dim(mesh_, name)) cuts.batch_dims.emplace_back(name);
+  }
+  const PlacedBatch placed = place_batch(batch, mesh_, cuts);
+  const DTensor loss = cross_entropy(flatten(to(model_(placed.tokens), DType::float32), 0, 1),
+                                     flatten(placed.labels));
   backward(loss);
-  optimizer_.step();
+  if (clip_ > 0) nn::clip_grad_norm_(parameters_, clip_);
+  optimizer_.step(lr_factor);
   optimizer_.zero_grad();
   return loss.item<double>();
+}
+
+Batch next_token_batch(const Tensor& rows) {
+  const int64_t length = rows.size(1) - 1;
+  return {.tokens = rows.narrow(1, 0, length), .labels = rows.narrow(1, 1, length)};
 }
 
 }  // namespace tessera::examples

@@ -1,28 +1,48 @@
 #pragma once
 
+#include <functional>
+
+#include "tessera/context_parallel/batch.h"
 #include "tessera/nn/adamw.h"
 
-#include "examples/models/llama.h"
+#include "examples/common/shardable_model.h"
 
 namespace tessera::examples {
 
-/// A Llama in training: its batch is cut along the mesh dim "dp", its sequence along "cp" and its
-/// weights along "tp".
+struct StepOptions {
+  double lr = 1e-3;
+  /// The most that the gradients' norm may be; zero for no limit.
+  double clip = 0;
+  bool sequence_parallel = false;
+  bool bfloat16 = false;
+};
+
+/// A model in training. The mesh dims "dp" and "fsdp" cut its batch, "cp" its sequence, and "tp"
+/// and "fsdp" its weights. Any of them may be absent.
 class Training {
  public:
-  Training(const LlamaConfig& config, const DeviceMesh& mesh, uint64_t seed, double lr);
+  /// Places the model, and calls `fill` to give it its weights.
+  Training(const ShardableModel& model, const DeviceMesh& mesh, const StepOptions& options,
+           const std::function<void()>& fill);
+  /// With random weights.
+  Training(const ShardableModel& model, const DeviceMesh& mesh, const StepOptions& options,
+           uint64_t seed);
 
-  /// One step on rows of tokens, [batch, length + 1], of which every rank passes the same. Returns
-  /// the loss before it.
-  double step(const Tensor& rows);
+  /// One step on a batch with labels, of which every rank passes the same. Returns the loss before
+  /// it.
+  double step(const Batch& batch, double lr_factor = 1);
 
-  void set_learning_rate(double lr) { optimizer_.options().lr = lr; }
-  const Llama& model() const { return model_; }
+  nn::Optimizer& optimizer() { return optimizer_; }
 
  private:
+  const LanguageModel& model_;
   DeviceMesh mesh_;
-  Llama model_;
+  double clip_;
+  std::vector<DTensor> parameters_;
   nn::AdamW optimizer_;
 };
+
+/// Rows of tokens, [batch, length + 1], as inputs and the labels that follow them.
+Batch next_token_batch(const Tensor& rows);
 
 }  // namespace tessera::examples

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "examples/models/plans.h"
+
+namespace tessera::examples {
+
+/// A model without its weights yet, and the ways to shard it.
+struct ShardableModel {
+  explicit ShardableModel(const LlamaConfig& config)
+      : model(std::make_unique<Llama>(config)),
+        plan(tensor_parallel_plan(config)),
+        sequence_plan(sequence_parallel_plan(config)),
+        blocks("model.layers.*"),
+        vocabulary(config.vocabulary) {}
+
+  explicit ShardableModel(const Gpt2Config& config)
+      : model(std::make_unique<Gpt2>(config)),
+        plan(tensor_parallel_plan(config)),
+        sequence_plan(sequence_parallel_plan(config)),
+        blocks("transformer.h.*"),
+        vocabulary(config.vocabulary) {}
+
+  std::unique_ptr<LanguageModel> model;
+  nn::Plan plan;
+  nn::Plan sequence_plan;
+  /// The pattern of its blocks' names.
+  std::string blocks;
+  int64_t vocabulary;
+};
+
+}  // namespace tessera::examples

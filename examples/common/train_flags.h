@@ -1,0 +1,66 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "examples/models/llama.h"
+
+namespace CLI {
+class App;
+}
+
+namespace tessera::examples {
+
+/// What decides a run's losses. A checkpoint keeps it, so that `--resume` needs no other flag. The
+/// default sizes divide by neither 2 nor 3 where a mesh cuts them.
+struct RunSettings {
+  std::string text;
+  std::string init;
+  int64_t steps = 200;
+  int64_t seed = 0;
+  /// Three times this learns no faster, and makes the losses of two meshes drift apart.
+  double lr = 1e-3;
+  /// Adam's first steps move every weight by the whole rate, however small its gradient. At the
+  /// full rate they overshoot, which magnifies the rounding by which meshes differ.
+  int64_t warmup = 20;
+  double clip = 1;
+  double dropout = 0;
+  int64_t batch = 7;
+  int64_t length = 95;
+  bool in_order = false;
+  bool bfloat16 = false;
+  int64_t layers = 2;
+  int64_t width = 100;
+  int64_t hidden = 277;
+  int64_t heads = 10;
+  int64_t kv_heads = 0;
+};
+
+/// With its paths absolute.
+std::string to_text(RunSettings settings);
+
+struct TrainFlags : RunSettings {
+  void add_to(CLI::App& app);
+  /// Takes what the checkpoint to resume has for the settings that the command line leaves out, and
+  /// checks them all.
+  void complete(CLI::App& app, int argc, char** argv);
+
+  std::vector<MeshDim> mesh_dims() const;
+  int simulated_ranks() const;
+  LlamaConfig llama() const;
+
+  std::string mesh = "dp=-1";
+  bool sequence_parallel = false;
+  bool recompute = false;
+  bool compare = false;
+  std::string save;
+  int64_t save_every = 0;
+  int64_t stop_after = 0;
+  std::string resume;
+  std::string export_to;
+};
+
+/// The name under which a checkpoint keeps the settings.
+constexpr const char* kSettingsName = "settings";
+
+}  // namespace tessera::examples
