@@ -31,6 +31,7 @@ class SharedFolder {
 
   /// All files and folders in it. Collective.
   std::set<std::string> listing() const {
+    world_.communicator().barrier().wait();
     std::set<std::string> names;
     detail::on_every_rank(world_, [&] {
       for (const auto& entry : std::filesystem::recursive_directory_iterator(path))
