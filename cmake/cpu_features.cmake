@@ -7,8 +7,10 @@ if(TESSERA_CPU_ARCH)
   list(APPEND TESSERA_KERNEL_FLAGS ${arch_flag})
 endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  # GCC 12 warns about its own AVX-512 intrinsics where Eigen uses them.
-  list(APPEND TESSERA_KERNEL_FLAGS -Wno-maybe-uninitialized -Wno-uninitialized)
+  # GCC 12 warns about its own AVX-512 intrinsics where Eigen uses them. clang-tidy reads these
+  # flags too, and knows only the second.
+  list(APPEND TESSERA_KERNEL_FLAGS -Wno-maybe-uninitialized -Wno-uninitialized
+                                   -Wno-unknown-warning-option)
 endif()
 
 set(TESSERA_CPU_FEATURES "")

@@ -221,11 +221,12 @@ void for_each_tile(const AttentionProblem& problem, const Body& body) {
   const int64_t scores = std::min(kQueryTile, q[2]) * std::min(kKeyTile, k[2]);
   const std::vector<Run> tiles = query_tiles(problem.query_positions);
   parallel_for(k[0] * k[1], group * q[2] * k[2] * q[3] / 4, [&](int64_t begin, int64_t end) {
-    std::vector<T> scratch(2 * scores);
+    // Eigen's small products depend on the alignment, and a run must repeat bit for bit.
+    std::vector<T> space(2 * scores + 64);
+    T* scratch = space.data() + -reinterpret_cast<uintptr_t>(space.data()) % 64 / sizeof(T);
     for (int64_t head = begin * group; head < end * group; ++head) {
       for (const Run queries : tiles) {
-        body(QueryTile<T>(problem, head / q[1], head % q[1], queries), scratch.data(),
-             scratch.data() + scores);
+        body(QueryTile<T>(problem, head / q[1], head % q[1], queries), scratch, scratch + scores);
       }
     }
   });

@@ -109,7 +109,8 @@ template RowFunction<double> row_function(MapOp);
 [[gnu::flatten]] float exponentiate(float* x, int64_t count, float shift) {
   in_vectors(count,
              [&](int64_t i, int64_t n) { exp(Lanes::load(x + i, n) - shift).store(x + i, n); });
-  return Eigen::ArrayXf::Map(x, count).sum();
+  // Eigen's own sum would round differently from one address to another.
+  return fold<MapOp::add>(0.0F, count, [x](int64_t i) { return x[i]; });
 }
 
 double exponentiate(double* x, int64_t count, double shift) {

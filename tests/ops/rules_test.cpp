@@ -178,6 +178,9 @@ std::vector<Sample> attention_samples() {
   return {
       {OF(attention(x[0], x[1], x[2], {.causal = true})),
        {reals({1, 2, 3, 2}), reals({1, 1, 4, 2}), reals({1, 1, 4, 2})}},
+      {OF(attention(x[0], x[1], x[2],
+                    {.causal = true, .window = 2, .method = AttentionMethod::ring})),
+       {reals({1, 2, 4, 2}), reals({1, 2, 4, 2}), reals({1, 2, 4, 1})}},
   };
 }
 
