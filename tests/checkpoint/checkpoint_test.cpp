@@ -2,6 +2,7 @@
 #include "tessera/checkpoint/detail/pieces.h"
 #include "tessera/checkpoint/safetensors.h"
 #include "tessera/nn/adamw.h"
+#include "tessera/nn/fully_shard.h"
 #include "tessera/ops/ops.h"
 
 #include "tests/checkpoint/support.h"
@@ -194,6 +195,44 @@ RANKS_TEST("training resumes bit for bit on the same mesh, and closely on anothe
     rest.erase(rest.begin(), rest.begin() + 3);
     CHECK(train(world, 2, 4, folder.path, "") == rest);
     CHECK(distance(Tensor::from(train(world, 4, 4, folder.path, "")), Tensor::from(rest)) < 1e-5);
+  });
+}
+
+RANKS_TEST("a fully sharded model goes back to the step whose save it trained through") {
+  on_ranks({4}, [](World& world) {
+    const SharedFolder folder(world);
+    const DeviceMesh mesh(world, {{"fsdp", 2}, {"tp", 2}});
+    const TinyModel model;
+    nn::parallelize(model, mesh["tp"], TinyModel::plan());
+    nn::fully_shard(model, mesh["fsdp"]);
+    nn::initialize(model, mesh);
+    nn::AdamW optimizer(model.parameters(), {.lr = 0.05});
+    const auto loss = [&] {
+      return mean(exp(model(randint(0, 7, {5}, mesh["fsdp"], {Shard(0)}))));
+    };
+    const auto three_steps = [&] {
+      std::vector<float> losses;
+      for (int step = 0; step < 3; ++step) {
+        const DTensor value = loss();
+        backward(value);
+        optimizer.step();
+        optimizer.zero_grad();
+        losses.push_back(value.item<float>());
+      }
+      return losses;
+    };
+    CheckpointState state;
+    state.add("model", model);
+    state.add("optimizer", optimizer, model);
+    three_steps();
+    PendingSave pending = save_checkpoint_async(world, folder.path, state);
+    const std::vector<float> expected = three_steps();
+    pending.wait();
+    // These leave gradients and gathered weights behind, which the load must not keep.
+    backward(loss());
+    loss();
+    load_checkpoint(world, folder.path, state);
+    CHECK(three_steps() == expected);
   });
 }
 
