@@ -98,6 +98,7 @@ class Pass {
     for (size_t i = 0; i < nodes_.size(); ++i) {
       Node* node = nodes_[i];
       visits_[node].grads.resize(node->results.size());
+      if (node->unit) ++open_leaves_[node->unit.get()];
       for (const Edge& edge : node->operands) {
         if (edge.node && visits_[edge.node.get()].consumers++ == 0)
           nodes_.push_back(edge.node.get());
@@ -120,6 +121,7 @@ class Pass {
       Node& node = *ready.top();
       ready.pop();
       if (visits_[&node].wanted) process(node, visits_[&node]);
+      if (node.unit && --open_leaves_[node.unit.get()] == 0) reducer_.close(*node.unit);
       for (const Edge& edge : node.operands) {
         if (edge.node && --visits_[edge.node.get()].consumers == 0) ready.push(edge.node.get());
       }
@@ -190,6 +192,7 @@ class Pass {
   bool retain_;
   bool reduces_;
   Reducer reducer_;
+  std::unordered_map<const GradientUnit*, int64_t> open_leaves_;
   Edge root_;
   DTensor seed_;
   std::vector<Node*> nodes_;

@@ -4,6 +4,7 @@
 #include "tessera/base/detail/scoped.h"
 #include "tessera/dtensor/detail/recipe.h"
 #include "tessera/dtensor/grad_mode.h"
+#include "tessera/ops/unary.h"
 
 namespace tessera {
 namespace {
@@ -19,7 +20,8 @@ class Frame : public std::enable_shared_from_this<Frame> {
   Frame(Function function, const std::vector<DTensor>& inputs)
       : function_(std::move(function)), generator_(RankContext::current().generator) {
     for (const DTensor& x : inputs)
-      inputs_.push_back({SavedTensor(x), x.defined() && x.needs_grad()});
+      inputs_.push_back(
+          {SavedTensor(x), x.defined() && x.needs_grad(), x.defined() && state_of(x).recipe});
   }
 
   DTensor run_first(const std::vector<DTensor>& inputs) {
@@ -28,18 +30,23 @@ class Frame : public std::enable_shared_from_this<Frame> {
           // The value lives as long as its recipe, so backward frees it as it would a saved tensor.
           const auto value = std::make_shared<DTensor>();
           slots_.push_back({value, x.shape(), x.dtype()});
-          return std::make_shared<const Recipe>([frame = shared_from_this(), value] {
+          return std::make_shared<const Recipe>(Recipe{[frame = shared_from_this(), value] {
             if (!value->defined()) frame->run_again();
             return *value;
-          });
+          }});
         });
-    return function_(inputs);
+    DTensor result = function_(inputs);
+    RankContext& context = RankContext::current();
+    generator_after_ = context.generator;
+    writes_ = context.state<Recording>().writes;
+    return result;
   }
 
  private:
   struct Input {
     SavedTensor value;
     bool needs_grad;
+    bool has_recipe;
   };
   struct Slot {
     std::weak_ptr<DTensor> value;
@@ -47,16 +54,28 @@ class Frame : public std::enable_shared_from_this<Frame> {
     DType dtype;
   };
 
+  /// An input as the first run had it, so that the ops save the same things.
+  static DTensor restore(const Input& input) {
+    DTensor value = input.value.get();
+    if (!value.defined()) return value;
+    const GradMode recording(true);
+    const DTensor x = to(value.detach().requires_grad(input.needs_grad), value.dtype());
+    if (input.has_recipe)
+      state_of(x).recipe = std::make_shared<const Recipe>(Recipe{[value] { return value; }});
+    return x;
+  }
+
   void run_again() {
     std::vector<DTensor> inputs;
     inputs.reserve(inputs_.size());
-    for (const auto& [saved, needs_grad] : inputs_)
-      inputs.push_back(needs_grad ? saved.get().detach().requires_grad() : saved.get());
+    for (const Input& input : inputs_) inputs.push_back(restore(input));
     RankContext& context = RankContext::current();
+    Recording& state = context.state<Recording>();
     const GradMode recording(true);
+    const Scoped<Run> unchanged(state.forbidden_writes, {writes_ + 1, state.writes + 1});
     const Scoped<GeneratorState> same_draws(context.generator, generator_);
     size_t next = 0;
-    const Scoped<Saver> saving(context.state<Recording>().saver, [&](const DTensor& x) {
+    const Scoped<Saver> saving(state.saver, [&](const DTensor& x) {
       if (next == slots_.size() || slots_[next].shape != x.shape() ||
           slots_[next].dtype != x.dtype())
         refuse(next);
@@ -64,7 +83,7 @@ class Frame : public std::enable_shared_from_this<Frame> {
       return nullptr;
     });
     function_(inputs);
-    if (next != slots_.size()) refuse(next);
+    if (next != slots_.size() || context.generator != generator_after_) refuse(next);
   }
 
   [[noreturn]] void refuse(size_t at) const {
@@ -76,6 +95,8 @@ class Frame : public std::enable_shared_from_this<Frame> {
 
   Function function_;
   GeneratorState generator_;
+  GeneratorState generator_after_;
+  int64_t writes_ = 0;
   std::vector<Input> inputs_;
   std::vector<Slot> slots_;
 };

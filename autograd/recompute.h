@@ -9,7 +9,8 @@ namespace tessera {
 
 /// Runs `function(inputs)` and keeps only the inputs for backward, which runs it again, with the
 /// same random numbers, when it needs what the ops inside would have saved. The function must do
-/// the same both times, and what it refers to must live and stay unchanged until then.
+/// the same both times, and what it refers to must live and stay unchanged until then:
+/// a tensor that was written to in between is an error.
 DTensor recompute(const std::function<DTensor(const std::vector<DTensor>&)>& function,
                   const std::vector<DTensor>& inputs);
 

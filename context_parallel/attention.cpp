@@ -4,6 +4,7 @@
 
 #include "tessera/base/detail/names.h"
 #include "tessera/context_parallel/detail/local_attention.h"
+#include "tessera/dtensor/detail/recipe.h"
 #include "tessera/mesh/detail/common_mesh.h"
 #include "tessera/ops/detail/support.h"
 
@@ -83,6 +84,9 @@ DTensor attention(const DTensor& q, const DTensor& k, const DTensor& v,
                   const AttentionOptions& options) {
   if (!q.defined() || !k.defined() || !v.defined()) fail("attention: q, k or v is undefined");
   check_options(options);
+  for (const DTensor& x : {q, k, v, options.documents, options.key_mask}) {
+    if (x.defined()) RankContext::current().state<Recording>().check_unchanged(kName, state_of(x));
+  }
   std::vector<DTensor> operands = {q, k, v};
   AttentionOptions lifted = options;
   lift_to_one_mesh({&operands[0], &operands[1], &operands[2], &lifted.documents, &lifted.key_mask});

@@ -3,6 +3,7 @@
 #include "tessera/base/rank_context.h"
 #include "tessera/dtensor/detail/oversight.h"
 #include "tessera/dtensor/detail/propagation.h"
+#include "tessera/dtensor/detail/recipe.h"
 #include "tessera/dtensor/detail/route.h"
 #include "tessera/dtensor/detail/tensor_state.h"
 #include "tessera/dtensor/op.h"
@@ -79,9 +80,12 @@ std::vector<DTensor> on_common_mesh(std::string_view op, const Operands& operand
 Call::Call(const Op& op, const Operands& operands, const Attributes& attributes) {
   if (operands.empty()) fail("{}: there are no operands", op.name());
   Operands sources = operands;
+  RankContext& context = RankContext::current();
+  const detail::Recording& recording = context.state<detail::Recording>();
   bool one_mesh = true;
   for (int i = 0; i < sources.size(); ++i) {
     if (!operands[i]->defined()) fail("{}: operand {} is undefined", op.name(), i);
+    recording.check_unchanged(op.name(), state_of(*operands[i]));
     sources[i] = &detail::settled(*operands[i]);
     one_mesh = one_mesh && state_of(*operands[i]).mesh == state_of(*operands[0]).mesh;
   }
@@ -91,7 +95,6 @@ Call::Call(const Op& op, const Operands& operands, const Attributes& attributes)
     sources = Operands(lifted_);
   }
 
-  RankContext& context = RankContext::current();
   const detail::Oversight& oversight = context.state<detail::Oversight>();
   detail::CacheKey key = {detail::key_of(&op),
                           detail::key_of(&detail::MeshState::of(state_of(*sources[0]).mesh)),

@@ -83,6 +83,7 @@ DTensor DTensor::detach() const {
   DTensor copy = detail::wrap(state_of(*this).shard, mesh(), layout());
   copy.state_->given = state_->given;
   copy.state_->reduced = state_->reduced;
+  copy.state_->version = state_->version;
   return copy;
 }
 

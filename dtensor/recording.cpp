@@ -1,5 +1,6 @@
 #include "tessera/dtensor/recording.h"
 
+#include "tessera/base/detail/format.h"
 #include "tessera/dtensor/detail/recipe.h"
 #include "tessera/dtensor/grad_mode.h"
 
@@ -12,6 +13,13 @@ struct NodeCounter {
 };
 
 }  // namespace
+
+void Recording::refuse_changed(std::string_view op, const TensorState& state) {
+  fail(
+      "recompute: {} uses a tensor of shape {} that has changed since the first run; change it "
+      "after backward, or pass it as an input",
+      op, state.layout.shape());
+}
 
 Node::Node(Kind kind, std::string_view name)
     : kind(kind), name(name), sequence(RankContext::current().state<NodeCounter>().next++) {}
@@ -59,7 +67,10 @@ SavedTensor::SavedTensor(const DTensor& x) {
   const auto& saver = RankContext::current().state<detail::Recording>().saver;
   if (!recipe_ && saver) recipe_ = saver(x);
   if (!recipe_) value_ = detail::settled(x).detach();
+  if (recipe_ && recipe_->was_saved) *recipe_->was_saved = true;
 }
+
+DTensor SavedTensor::get() const { return recipe_ ? recipe_->make() : value_; }
 
 bool should_record(const Operands& operands) {
   const auto needs_grad = [](const DTensor* x) { return x->defined() && x->needs_grad(); };

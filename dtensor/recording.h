@@ -38,7 +38,7 @@ using Gradients = std::vector<DTensor>;
 using GradientFunction = std::function<Gradients(const Backward&)>;
 
 namespace detail {
-using Recipe = std::function<DTensor()>;
+struct Recipe;
 }
 
 /// A value that a gradient function keeps, as it was then and without its history. A fully sharded
@@ -50,7 +50,7 @@ class SavedTensor {
   /// `x` may be undefined.
   explicit SavedTensor(const DTensor& x);
 
-  DTensor get() const { return recipe_ ? (*recipe_)() : value_; }
+  DTensor get() const;
 
  private:
   DTensor value_;

@@ -45,6 +45,7 @@ PendingDTensor::PendingDTensor(const DTensor& x, const DeviceMesh& mesh, const L
   detail::Journey journey = set_out(x, mesh, layout);
   const DTensor result = detail::wrap(detail::state_of(x).shard, mesh, layout);
   detail::state_of(result).given = std::move(given);
+  detail::state_of(result).version = detail::state_of(x).version;
   if (should_record({x})) {
     detail::record_as(detail::Node::Kind::redistribution, kName, {result}, {x},
                       [](const Backward& backward) { return backward.grads; });

@@ -69,8 +69,10 @@ double clip_grad_norm_(const std::vector<DTensor>& parameters, double max_norm,
     const DTensor grad = parameter.grad();
     if (!grad.defined() || !seen.insert(&state_of(parameter)).second) continue;
     grads.push_back(grad);
-    if (kernels(state_of(grad).shard) == nullptr || !counts_here(grad, several)) continue;
-    const double term = local_term(state_of(grad).shard, options.ord);
+    // The gradient of a leaf that is Partial is so too.
+    const DTensor reduced = with_nothing_pending(grad);
+    if (kernels(state_of(reduced).shard) == nullptr || !counts_here(reduced, several)) continue;
+    const double term = local_term(state_of(reduced).shard, options.ord);
     own = largest ? apply<MapOp::maximum>(own, term, 0.0) : own + term;
   }
   if (!ranks.contains(first.world().rank())) return 0;

@@ -30,7 +30,7 @@ std::vector<NamedParameter> Module::named_parameters() const {
 std::vector<DTensor> Module::parameters() const {
   std::vector<DTensor> values;
   for (const Parameter& parameter : distinct_parameters(*this)) {
-    if (parameter.is_trainable()) values.push_back(parameter.stored());
+    if (parameter.stored().needs_grad()) values.push_back(parameter.stored());
   }
   return values;
 }

@@ -33,7 +33,7 @@ class Module {
   /// Its own and then its parts', in the order of adding. A tied one stands under each of its
   /// names.
   std::vector<NamedParameter> named_parameters() const;
-  /// The stored tensors of the trainable ones, for an optimizer; a tied one only once.
+  /// The stored tensors of those that need gradients, for an optimizer; a tied one only once.
   std::vector<DTensor> parameters() const;
   /// Itself, without a name, and all its parts.
   std::vector<std::pair<std::string, const Module*>> named_modules() const;

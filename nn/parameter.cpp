@@ -121,7 +121,8 @@ DTensor Parameter::value() const {
   if (!defined()) return {};
   const DTensor& kept = stored();
   if (state_->gatherer) return state_->gatherer->use(*state_);
-  return state_->used_dtype() == kept.dtype() ? kept : to(kept, state_->used_dtype());
+  // Never the leaf itself, so that a program behaves alike with and without full sharding.
+  return to(kept, state_->used_dtype());
 }
 
 bool Parameter::is_trainable() const { return state().options.trainable; }

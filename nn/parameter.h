@@ -54,7 +54,8 @@ class Parameter {
   /// The tensor that is kept, for optimizers and checkpoints.
   const DTensor& stored() const;
   /// The tensor to compute with: the stored one, gathered if it is fully sharded and converted
-  /// under mixed precision. Ask anew for each use. It is undefined for an absent parameter.
+  /// under mixed precision. It is a new tensor and may take a collective, so all ranks ask, anew
+  /// for each use. It is undefined for an absent parameter.
   DTensor value() const;
 
   bool operator==(const Parameter&) const = default;

@@ -88,7 +88,8 @@ const Op kTo("to", [](const Signature& call) {
 DTensor copied(std::string_view name, const DTensor& x, const Tensor& shard) {
   DTensor y = x.detach();
   state_of(y).shard = shard;
-  state_of(y).recipe = state_of(x).recipe;
+  // A real copy is a value of its own, which must not follow a parameter.
+  if (shard.bytes() == state_of(x).shard.bytes()) state_of(y).recipe = state_of(x).recipe;
   if (should_record({x}))
     record_view(name, {y}, x, [](const Backward& backward) { return backward.grads; });
   return y;

@@ -46,19 +46,12 @@ void Reducer::add(Node& leaf, DTensor grad) {
   // Half way is time enough for the last bucket, and waiting for it bounds the memory.
   if (travelling_ && 2 * bucket->bytes >= travelling_->bytes) receive();
 
-  if (kind.unit == nullptr) {
-    if (bucket->bytes >= kBucketBytes) send_off(bucket - filling_.begin());
-    return;
-  }
-  int64_t arrived = 0;
-  for (const Bucket& other : filling_)
-    arrived += other.kind.unit == kind.unit ? std::ssize(other.leaves) : 0;
-  if (arrived < kind.unit->size) return;
-  kind.unit->on_complete();
-  // A unit that some gradient has skipped leaves when the next one is complete.
-  for (size_t i = 0; i < filling_.size();) {
-    filling_[i].kind.unit ? send_off(i) : void(++i);
-  }
+  if (kind.unit == nullptr && bucket->bytes >= kBucketBytes) send_off(bucket - filling_.begin());
+}
+
+void Reducer::close(const GradientUnit& unit) {
+  unit.on_complete();
+  for (size_t i = 0; i < filling_.size();) filling_[i].kind.unit == &unit ? send_off(i) : void(++i);
 }
 
 void Reducer::send_off(size_t index) {

@@ -18,6 +18,8 @@ class Reducer {
  public:
   /// `leaf` must live until `finish`.
   void add(Node& leaf, DTensor grad);
+  /// No more will come for this unit.
+  void close(const GradientUnit& unit);
   void finish();
 
  private:

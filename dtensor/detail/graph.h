@@ -17,8 +17,7 @@ struct Edge {
 
 /// Leaves whose gradients are reduced together.
 struct GradientUnit {
-  int64_t size;
-  /// Is called once all have arrived.
+  /// Is called once a pass has given them all that it has for them.
   std::function<void()> on_complete;
 };
 

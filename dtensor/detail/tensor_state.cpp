@@ -1,6 +1,7 @@
 #include "tessera/dtensor/detail/tensor_state.h"
 
 #include "tessera/base/detail/format.h"
+#include "tessera/dtensor/detail/recipe.h"
 #include "tessera/dtensor/grad_mode.h"
 
 namespace tessera::detail {
@@ -67,7 +68,7 @@ void assign(DTensor& x, const DTensor& result) {
   if (next.layout != state.layout) state.given.reset();
   state.shard = next.shard;
   state.recipe = next.recipe;
-  ++state.version;
+  state.version = ++RankContext::current().state<Recording>().writes;
   state.layout = next.layout;
   if (is_grad_enabled()) state.history = next.history;
   // Last, since `result` may be this very tensor.
@@ -78,7 +79,7 @@ const Tensor& writable_shard(DTensor& x) {
   TensorState& state = state_of(x);
   state.reduced = {};
   state.recipe.reset();
-  ++state.version;
+  state.version = ++RankContext::current().state<Recording>().writes;
   state.shard.mutable_bytes();
   return state.shard;
 }

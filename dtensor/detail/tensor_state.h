@@ -24,8 +24,8 @@ struct TensorState {
   Edge history;
   /// If set, backward calls it in place of keeping the data.
   std::shared_ptr<const Recipe> recipe;
-  /// Counts the writes.
-  uint64_t version = 0;
+  /// The number, among all of the rank's, of the last write to it; -1 before any.
+  int64_t version = -1;
 
   static TensorState& of(const DTensor& x) {
     if (!x.state_) refuse_undefined();

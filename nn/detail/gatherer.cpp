@@ -4,6 +4,7 @@
 #include "tessera/base/detail/scoped.h"
 #include "tessera/base/rank_context.h"
 #include "tessera/dtensor/detail/recipe.h"
+#include "tessera/dtensor/grad_mode.h"
 
 namespace tessera::detail {
 
@@ -17,8 +18,7 @@ void Gatherer::add_unit(const std::vector<nn::Parameter>& parameters) {
     const std::shared_ptr<Gatherer> self = weak.lock();
     if (self && self->current_ && self->current_->unit == index) self->current_.reset();
   };
-  unit.gradients =
-      std::make_shared<const GradientUnit>(GradientUnit{std::ssize(parameters), release});
+  unit.gradients = std::make_shared<const GradientUnit>(GradientUnit{release});
   for (const nn::Parameter& parameter : parameters) {
     const std::shared_ptr<ParameterState>& state = ParameterState::of(parameter);
     state->gatherer = shared_from_this();
@@ -33,20 +33,23 @@ DTensor Gatherer::use(const ParameterState& parameter) {
   const DTensor& stored = parameter.stored;
   if (should_record({stored})) {
     state_of(stored).history.node->unit = units_[parameter.unit].gradients;
-    record_as(Node::Kind::redistribution, kName, {x}, {stored},
+    record_as(Node::Kind::parameter_view, kName, {x}, {stored},
               [](const Backward& backward) { return backward.grads; });
   }
-  state_of(x).recipe = std::make_shared<const Recipe>(
-      [owner = units_[parameter.unit].members[parameter.place].lock(),
-       demand = units_[parameter.unit].demand, version = state_of(stored).version] {
-        if (state_of(owner->stored).version != version) {
-          fail(
-              "backward: a fully sharded parameter of shape {} has changed since the forward pass; "
-              "step the optimizer after backward",
-              owner->shape);
-        }
-        return owner->gatherer->whole(*owner);
-      });
+  const int64_t version = state_of(stored).version;
+  state_of(x).version = version;
+  if (!is_grad_enabled()) return x;
+  const Unit& unit = units_[parameter.unit];
+  const auto gather_again = [owner = unit.members[parameter.place].lock(), version] {
+    if (state_of(owner->stored).version != version) {
+      fail(
+          "backward: a fully sharded parameter of shape {} has changed since the forward pass; "
+          "step the optimizer after backward",
+          owner->shape);
+    }
+    return owner->gatherer->whole(*owner);
+  };
+  state_of(x).recipe = std::make_shared<const Recipe>(Recipe{gather_again, unit.was_saved});
   return x;
 }
 
@@ -90,7 +93,7 @@ int Gatherer::expected_after(int unit, bool in_backward) const {
   // Backward needs only the units that something has saved; an embedding is not.
   int earlier = units_[unit].previous;
   for (size_t tried = 0; earlier >= 0 && earlier != unit && tried < units_.size(); ++tried) {
-    if (units_[earlier].demand.use_count() > 1) return earlier;
+    if (*units_[earlier].was_saved) return earlier;
     earlier = units_[earlier].previous;
   }
   return -1;

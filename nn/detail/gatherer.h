@@ -29,8 +29,8 @@ class Gatherer : public std::enable_shared_from_this<Gatherer> {
     int next = -1;
     int previous = -1;
     std::shared_ptr<const GradientUnit> gradients = {};
-    /// Each recipe for one of its parameters holds a copy.
-    std::shared_ptr<const int> demand = std::make_shared<const int>();
+    /// Whether an op has ever saved one of its parameters for backward.
+    std::shared_ptr<bool> was_saved = std::make_shared<bool>(false);
   };
 
   struct Gathered {
@@ -40,7 +40,7 @@ class Gatherer : public std::enable_shared_from_this<Gatherer> {
     DType dtype = DType::float32;
     /// By place in the unit: where it is in the bucket, or -1, and the version that it had.
     std::vector<int> entries = {};
-    std::vector<uint64_t> versions = {};
+    std::vector<int64_t> versions = {};
     std::vector<Layout> layouts = {};
     std::vector<Tensor> shards = {};
   };

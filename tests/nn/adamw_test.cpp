@@ -82,7 +82,7 @@ TEST_CASE("an optimizer goes on training a parameter that is given a new value")
     const nn::Parameter weight({3}, nn::constant(1));
     weight.place("weight", mesh, 0, Shard(0));
     weight.initialize();
-    nn::AdamW optimizer({weight.value()}, {.lr = 0.5, .eps = 0, .weight_decay = 0});
+    nn::AdamW optimizer({weight.stored()}, {.lr = 0.5, .eps = 0, .weight_decay = 0});
     backward(sum(weight.value() * -7));
     weight.set_value(full({3}, 4.0, mesh));
     backward(sum(weight.value()));

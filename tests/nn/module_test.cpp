@@ -122,7 +122,7 @@ TEST_CASE("a layer far larger than memory runs on the meta device") {
     nn::parallelize(layer, mesh, {{"", nn::ColumnWise{}}});
     nn::initialize(layer, mesh);
     backward(sum(layer(ones({3, kWide}, mesh))));
-    const Tensor gradient = layer.weight.value().grad().local();
+    const Tensor gradient = layer.weight.stored().grad().local();
     CHECK_EQ(gradient.shape(), Shape{kWide / 2 + 1 - world.rank(), kWide});
     CHECK_GE(memory_stats(Device::meta).bytes_in_use, 2 * gradient.nbytes());
     CHECK_LT(memory_stats().peak_bytes, kWide);

@@ -64,3 +64,12 @@ RANKS_TEST("clipping counts each element once, over slices, disjoint meshes and 
     CHECK_ERROR(nn::clip_grad_norm_(w, -1), "max_norm -1");
   });
 }
+
+TEST_CASE("clipping takes the norm of a Partial leaf's whole gradient") {
+  simulate(3, [](World& world) {
+    const DeviceMesh mesh(world, {3});
+    const DTensor x = ones({4}, mesh, {Partial()}).requires_grad();
+    backward(sum(ones({3, 4}, mesh, {Shard(0)}) * x));
+    CHECK(nn::clip_grad_norm_({x}, 100) == 6);
+  });
+}

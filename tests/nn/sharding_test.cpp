@@ -166,3 +166,80 @@ TEST_CASE("a buffer is no parameter, and dropout stops outside training") {
     CHECK(model.drop(model.count.value()).to_vector<int>() == std::vector{3, 3});
   });
 }
+
+TEST_CASE("what a recomputed function uses must not change before backward") {
+  simulate(2, [](World& world) {
+    for (const bool sharded : {false, true}) {
+      const DeviceMesh mesh(world, {{"fsdp", 2}});
+      const Stack model(2);
+      if (sharded) nn::fully_shard(model, mesh);
+      fill(model, mesh);
+      DTensor x = randn({4, 5}, mesh, {Shard(0)});
+      DTensor scale = ones({5}, mesh);
+      const auto block = [&](const std::vector<DTensor>& in) { return tanh(model(in[0]) * scale); };
+      const auto loss = [&] { return sum(recompute(block, {x})); };
+      DTensor stale = loss();
+      scale *= 2;
+      CHECK_ERROR(backward(stale), "recompute", "[5]", "has changed");
+      stale = loss();
+      const DTensor fresh = loss();
+      x *= 2;
+      backward(fresh);
+      nn::SGD(model.parameters()).step();
+      CHECK_ERROR(backward(stale), "has changed");
+    }
+  });
+}
+
+TEST_CASE("a parameter's value behaves alike with and without full sharding") {
+  const auto gradient_on = [](int ranks) {
+    return simulate(ranks,
+                    [](World& world) {
+                      const DeviceMesh mesh(world, {{"fsdp", -1}});
+                      const nn::Linear layer(5, 5);
+                      nn::fully_shard(layer, mesh);
+                      nn::initialize(layer, mesh);
+                      DTensor snapshot;
+                      {
+                        const NoGrad unrecorded;
+                        DTensor value = layer.weight.value();
+                        snapshot = clone(value);
+                        value *= 0;
+                        DTensor stored = layer.weight.stored();
+                        stored *= 2;
+                      }
+                      const DTensor x = linear(layer(randn({4, 5}, mesh, {Shard(0)})), snapshot);
+                      const auto block = [](const std::vector<DTensor>& in) {
+                        return tanh(linear(in[0], in[1]));
+                      };
+                      backward(sum(recompute(block, {x, layer.weight.value()})));
+                      return layer.weight.stored().grad().full_tensor().local();
+                    })
+        .reconcile();
+  };
+  CHECK(distance(gradient_on(1), Tensor::full({5, 5}, 0)) > 0.1);
+  CHECK(distance(gradient_on(3), gradient_on(1)) < 1e-5);
+}
+
+TEST_CASE("units with transposed or frozen weights are still reduced one by one") {
+  simulate(2, [](World& world) {
+    const DeviceMesh mesh(world, {{"fsdp", 2}});
+    nn::Sequential model;
+    for (int i = 0; i < 3; ++i)
+      model.emplace_back<nn::Linear>(5, 5, nn::LinearOptions{.transposed = true});
+    nn::fully_shard(model, mesh);
+    nn::initialize(model, mesh);
+    for (const nn::NamedParameter& named : model.named_parameters()) {
+      if (named.name.ends_with("bias")) named.parameter.stored().requires_grad(false);
+    }
+    CHECK(model.parameters().size() == 3);
+    // What one rank keeps alive must not change what it gathers.
+    DTensor kept = model.named_parameters()[0].parameter.value();
+    if (world.rank() != 0) kept = {};
+    const DTensor loss = sum(model(randn({4, 5}, mesh, {Shard(0)})));
+    const Trace trace;
+    backward(loss);
+    CHECK(trace.collective_names() ==
+          Names{"reduce_scatter", "all_gather", "reduce_scatter", "reduce_scatter"});
+  });
+}
