@@ -26,11 +26,12 @@ class Pass {
  public:
   Pass(std::string_view op, const DTensor& output, const BackwardOptions& options)
       : retain_(options.retain_graph), reduces_(options.reduce_gradients) {
-    if (!output.needs_grad())
+    if (!output.needs_grad()) {
       fail(
           "{}: the output was not computed from a tensor with requires_grad(), or gradients were "
           "off",
           op);
+    }
     if (!options.grad.defined() && output.numel() != 1) {
       fail("{}: the output has the shape {}; reduce it to one element, or pass its gradient", op,
            output.shape());
@@ -52,8 +53,9 @@ class Pass {
   std::vector<DTensor> run_to(const std::vector<DTensor>& inputs) {
     for (size_t i = 0; i < inputs.size(); ++i) {
       const auto found = visits_.find(state_of(inputs[i]).history.node.get());
-      if (found == visits_.end())
+      if (found == visits_.end()) {
         fail("grad: the output was not computed from input {}, or that needs no gradient", i);
+      }
       found->second.wanted = found->second.captured = true;
     }
     // Operands come before their consumers in this order.
@@ -100,8 +102,9 @@ class Pass {
       visits_[node].grads.resize(node->results.size());
       if (node->unit) ++open_leaves_[node->unit.get()];
       for (const Edge& edge : node->operands) {
-        if (edge.node && visits_[edge.node.get()].consumers++ == 0)
+        if (edge.node && visits_[edge.node.get()].consumers++ == 0) {
           nodes_.push_back(edge.node.get());
+        }
       }
     }
   }
@@ -151,8 +154,9 @@ class Pass {
     grad = laid_out(value, layout, as_type(grad, value.dtype));
     for (const GradientHook& hook : value.hooks) {
       const DTensor other = hook(grad);
-      if (other.defined())
+      if (other.defined()) {
         grad = laid_out(value, layout, as_type(with_shape_of("a hook", value, other), value.dtype));
+      }
     }
   }
 
@@ -161,8 +165,9 @@ class Pass {
     if (!node.always_runs && std::none_of(visit.grads.begin(), visit.grads.end(), arrived)) return;
     for (size_t i = 0; i < node.results.size(); ++i) {
       const Node::Result& value = node.results[i];
-      if (!visit.grads[i].defined())
+      if (!visit.grads[i].defined()) {
         visit.grads[i] = zeros_view(value.mesh, value.layout, value.dtype);
+      }
       settle(node, value, visit.captured, visit.grads[i]);
     }
     if (!visit.runs) return;
@@ -178,8 +183,9 @@ class Pass {
     }
     backward.grads.clear();
     for (size_t i = 0; i < grads.size(); ++i) {
-      if (backward.needs[i] && grads[i].defined())
+      if (backward.needs[i] && grads[i].defined()) {
         contribute(node.name, node.operands[i], std::exchange(grads[i], {}));
+      }
     }
   }
 
@@ -222,10 +228,11 @@ std::vector<DTensor> grad(const DTensor& output, const std::vector<DTensor>& inp
 }
 
 void register_hook(const DTensor& x, GradientHook hook) {
-  if (!x.needs_grad())
+  if (!x.needs_grad()) {
     fail(
         "register_hook: the tensor needs no gradient; call requires_grad() on it or on its "
         "sources");
+  }
   const Edge& edge = state_of(x).history;
   edge.node->results[edge.result].hooks.push_back(std::move(hook));
 }

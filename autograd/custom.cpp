@@ -18,8 +18,9 @@ void record_custom(std::string_view name, const std::vector<DTensor>& results,
   record(name, results, operands,
          [name, attributes, gradient = std::move(gradient), in = save(operands),
           out = save(results)](const Backward& backward) {
-           if (!gradient)
+           if (!gradient) {
              fail("backward: {} has no gradient; define one, or detach its operands", name);
+           }
            CustomBackward context{backward, {}, {}, attributes};
            for (const SavedTensor& saved : in) context.operands.push_back(saved.get());
            for (const SavedTensor& saved : out) context.results.push_back(saved.get());
@@ -48,8 +49,9 @@ CustomOp::CustomOp(Definition definition)
 
 std::vector<DTensor> CustomOp::apply(const std::vector<DTensor>& operands,
                                      const Attributes& attributes) const {
-  if (!definition_.rule || !definition_.kernel)
+  if (!definition_.rule || !definition_.kernel) {
     fail("{}: a custom op needs a rule and a kernel", op_.name());
+  }
   const Call call(op_, operands, attributes);
   const bool has_data = call.device() != Device::meta;
   const std::vector<Tensor> shards =
@@ -60,8 +62,9 @@ std::vector<DTensor> CustomOp::apply(const std::vector<DTensor>& operands,
   }
   std::vector<DTensor> results;
   results.reserve(call.results());
-  for (int i = 0; i < call.results(); ++i)
+  for (int i = 0; i < call.results(); ++i) {
     results.push_back(call.wrap(has_data ? shards[i] : call.empty(i), i));
+  }
   record_custom(op_.name(), results, operands, attributes, definition_.gradient);
   return results;
 }

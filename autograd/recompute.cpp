@@ -19,9 +19,10 @@ class Frame : public std::enable_shared_from_this<Frame> {
  public:
   Frame(Function function, const std::vector<DTensor>& inputs)
       : function_(std::move(function)), generator_(RankContext::current().generator) {
-    for (const DTensor& x : inputs)
+    for (const DTensor& x : inputs) {
       inputs_.push_back(
           {SavedTensor(x), x.defined() && x.needs_grad(), x.defined() && state_of(x).recipe});
+    }
   }
 
   DTensor run_first(const std::vector<DTensor>& inputs) {
@@ -60,8 +61,9 @@ class Frame : public std::enable_shared_from_this<Frame> {
     if (!value.defined()) return value;
     const GradMode recording(true);
     const DTensor x = to(value.detach().requires_grad(input.needs_grad), value.dtype());
-    if (input.has_recipe)
+    if (input.has_recipe) {
       state_of(x).recipe = std::make_shared<const Recipe>(Recipe{[value] { return value; }});
+    }
     return x;
   }
 
@@ -77,8 +79,9 @@ class Frame : public std::enable_shared_from_this<Frame> {
     size_t next = 0;
     const Scoped<Saver> saving(state.saver, [&](const DTensor& x) {
       if (next == slots_.size() || slots_[next].shape != x.shape() ||
-          slots_[next].dtype != x.dtype())
+          slots_[next].dtype != x.dtype()) {
         refuse(next);
+      }
       if (const auto value = slots_[next++].value.lock()) *value = settled(x).detach();
       return nullptr;
     });

@@ -49,8 +49,8 @@ Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b) {
       extent = shorter[i];
     } else if (shorter[i] != 1 && shorter[i] != extent) {
       fail(
-          "{}: the shapes {} and {} do not broadcast; counted from the end, extents must be "
-          "equal or 1",
+          "{}: the shapes {} and {} do not broadcast; counted from the end, extents must be equal "
+          "or 1",
           op, a, b);
     }
   }

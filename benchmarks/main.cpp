@@ -36,8 +36,9 @@ int main(int argc, char** argv) {
     }
     for (const std::string& name : names) {
       const double seconds = workloads.at(name)(world);
-      if (world.rank() == 0)
+      if (world.rank() == 0) {
         examples::print_now(fmt::format("{{\"name\": \"{}\", \"seconds\": {}}}\n", name, seconds));
+      }
     }
   });
 }

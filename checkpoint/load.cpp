@@ -20,8 +20,9 @@ constexpr std::string_view kRemedy = "was it saved from another model or optimiz
 
 Index open_checkpoint(const std::string& dir) {
   const std::string path = index_path(dir);
-  if (std::error_code error; !std::filesystem::exists(path, error) && !error)
+  if (std::error_code error; !std::filesystem::exists(path, error) && !error) {
     fail("{}: there is no checkpoint here: {} is missing", dir, path);
+  }
   return read_index(path);
 }
 
@@ -29,12 +30,14 @@ template <class Wanted, class Stored>
 void check_keys(const std::string& path, std::string_view kind, const Wanted& wanted,
                 const Stored& stored) {
   for (const auto& entry : wanted) {
-    if (!stored.contains(entry.first))
+    if (!stored.contains(entry.first)) {
       fail("{}: the {} '{}' is missing; {}", path, kind, entry.first, kRemedy);
+    }
   }
   for (const auto& entry : stored) {
-    if (!wanted.contains(entry.first))
+    if (!wanted.contains(entry.first)) {
       fail("{}: the state has no place for the {} '{}'; {}", path, kind, entry.first, kRemedy);
+    }
   }
 }
 
@@ -51,9 +54,10 @@ void check_fit(const std::string& path, const Entries& entries, const Index& ind
       fail("{}: the tensor '{}' is {}, but the state needs {}; load it as it is, and convert it",
            path, name, stored.dtype, entry.tensor.dtype());
     }
-    if (!entry.tensor.defined() && entry.parameter.is_trainable() && !is_floating(stored.dtype))
+    if (!entry.tensor.defined() && entry.parameter.is_trainable() && !is_floating(stored.dtype)) {
       fail("{}: the tensor '{}' is {}, which cannot be trained; {}", path, name, stored.dtype,
            kRemedy);
+    }
   }
   constexpr std::string_view kKinds[] = {"number", "string"};
   for (const auto& [name, entry] : entries.values) {
@@ -143,8 +147,9 @@ void load_checkpoint(const World& world, const std::string& dir, const Checkpoin
 std::string read_checkpoint_text(const std::string& dir, const std::string& name) {
   const Index index = open_checkpoint(dir);
   const auto found = index.values.find(name);
-  if (found == index.values.end() || !std::holds_alternative<std::string>(found->second))
+  if (found == index.values.end() || !std::holds_alternative<std::string>(found->second)) {
     fail("{}: there is no string '{}'", index_path(dir), name);
+  }
   return std::get<std::string>(found->second);
 }
 

@@ -91,8 +91,9 @@ Tensor read_shard(const SafetensorsReader& files, const Source& source, const Se
 
 void load_pretrained(const nn::Module& module, const DeviceMesh& mesh,
                      const SafetensorsReader& files, const PretrainedOptions& options) {
-  if (!is_floating(options.dtype))
+  if (!is_floating(options.dtype)) {
     fail("load_pretrained: parameters need a floating dtype, not {}", options.dtype);
+  }
   for (const Source& source : find_sources(module, files, options)) {
     const nn::Parameter& parameter = source.parameter;
     parameter.place_by_default(mesh);

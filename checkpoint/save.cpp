@@ -53,9 +53,10 @@ Snapshot take_snapshot(const Entries& entries) {
     const DeviceMesh all = with_other_slices(x.mesh());
     const bool is_written = choice.falls_to_caller(x, all);
     // Replicas are equal by construction, but nothing keeps slices so.
-    if (x.local().numel() > 0 && (is_written || all.size() > x.mesh().size()))
+    if (x.local().numel() > 0 && (is_written || all.size() > x.mesh().size())) {
       snapshot.shards[name] = {x.local().to(Device::cpu).contiguous(), x.local_indices(),
                                is_written};
+    }
   }
   return snapshot;
 }

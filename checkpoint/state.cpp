@@ -18,8 +18,9 @@ std::string within(const std::string& prefix, const std::string& name) {
 std::vector<nn::NamedParameter> under_first_names(const nn::Module& module) {
   std::vector<nn::NamedParameter> distinct;
   for (nn::NamedParameter& named : module.named_parameters()) {
-    if (std::ranges::count(distinct, named.parameter, &nn::NamedParameter::parameter) == 0)
+    if (std::ranges::count(distinct, named.parameter, &nn::NamedParameter::parameter) == 0) {
       distinct.push_back(std::move(named));
+    }
   }
   return distinct;
 }
@@ -54,8 +55,9 @@ void CheckpointState::add(const std::string& name, nn::Optimizer& optimizer,
   parts_.emplace_back([name, &optimizer, parameters = under_first_names(module)](Entries& entries) {
     std::map<const detail::TensorState*, std::string> names;
     for (const nn::NamedParameter& named : parameters) {
-      if (named.parameter.has_value())
+      if (named.parameter.has_value()) {
         names[&detail::state_of(named.parameter.stored())] = within(name, named.name);
+      }
     }
     for (nn::Optimizer::Slot& slot : optimizer.slots()) {
       const auto found = names.find(&detail::state_of(slot.parameter));
@@ -66,8 +68,9 @@ void CheckpointState::add(const std::string& name, nn::Optimizer& optimizer,
             entries.op, name, slot.parameter.shape());
       }
       entries.add_value(found->second + ".steps", &slot.steps);
-      for (size_t i = 0; i < slot.moments.size(); ++i)
+      for (size_t i = 0; i < slot.moments.size(); ++i) {
         entries.add_tensor(detail::text("{}.moment{}", found->second, i), {slot.moments[i]});
+      }
     }
   });
 }
@@ -87,23 +90,27 @@ Entries::Entries(std::string_view op, const CheckpointState& state, Purpose purp
 void Entries::check_name(const std::string& name) const {
   if (!is_utf8(name)) fail("{}: a name is not valid UTF-8", op);
   if (name.empty() || name == "__metadata__") fail("{}: '{}' cannot be a name", op, name);
-  if (tensors.contains(name) || values.contains(name))
+  if (tensors.contains(name) || values.contains(name)) {
     fail("{}: the name '{}' stands twice; give each thing a name of its own", op, name);
+  }
 }
 
 void Entries::add_tensor(const std::string& name, const TensorEntry& entry) {
   check_name(name);
   if (!entry.tensor.defined()) {
     if (!entry.parameter.defined()) fail("{}: the tensor '{}' is undefined", op, name);
-    if (purpose == Purpose::save)
+    if (purpose == Purpose::save) {
       fail("{}: the parameter '{}' has no value yet; initialize or load the model", op, name);
-    if (entry.parameter.placements().empty())
+    }
+    if (entry.parameter.placements().empty()) {
       fail("{}: the parameter '{}' is on no mesh yet; place it, or initialize the model", op, name);
+    }
   } else if (purpose == Purpose::load && entry.tensor.needs_grad() && !entry.tensor.is_leaf()) {
     fail("{}: the tensor '{}' has a history for backward; load into a leaf", op, name);
   }
-  if (entry.mesh().device() == Device::meta)
+  if (entry.mesh().device() == Device::meta) {
     fail("{}: the tensor '{}' is on the meta device, which holds no data", op, name);
+  }
   tensors.emplace(name, entry);
 }
 

@@ -44,8 +44,9 @@ void set_reduction(Collective& collective, ReduceOp op) {
 
 int64_t rows_of(Kind kind, const Tensor& x) {
   check_defined(kind, x);
-  if (x.ndim() == 0)
+  if (x.ndim() == 0) {
     fail("{}: it works along dim 0, but the tensor has no dims; reshape it to [1]", kind);
+  }
   return x.shape()[0];
 }
 
@@ -61,10 +62,12 @@ Tensor empty_like(const Tensor& x, const Shape& shape) {
 int64_t checked_total(Kind kind, const Rows& rows, int size) {
   int64_t total = 0;
   bool valid = std::ssize(rows) == size;
-  for (const int64_t count : rows)
+  for (const int64_t count : rows) {
     valid = valid && count >= 0 && !__builtin_add_overflow(total, count, &total);
-  if (!valid)
+  }
+  if (!valid) {
     fail("{}: the rows [{}] must be {} counts of 0 or more", kind, detail::join(rows), size);
+  }
   return total;
 }
 
@@ -72,8 +75,9 @@ int64_t checked_total(Kind kind, const Rows& rows, int size) {
 Rows dividing(Kind kind, Rows rows, int64_t total, int size) {
   const int64_t chunk = detail::ceil_div(total, size);
   if (rows.empty()) {
-    for (int64_t i = 0; i < size; ++i)
+    for (int64_t i = 0; i < size; ++i) {
       rows.push_back(std::clamp<int64_t>(total - i * chunk, 0, chunk));
+    }
   }
   if (checked_total(kind, rows, size) != total) {
     fail("{}: the rows [{}] do not add up to the tensor's {}", kind, detail::join(rows), total);
@@ -177,8 +181,9 @@ Work Communicator::scatter(const Tensor& x, int root, const Rows& rows) const {
 
 Work Communicator::all_to_all(const Tensor& x, const Rows& send_rows,
                               const Rows& receive_rows) const {
-  if (send_rows.empty() != receive_rows.empty())
+  if (send_rows.empty() != receive_rows.empty()) {
     fail("all_to_all: give both lists of rows, or neither");
+  }
   const Rows out = dividing(Kind::all_to_all, send_rows, rows_of(Kind::all_to_all, x), size());
   const Rows in = receive_rows.empty() ? Rows(size(), out[rank()]) : receive_rows;
   const int64_t total = checked_total(Kind::all_to_all, in, size());

@@ -25,8 +25,9 @@ int64_t received_bytes(const Collective& collective, int rank, int size) {
       break;
   }
   int64_t elements = 0;
-  for (const Piece& piece : collective.receives)
+  for (const Piece& piece : collective.receives) {
     elements += piece.peer == rank ? 0 : piece.region.numel();
+  }
   return elements * item_size(collective.description.dtype);
 }
 

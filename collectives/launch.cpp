@@ -30,8 +30,9 @@ std::optional<Launcher> read_launcher() {
         detail::integer_setting(name, 0, std::numeric_limits<int>::max()).value_or(0));
   };
   for (const Variables& known : kLaunchers) {
-    if (std::getenv(known.sign))
+    if (std::getenv(known.sign)) {
       return Launcher{known.name, number(known.rank), number(known.size)};
+    }
   }
   return std::nullopt;
 }

@@ -22,8 +22,9 @@ int World::rank() const { return state_->backend->rank(); }
 int World::size() const { return state_->backend->size(); }
 
 int World::host_of(int rank) const {
-  if (rank < 0 || rank >= size())
+  if (rank < 0 || rank >= size()) {
     detail::fail("host_of: there is no rank {} in a world of {}", rank, size());
+  }
   return state_->backend->host_of(rank);
 }
 

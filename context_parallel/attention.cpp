@@ -22,10 +22,12 @@ void check_options(const AttentionOptions& options) {
     fail("attention: the window is {}{}; it must be 1 or more, with causal set", *options.window,
          options.causal ? "" : " without causal");
   }
-  if (!(options.dropout >= 0 && options.dropout <= 1))
+  if (!(options.dropout >= 0 && options.dropout <= 1)) {
     fail("attention: dropout is {}; it must be from 0 to 1", options.dropout);
-  if (options.scale && !std::isfinite(*options.scale))
+  }
+  if (options.scale && !std::isfinite(*options.scale)) {
     fail("attention: the scale is {}; it must be finite", *options.scale);
+  }
 }
 
 void check_masks(const Shape& q, const Shape& k, const AttentionOptions& options) {
@@ -36,8 +38,9 @@ void check_masks(const Shape& q, const Shape& k, const AttentionOptions& options
     fail("attention: documents is {}{}, but k {} calls for integer ids of shape {}",
          documents.dtype(), documents.shape(), k, rows);
   }
-  if (documents.defined() && q[2] > k[2])
+  if (documents.defined() && q[2] > k[2]) {
     fail("attention: with {} queries on {} keys, the first queries are in no document", q[2], k[2]);
+  }
   if (key_mask.defined() && (key_mask.shape() != rows || key_mask.dtype() != DType::boolean)) {
     fail("attention: key_mask is {}{}, but k {} calls for bool{}", key_mask.dtype(),
          key_mask.shape(), k, rows);
@@ -51,8 +54,9 @@ void lift_to_one_mesh(std::initializer_list<DTensor*> tensors) {
     if (x->defined()) common = require_common_mesh(kName, common, x->mesh());
   }
   for (DTensor* x : tensors) {
-    if (x->defined() && x->mesh() != common)
+    if (x->defined() && x->mesh() != common) {
       *x = x->redistribute(common, lift(x->layout(), x->mesh(), common));
+    }
   }
 }
 
@@ -105,8 +109,9 @@ DTensor attention(const DTensor& q, const DTensor& k, const DTensor& v,
   if (should_record(operands)) {
     std::vector<SavedTensor> saved;
     const Tensor* shards[] = {&queries, &own.k, &own.v};
-    for (size_t i = 0; i < operands.size(); ++i)
+    for (size_t i = 0; i < operands.size(); ++i) {
       saved.emplace_back(wrap(*shards[i], plan->mesh, plan->routes[i]->target));
+    }
     saved.emplace_back(wrap(result.out, plan->mesh, plan->computed));
     saved.emplace_back(wrap(result.lse, plan->mesh, plan->lse));
     record(kName, {y}, operands, [local, saved](const Backward& backward) {
@@ -122,10 +127,11 @@ DTensor attention(const DTensor& q, const DTensor& k, const DTensor& v,
           local->backward(q_shard, block, merged, shard_in(kName, backward.grad(), plan.computed));
       Gradients gradients(grads.size());
       for (size_t i = 0; i < grads.size(); ++i) {
-        if (backward.needs[i])
+        if (backward.needs[i]) {
           gradients[i] =
               gradient_of(*plan.routes[i], grads[i],
                           i == 0 ? plan.working.merged_dims() : plan.working.summed_dims());
+        }
       }
       return gradients;
     });

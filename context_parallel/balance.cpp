@@ -13,17 +13,19 @@ void check_counts(std::string_view op, std::string_view what, const std::vector<
                   int64_t most_in_all) {
   int64_t total = 0;
   for (const int64_t count : counts) {
-    if (count < 0 || count > most_in_all - total)
+    if (count < 0 || count > most_in_all - total) {
       fail("{}: {} among the {} is negative, or takes their sum past {}", op, count, what,
            most_in_all);
+    }
     total += count;
   }
 }
 
 void check_parts(std::string_view op, int64_t parts) {
   constexpr int64_t kMostParts = int64_t{1} << 20;
-  if (parts < 1 || parts > kMostParts)
+  if (parts < 1 || parts > kMostParts) {
     fail("{}: {} parts; give the size of the mesh dim, from 1 to {}", op, parts, kMostParts);
+  }
 }
 
 constexpr int64_t kLongestRow = int64_t{1} << 31;
@@ -41,8 +43,9 @@ Split zigzag_by_document(const std::vector<int64_t>& document_lengths, int64_t p
     const Runs document = Runs::range(start, start + length);
     start += length;
     std::vector<Runs> pieces;
-    for (int64_t part = 0; part < parts; ++part)
+    for (int64_t part = 0; part < parts; ++part) {
       pieces.push_back(Split::zigzag().piece(document, 0, parts, part));
+    }
     // The longer pieces go to the parts that have least, or the remainders would pile up on some.
     std::stable_sort(pieces.begin(), pieces.end(),
                      [](const Runs& a, const Runs& b) { return a.size() > b.size(); });
@@ -58,12 +61,14 @@ Split zigzag_by_document(const std::vector<int64_t>& document_lengths, int64_t p
 std::vector<int64_t> visible_keys(const std::vector<int64_t>& document_lengths, bool causal,
                                   std::optional<int64_t> window) {
   check_counts("visible_keys", "lengths", document_lengths, kLongestRow);
-  if (window && (*window < 1 || !causal))
+  if (window && (*window < 1 || !causal)) {
     fail("visible_keys: the window is {}; it must be 1 or more, with causal set", *window);
+  }
   std::vector<int64_t> work;
   for (const int64_t length : document_lengths) {
-    for (int64_t i = 0; i < length; ++i)
+    for (int64_t i = 0; i < length; ++i) {
       work.push_back(causal ? std::min(i + 1, window.value_or(length)) : length);
+    }
   }
   return work;
 }
@@ -81,9 +86,10 @@ Split balanced_by_work(const std::vector<int64_t>& work, int64_t parts) {
   std::vector<Load> blocks;
   for (int64_t i = 0; i < count; ++i) {
     const Run run{std::ssize(work) * i / count, std::ssize(work) * (i + 1) / count};
-    if (run.size() > 0)
+    if (run.size() > 0) {
       blocks.push_back(
           {std::accumulate(work.begin() + run.begin, work.begin() + run.end, int64_t{0}), {run}});
+    }
   }
   const auto lighter = [](const Load& a, const Load& b) { return a.work < b.work; };
   std::stable_sort(blocks.rbegin(), blocks.rend(), lighter);

@@ -10,9 +10,10 @@ namespace {
 using detail::fail;
 
 void check_batch(const Batch& batch) {
-  if (batch.tokens.ndim() != 2)
+  if (batch.tokens.ndim() != 2) {
     fail("place_batch: the tokens have the shape {}; they must be [batch, length]",
          batch.tokens.shape());
+  }
   for (const auto& [name, part] : {std::pair{"labels", &batch.labels},
                                    {"positions", &batch.positions},
                                    {"documents", &batch.documents}}) {
@@ -26,8 +27,9 @@ void check_batch(const Batch& batch) {
 /// For each row, the lengths of its stretches of one id.
 std::vector<std::vector<int64_t>> document_lengths(const Batch& batch) {
   const int64_t length = batch.tokens.size(1);
-  if (!batch.documents.defined())
+  if (!batch.documents.defined()) {
     return std::vector<std::vector<int64_t>>(batch.tokens.size(0), {length});
+  }
   const std::vector<int64_t> ids = batch.documents.to_vector<int64_t>();
   std::vector<std::vector<int64_t>> rows(batch.tokens.size(0));
   for (int64_t i = 0; i < std::ssize(ids); ++i) {
@@ -47,11 +49,12 @@ Split sequence_split(const Batch& batch, const std::vector<std::vector<int64_t>>
     case Balance::zigzag:
       return Split::zigzag();
     case Balance::by_document:
-      if (rows.size() != 1)
+      if (rows.size() != 1) {
         fail(
             "place_batch: all {} rows are cut alike, so by_document needs one packed row; use "
             "by_work",
             rows.size());
+      }
       return zigzag_by_document(rows[0], parts);
     case Balance::by_work:
       break;
@@ -84,9 +87,10 @@ PlacedBatch place_batch(const Batch& batch, const DeviceMesh& mesh,
   for (const std::string& name : options.batch_dims) placements[mesh.dim(name)] = Shard(0);
   if (!options.sequence_dim.empty()) {
     Placement& placement = placements[mesh.dim(options.sequence_dim)];
-    if (placement.shard())
+    if (placement.shard()) {
       fail("place_batch: the mesh dim \"{}\" cannot cut both the rows and the sequence",
            options.sequence_dim);
+    }
     placement = Shard(1, sequence_split(batch, rows, mesh.size(options.sequence_dim), options));
   }
   const auto place = [&](const Tensor& whole) {

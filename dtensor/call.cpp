@@ -46,8 +46,9 @@ OpPlan make_plan(const Op& op, const Operands& operands, const Attributes& attri
   std::vector<detail::Candidate> all;
   plan.chosen =
       detail::propagate(rule, call, plan.sources, plan.mesh.links(), explanation ? &all : nullptr);
-  if (explanation)
+  if (explanation) {
     *explanation += detail::describe_choice(op.name(), rule, plan.sources, std::move(all));
+  }
   for (int i = 0; i < operands.size(); ++i) {
     const Layout& target = plan.chosen.operands[i];
     plan.routes.push_back(

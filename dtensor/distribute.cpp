@@ -48,8 +48,9 @@ detail::TensorType agreed_type(const Tensor& whole, const DeviceMesh& mesh, int 
 DTensor distribute_tensor(const Tensor& whole, const DeviceMesh& mesh, const Placements& placements,
                           const DistributeOptions& options) {
   const int source = options.source.value_or(mesh.ranks()[0]);
-  if (options.from_own_copy && options.source)
+  if (options.from_own_copy && options.source) {
     fail("{}: give either a source or from_own_copy", kName);
+  }
   if (std::find(mesh.ranks().begin(), mesh.ranks().end(), source) == mesh.ranks().end()) {
     fail("{}: the source, rank {}, is not in {}", kName, source, mesh);
   }
@@ -80,8 +81,9 @@ LocalTensor shards_of(const DTensor& x) {
       mesh.communicator().all_gather(x.local().reshape({x.local().numel()}), counts).wait();
   std::vector<Tensor> shards;
   int64_t first = 0;
-  for (int i = 0; i < mesh.size(); first += counts[i++])
+  for (int i = 0; i < mesh.size(); first += counts[i++]) {
     shards.push_back(all.narrow(0, first, counts[i]).reshape(shapes[i]));
+  }
   return LocalTensor(std::move(shards));
 }
 

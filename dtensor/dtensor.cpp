@@ -38,26 +38,30 @@ Tensor DTensor::values(std::string_view op) const {
         "mesh that it is in",
         op, mesh().world().rank(), mesh());
   }
-  if (mesh().device() == Device::meta)
+  if (mesh().device() == Device::meta) {
     fail("{}: a tensor of shape {} on the meta device has no values", op, shape());
+  }
   return detail::shard_in(op, *this, Layout::replicated(shape(), mesh().shape()));
 }
 
 Tensor DTensor::single_value() const {
-  if (numel() != 1)
+  if (numel() != 1) {
     fail("item: the shape {} has {} elements, not one; use to_vector", shape(), numel());
+  }
   return values("item");
 }
 
 DTensor DTensor::requires_grad(bool wanted) const {
   if (!is_leaf()) {
-    if (!wanted)
+    if (!wanted) {
       fail("requires_grad: the tensor is computed from others that need gradients; use detach()");
+    }
   } else if (!wanted) {
     state_->history = {};
   } else if (!needs_grad()) {
-    if (!is_floating(dtype()))
+    if (!is_floating(dtype())) {
       fail("requires_grad: only floating tensors have gradients, not {}", dtype());
+    }
     state_->history = {detail::Node::leaf(*this), 0};
   }
   return *this;
@@ -70,8 +74,9 @@ bool DTensor::is_leaf() const {
 }
 
 DTensor DTensor::grad() const {
-  if (!is_leaf())
+  if (!is_leaf()) {
     fail("grad: only leaves keep their gradient; ask for this one with grad(output, inputs)");
+  }
   return needs_grad() ? state_->history.node->grad : DTensor();
 }
 

@@ -34,8 +34,9 @@ std::vector<DTensor> local_map(const LocalFunction& function, const std::vector<
   const DeviceMesh& mesh = inputs[0].mesh();
   std::vector<DTensor> shards;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i].mesh() != mesh)
+    if (inputs[i].mesh() != mesh) {
       fail("local_map: input {} is on {}, but input 0 on {}", i, inputs[i].mesh(), mesh);
+    }
     const bool moves = i < options.inputs.size() && !options.inputs[i].empty();
     const DTensor placed = moves ? inputs[i].redistribute(options.inputs[i]) : inputs[i];
     shards.push_back(

@@ -83,8 +83,7 @@ DTensor local_view(std::string_view op, const DTensor& x, const Placements& grad
         if (!grad_layout) {
           fail(
               "{}: the gradient of a local view of {} is ambiguous; pass grad_placements, with "
-              "Replicate where all ranks "
-              "compute the same and Partial where each uses its own data",
+              "Replicate where all ranks compute the same and Partial where each uses its own data",
               op, layout.placements());
         }
         return Gradients{wrap(scaled(state_of(backward.grad()).shard, 1 / term_weight(op, layout)),

@@ -19,16 +19,18 @@ std::string term_text(const Rule::Term& term) {
     std::vector<std::string> names;
     for (const Rule::Factor factor : dim.factors) names.push_back(name_of(factor));
     dims.push_back(names.empty() ? "1" : join(names, "*"));
-    if (dim.part)
+    if (dim.part) {
       dims.back() += text("({} from {} by {})", dim.part->count, dim.part->start, dim.part->step);
+    }
   }
   return text("[{}]", join(dims));
 }
 
 int uses(const Rule::Term& term, Rule::Factor factor) {
   int count = 0;
-  for (const Rule::Dim& dim : term)
+  for (const Rule::Dim& dim : term) {
     count += static_cast<int>(std::count(dim.factors.begin(), dim.factors.end(), factor));
+  }
   return count;
 }
 
@@ -58,8 +60,9 @@ Rule::Term Rule::free(const Shape& shape) {
 }
 
 Rule::Term Rule::broadcast(const Term& term, const Shape& shape) {
-  if (shape.size() > std::ssize(term))
+  if (shape.size() > std::ssize(term)) {
     detail::fail("Rule: the shape {} has more dims than {}", shape, term_text(term));
+  }
   Term own(term.end() - shape.size(), term.end());
   for (int dim = 0; dim < shape.size(); ++dim) {
     if (shape[dim] == 1 && extent(own[dim]) != 1) own[dim] = Dim::product({});
@@ -112,8 +115,9 @@ Rule& Rule::work(double operations) {
 int64_t Rule::extent(const Dim& dim) const {
   int64_t size = 1;
   for (const Factor factor : dim.factors) {
-    if (factor < 0 || factor >= std::ssize(factors_))
+    if (factor < 0 || factor >= std::ssize(factors_)) {
       detail::fail("Rule: it has no factor {}", factor);
+    }
     size *= factors_[factor].extent;
   }
   return dim.part ? dim.part->count : size;
@@ -136,12 +140,14 @@ void Rule::check(const Signature& call) const {
     return shape;
   };
   const auto count = static_cast<int>(call.shapes.size());
-  if (std::ssize(operands_) != count || results_.empty())
+  if (std::ssize(operands_) != count || results_.empty()) {
     refuse(text("must describe {} operands and a result", count));
+  }
   for (int i = 0; i < count; ++i) {
     const Shape described = shape_of(operands_[i]);
-    if (described != call.shapes[i])
+    if (described != call.shapes[i]) {
       refuse(text("gives operand {} the shape {}, but it has {}", i, described, call.shapes[i]));
+    }
   }
   for (const Result& result : results_) {
     detail::check_shape(call.op, shape_of(result.term));

@@ -13,8 +13,9 @@ namespace {
 /// Squaring is not linear, so the rule lets no pending sum through.
 Rule rule(const Signature& call) {
   const Shape& shape = call.shapes[0];
-  if (shape.size() != 2)
+  if (shape.size() != 2) {
     throw Error("squared_length: the shape " + to_string(shape) + " is not [rows, columns]");
+  }
   Rule rule;
   const Rule::Factor row = rule.free(shape[0]);
   const Rule::Factor column = rule.reduced(shape[1]);

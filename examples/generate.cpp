@@ -70,8 +70,9 @@ void check_sampling(const Sampling& sampling) {
   if (!std::isfinite(sampling.temperature) || sampling.temperature < 0) {
     throw Error(fmt::format("--temperature {} must be finite and 0 or more", sampling.temperature));
   }
-  if (!(sampling.top_p > 0 && sampling.top_p <= 1))
+  if (!(sampling.top_p > 0 && sampling.top_p <= 1)) {
     throw Error(fmt::format("--top-p {} must be above 0 and at most 1", sampling.top_p));
+  }
 }
 
 /// Turns tokens into what is printed: text, or without a tokenizer their ids.
@@ -121,8 +122,9 @@ void generate(World& world, const Flags& flags) {
   DTensor logits = decoder.feed(prompt, !flags.dump_logits.empty());
   if (!flags.dump_logits.empty()) {
     const Tensor whole = logits.full_tensor().local();
-    if (speaks)
+    if (speaks) {
       save_safetensors(flags.dump_logits, {{"logits", whole}, {"input_ids", Tensor::from(prompt)}});
+    }
   }
 
   Output output(tokenizer);
@@ -131,8 +133,9 @@ void generate(World& world, const Flags& flags) {
   const int64_t most = std::min(flags.max_new_tokens, room);
   bool ended = false;
   for (int64_t made = 1; made <= most && !ended; ++made) {
-    if (any(isnan(logits)).item<bool>())
+    if (any(isnan(logits)).item<bool>()) {
       throw Error(flags.folder + ": the model gives NaN; its weights are damaged");
+    }
     const int64_t token = Decoder::choose(logits, flags.sampling);
     ended = !flags.ignore_eos &&
             std::count(folder.end_tokens.begin(), folder.end_tokens.end(), token) > 0;
@@ -175,8 +178,9 @@ int main(int argc, char** argv) {
   add_number(app, "--seed", flags.seed, "For drawing tokens", 0,
              std::numeric_limits<int64_t>::max());
   const auto ranks = [&] {
-    if (temperature->count() == 0 && (flags.sampling.top_k > 0 || flags.sampling.top_p < 1))
+    if (temperature->count() == 0 && (flags.sampling.top_k > 0 || flags.sampling.top_p < 1)) {
       flags.sampling.temperature = 1;
+    }
     return static_cast<int>(flags.ranks);
   };
   return run_with_flags(app, argc, argv, ranks, [&](World& world) { generate(world, flags); });

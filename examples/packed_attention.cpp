@@ -16,10 +16,12 @@ constexpr int64_t kVocabulary = 1000;
 Batch packed_row(const std::vector<int64_t>& lengths) {
   std::vector<int64_t> tokens;
   std::vector<int64_t> documents;
-  for (size_t id = 0; id < lengths.size(); ++id)
+  for (size_t id = 0; id < lengths.size(); ++id) {
     documents.insert(documents.end(), lengths[id], static_cast<int64_t>(id));
-  for (size_t i = 0; i < documents.size(); ++i)
+  }
+  for (size_t i = 0; i < documents.size(); ++i) {
     tokens.push_back(static_cast<int64_t>(i * i % kVocabulary));
+  }
   return {.tokens = Tensor::from(tokens, {1, -1}), .documents = Tensor::from(documents, {1, -1})};
 }
 

@@ -145,13 +145,15 @@ void train(World& world, const TrainFlags& flags) {
                                         : corpus.drawn_rows(flags.batch, flags.seed, step));
     const GeneratorState before = generator_state();
     const double loss = learner.training->step(batch, schedule(step));
-    if (!std::isfinite(loss))
+    if (!std::isfinite(loss)) {
       throw Error(
           fmt::format("the loss is {} at step {}; lower --lr from {}", loss, step, flags.lr));
-    if (speaks)
+    }
+    if (speaks) {
       progress.report(
           step, loss,
           alone ? std::optional(step_alone(*alone, batch, schedule(step), before)) : std::nullopt);
+    }
     if (flags.save_every == 0 || step % flags.save_every != 0 || step == last) continue;
     if (saving) saving->wait();
     saving.emplace(save_checkpoint_async(world, flags.save, state));
@@ -159,11 +161,13 @@ void train(World& world, const TrainFlags& flags) {
   if (saving) saving->wait();
   if (!flags.save.empty()) {
     save_checkpoint(world, flags.save, state);
-    if (speaks)
+    if (speaks) {
       print_now(fmt::format("saved after {} of {} steps in {}\n", done, flags.steps, flags.save));
+    }
   }
-  if (!flags.export_to.empty())
+  if (!flags.export_to.empty()) {
     export_safetensors(world, learner.model(), flags.export_to + "/model.safetensors");
+  }
   const std::string text = sample(learner.model(), mesh, corpus, tokenizer, flags.length);
   if (speaks) print_now("sample:\n" + text + "\n");
 }

@@ -26,8 +26,9 @@ struct Outcome {
 /// The gradient that a result is given: unequal, of mixed sign, and exact in every dtype.
 std::vector<double> weights(size_t result, int64_t count) {
   std::vector<double> values(count);
-  for (int64_t i = 0; i < count; ++i)
+  for (int64_t i = 0; i < count; ++i) {
     values[i] = (static_cast<double>((i * 7 + result * 5) % 13) - 5.5) / 4;
+  }
   return values;
 }
 
@@ -128,8 +129,9 @@ class Checker {
         const double scale = std::max(std::abs(middle), 1.0);
         // At a kink or a jump the sides disagree, and the gradient is a convention.
         const bool smooth = std::abs(left - right) <= 1e-3 * scale;
-        if (!smooth || std::abs(grad[at] - middle) <= 1e-5 * scale + std::abs(left - right))
+        if (!smooth || std::abs(grad[at] - middle) <= 1e-5 * scale + std::abs(left - right)) {
           continue;
+        }
         report_.failures.push_back(
             {mesh.shape(), alone_,
              text("the gradient of input {} has {} at {}, but finite differences give {:.6g}", i,
@@ -141,8 +143,9 @@ class Checker {
 
   void compare(std::string_view what, const std::vector<Tensor>& found,
                const std::vector<Tensor>& wanted) const {
-    if (found.size() != wanted.size())
+    if (found.size() != wanted.size()) {
       fail("there are {} results, not {} as on one rank", found.size(), wanted.size());
+    }
     for (size_t i = 0; i < found.size(); ++i) {
       const std::string problem =
           wanted[i].defined() ? difference(found[i], wanted[i], tolerance_) : "";
@@ -192,24 +195,28 @@ RuleReport check_rule(const CheckedFunction& function, const std::vector<Tensor>
                       const RuleCheckOptions& options) {
   if (inputs.empty()) fail("check_rule: there are no inputs to lay out");
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!inputs[i].defined() || inputs[i].device() == Device::meta)
+    if (!inputs[i].defined() || inputs[i].device() == Device::meta) {
       fail("check_rule: input {} has no values", i);
+    }
   }
   for (const Shape& mesh : options.meshes) {
     check_shape("check_rule", mesh);
-    if (mesh.empty() || numel(mesh) < 1 || numel(mesh) > kMaxSimulatedRanks)
+    if (mesh.empty() || numel(mesh) < 1 || numel(mesh) > kMaxSimulatedRanks) {
       fail("check_rule: the mesh {} must have 1 to {} ranks", mesh, kMaxSimulatedRanks);
+    }
   }
-  if (options.most_failures < 1)
+  if (options.most_failures < 1) {
     fail("check_rule: most_failures is {}; give 1 or more", options.most_failures);
+  }
   return Checker(function, inputs, options).run();
 }
 
 std::string to_string(const RuleReport& report) {
   std::string lines = text("{} cases, {} failed", report.cases, report.failures.size());
-  for (const RuleFailure& failure : report.failures)
+  for (const RuleFailure& failure : report.failures) {
     lines +=
         text("\nmesh {}, inputs {}: {}", failure.mesh, join(failure.placements), failure.problem);
+  }
   return lines;
 }
 

@@ -48,8 +48,9 @@ DeviceMesh DeviceMesh::slice(const std::vector<std::string>& names) const {
   std::vector<Axes> axes;
   axes.reserve(names.size());
   for (const std::string& name : names) {
-    if (std::count(names.begin(), names.end(), name) > 1)
+    if (std::count(names.begin(), names.end(), name) > 1) {
       fail("slice: the mesh dim \"{}\" is named twice", name);
+    }
     axes.push_back(MeshState::of(*this).axes[dim(name)]);
   }
   return MeshState::derive(*this, names, std::move(axes));
@@ -96,8 +97,9 @@ DeviceMesh DeviceMesh::concatenate(const std::vector<DeviceMesh>& parts) {
   std::vector<Axes> axes;
   std::vector<Axis> used;
   for (const DeviceMesh& part : parts) {
-    if (part.root() != parts[0].root())
+    if (part.root() != parts[0].root()) {
       fail("concatenate: {} and {} are not slices of one root mesh", parts[0], part);
+    }
     names.insert(names.end(), part.names().begin(), part.names().end());
     for (const Axes& dim : part.state_->axes) {
       axes.push_back(dim);

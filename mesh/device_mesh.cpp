@@ -42,8 +42,9 @@ const std::vector<int>& DeviceMesh::ranks() const { return grid_of(*this).ranks;
 bool DeviceMesh::is_member() const { return grid_of(*this).is_member; }
 
 const Coordinate& DeviceMesh::coordinate() const {
-  if (!is_member())
+  if (!is_member()) {
     fail("DeviceMesh: rank {} is not in {}; ask is_member() first", world().rank(), *this);
+  }
   return grid_of(*this).at;
 }
 

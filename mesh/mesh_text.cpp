@@ -19,8 +19,9 @@ std::string to_string(const DeviceMesh& mesh) {
   using detail::text;
   std::vector<std::string> parts;
   parts.reserve(mesh.ndim());
-  for (int dim = 0; dim < mesh.ndim(); ++dim)
+  for (int dim = 0; dim < mesh.ndim(); ++dim) {
     parts.push_back(text("{}={}", mesh.names()[dim], mesh.shape()[dim]));
+  }
   std::string line = "mesh(" + detail::join(parts);
   if (mesh.size() != mesh.world().size() ||
       !std::is_sorted(mesh.ranks().begin(), mesh.ranks().end())) {

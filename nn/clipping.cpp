@@ -46,8 +46,9 @@ bool counts_here(const DTensor& x, bool across_slices) {
 
 double clip_grad_norm_(const std::vector<DTensor>& parameters, double max_norm,
                        const ClipOptions& options) {
-  if (!(max_norm >= 0) || !(options.ord > 0))
+  if (!(max_norm >= 0) || !(options.ord > 0)) {
     fail("{}: max_norm {} must be 0 or more, and ord {} above 0", kName, max_norm, options.ord);
+  }
   if (parameters.empty()) return 0;
   reduce_gradients(parameters);
   // A slice of a root is another group on each rank, so several meshes meet on their roots.
@@ -64,8 +65,9 @@ double clip_grad_norm_(const std::vector<DTensor>& parameters, double max_norm,
   double own = 0;
   for (const DTensor& parameter : parameters) {
     const DeviceMesh mesh = several ? parameter.mesh().root() : first;
-    if (meshes.insert(&MeshState::of(mesh)).second)
+    if (meshes.insert(&MeshState::of(mesh)).second) {
       ranks.insert(mesh.ranks().begin(), mesh.ranks().end());
+    }
     const DTensor grad = parameter.grad();
     if (!grad.defined() || !seen.insert(&state_of(parameter)).second) continue;
     grads.push_back(grad);

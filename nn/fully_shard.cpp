@@ -35,13 +35,15 @@ void fully_shard(const Module& module, const DeviceMesh& mesh, const FullyShardO
     const Parameter& parameter = named.parameter;
     const std::string name = unit_of(named.name, options.units, used);
     parameter.place_by_default(root);
-    if (ParameterState::of(parameter)->gatherer)
+    if (ParameterState::of(parameter)->gatherer) {
       fail("fully_shard: {} is fully sharded already; call it once, on the whole model",
            named.name);
+    }
     const auto is_same = [&](const NamedParameter& other) { return other.parameter == parameter; };
     if (parameter.shape().empty() || numel(parameter.shape()) == 0 || !parameter.is_trainable() ||
-        std::any_of(sharded.begin(), sharded.end(), is_same))
+        std::any_of(sharded.begin(), sharded.end(), is_same)) {
       continue;
+    }
     sharded.push_back(named);
     auto unit = std::find_if(units.begin(), units.end(),
                              [&](const auto& other) { return other.first == name; });
@@ -72,8 +74,9 @@ void fully_shard(const Module& module, const DeviceMesh& mesh, const FullyShardO
 
 void mixed_precision(const Module& module, DType dtype) {
   if (!is_floating(dtype)) fail("mixed_precision: it needs a floating dtype, not {}", dtype);
-  for (const NamedParameter& named : module.named_parameters())
+  for (const NamedParameter& named : module.named_parameters()) {
     ParameterState::of(named.parameter)->compute_dtype = dtype;
+  }
 }
 
 }  // namespace tessera::nn

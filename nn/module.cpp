@@ -8,8 +8,9 @@ namespace {
 std::vector<Parameter> distinct_parameters(const Module& module) {
   std::vector<Parameter> distinct;
   for (const NamedParameter& named : module.named_parameters()) {
-    if (std::find(distinct.begin(), distinct.end(), named.parameter) == distinct.end())
+    if (std::find(distinct.begin(), distinct.end(), named.parameter) == distinct.end()) {
       distinct.push_back(named.parameter);
+    }
   }
   return distinct;
 }
@@ -69,8 +70,9 @@ void Module::check_name(const std::string& name) const {
                                  [&](const auto& other) { return other.name == name; }) ||
                      std::any_of(parts_.begin(), parts_.end(),
                                  [&](const auto& other) { return other.first == name; });
-  if (name.empty() || taken)
+  if (name.empty() || taken) {
     detail::fail("Module: the name \"{}\" is empty or taken; give each member its own", name);
+  }
 }
 
 void Module::add(std::string name, const Parameter& parameter, ParameterRole role) {
@@ -95,8 +97,9 @@ bool matches(std::string_view pattern, std::string_view name) {
   const size_t name_dot = name.find('.');
   const std::string_view first = pattern.substr(0, pattern_dot);
   if (first != "*" && first != name.substr(0, name_dot)) return false;
-  if (pattern_dot == std::string_view::npos || name_dot == std::string_view::npos)
+  if (pattern_dot == std::string_view::npos || name_dot == std::string_view::npos) {
     return pattern_dot == name_dot;
+  }
   return matches(pattern.substr(pattern_dot + 1), name.substr(name_dot + 1));
 }
 

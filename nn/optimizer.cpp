@@ -21,11 +21,13 @@ void Optimizer::add_slots(const std::vector<DTensor>& parameters, int moments) {
       fail("{}: parameter {}, {}, must be a leaf with requires_grad() and no Partial", name_,
            added.size(), parameter.layout());
     }
-    if (!seen.insert(&state_of(parameter)).second)
+    if (!seen.insert(&state_of(parameter)).second) {
       fail("{}: parameter {} stands twice; list a tied weight once", name_, added.size());
+    }
     Slot& slot = added.emplace_back(Slot{parameter, groups_, {}});
-    for (int i = 0; i < moments; ++i)
+    for (int i = 0; i < moments; ++i) {
       slot.moments.push_back(zeros_like(parameter, {.dtype = compute_type(parameter.dtype())}));
+    }
   }
   slots_.insert(slots_.end(), added.begin(), added.end());
   ++groups_;
@@ -33,8 +35,9 @@ void Optimizer::add_slots(const std::vector<DTensor>& parameters, int moments) {
 
 void Optimizer::step(double lr_factor) {
   check_options();
-  if (!std::isfinite(lr_factor) || lr_factor < 0)
+  if (!std::isfinite(lr_factor) || lr_factor < 0) {
     fail("{}: the factor of the rate is {}; it must be finite and 0 or more", name_, lr_factor);
+  }
   std::vector<DTensor> parameters;
   parameters.reserve(slots_.size());
   for (const Slot& slot : slots_) parameters.push_back(slot.parameter);

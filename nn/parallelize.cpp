@@ -31,8 +31,9 @@ Layout with_placement(const Layout& layout, int mesh_dim, const Placement& place
   const bool plain = shard && *shard == Shard(shard->dim);
   if (plain && layout.cut_dims(cut).contains(mesh_dim)) return layout;
   std::vector<detail::DimLayout> dims;
-  for (const detail::DimLayout& dim : layout.dims())
+  for (const detail::DimLayout& dim : layout.dims()) {
     dims.push_back(dim.keeping(dim.mesh_dims() - own));
+  }
   if (plain) dims[cut] = dims[cut].cut_by(layout.mesh_shape(), mesh_dim);
   Layout changed(layout.mesh_shape(), std::move(dims),
                  {layout.pending().dims - own, layout.pending().op});

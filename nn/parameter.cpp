@@ -47,21 +47,23 @@ const Shape& Parameter::shape() const { return state().shape; }
 
 void Parameter::place(std::string_view name, const DeviceMesh& mesh, int mesh_dim,
                       const Placement& placement) const {
-  if (has_value())
+  if (has_value()) {
     fail("{}: it has its value already; apply the plan before initialize or load", name);
-  if (state().gatherer)
+  }
+  if (state().gatherer) {
     fail("{}: it is fully sharded already; call parallelize before fully_shard", name);
+  }
   place_by_default(mesh);
-  if (state_->mesh != mesh)
+  if (state_->mesh != mesh) {
     fail("{}: it is placed on {}, and cannot also be on {}", name, state_->mesh, mesh);
+  }
   Placements placements = state_->placements;
   mesh_dim = detail::wrap_dim(name, mesh_dim, mesh.ndim());
   Placement& slot = placements[mesh_dim];
   if (!slot.is_replicate() && slot != placement) {
     fail(
         "{}: along \"{}\" it is asked to be both {} and {}; give a layer one style, and tied "
-        "layers "
-        "styles that cut their weight alike",
+        "layers styles that cut their weight alike",
         name, mesh.names()[mesh_dim], slot, placement);
   }
   slot = placement;
@@ -81,16 +83,19 @@ const DeviceMesh& Parameter::mesh() const { return state().mesh; }
 const Placements& Parameter::placements() const { return state().placements; }
 
 void Parameter::initialize() const {
-  if (placements().empty())
+  if (placements().empty()) {
     fail("Parameter: one of shape {} is on no mesh yet; place it before initialize", shape());
-  if (!state_->initializer)
+  }
+  if (!state_->initializer) {
     fail("Parameter: one of shape {} has no initializer; give it one, or use set_value", shape());
+  }
   set_value(state().initializer(shape(), mesh(), placements()));
 }
 
 void Parameter::set_value(const DTensor& value) const {
-  if (value.shape() != shape())
+  if (value.shape() != shape()) {
     fail("Parameter: it has the shape {}, but the value {}", shape(), value.shape());
+  }
   place_by_default(value.mesh());
   const DTensor placed = value.detach().redistribute(mesh(), placements());
   if (!has_value()) {
@@ -109,11 +114,12 @@ void Parameter::set_value(const DTensor& value) const {
 bool Parameter::has_value() const { return state().stored.defined(); }
 
 const DTensor& Parameter::stored() const {
-  if (!has_value())
+  if (!has_value()) {
     fail(
         "Parameter: one of shape {} has no value yet; call initialize or load_pretrained on the "
         "model",
         shape());
+  }
   return state_->stored;
 }
 

@@ -123,8 +123,9 @@ DTensor add(const TensorOrScalar& a, const TensorOrScalar& b) {
 
 DTensor sub(const TensorOrScalar& a, const TensorOrScalar& b) {
   const Pair in("sub", a, b);
-  if (in.dtype == DType::boolean)
+  if (in.dtype == DType::boolean) {
     fail("sub: it is not defined for bool; use ne, or convert with to()");
+  }
   return binary(kSub, in, in.dtype, kSame, {false, false, [](Arg g, Arg, Arg) { return -g; }});
 }
 
@@ -160,8 +161,9 @@ DTensor pow(const TensorOrScalar& base, const TensorOrScalar& exponent) {
   if (!exponent.tensor()) {
     const double power = exponent.scalar().real();
     if (power == 2 && in.a.dtype() == in.dtype) return in.a * in.a;
-    if (power < 0 && !is_floating(in.dtype))
+    if (power < 0 && !is_floating(in.dtype)) {
       fail("pow: {} has no negative powers such as {}; convert with to()", in.dtype, power);
+    }
   }
   // Where the formulas give 0 * inf, the function is flat.
   return binary(

@@ -26,8 +26,9 @@ const MapDefinition kOr("logical_or", MapOp::logical_or, elementwise_rule);
 const MapDefinition kNot("logical_not", MapOp::logical_not, elementwise_rule);
 const MapDefinition kIsNan("isnan", MapOp::isnan, elementwise_rule);
 const MapDefinition kWhere("where", MapOp::where, [](const Signature& call) {
-  if (call.dtypes[0] != DType::boolean)
+  if (call.dtypes[0] != DType::boolean) {
     fail("where: the condition must be bool, not {}; compare it with 0", call.dtypes[0]);
+  }
   return elementwise_rule(call).rearranges({1, 2});
 });
 
@@ -83,8 +84,9 @@ DTensor where(const DTensor& condition, const TensorOrScalar& a, const TensorOrS
 
 DTensor masked_fill(const DTensor& x, const DTensor& mask, Scalar value) {
   const Composition steps("masked_fill");
-  if (mask.dtype() != DType::boolean)
+  if (mask.dtype() != DType::boolean) {
     fail("masked_fill: the mask must be bool, not {}; compare it with 0", mask.dtype());
+  }
   broadcast_shapes("masked_fill", x.shape(), mask.shape());
   return where(mask, full({}, value, x.mesh(), {}, {.dtype = x.dtype()}), x);
 }

@@ -80,8 +80,9 @@ DTensor leading_part(std::string_view op, const DTensor& x, const DTensor& index
       fail("{}: an index of shape {} does not fit into a tensor of shape {}", op, index.shape(),
            x.shape());
     }
-    if (dim != except && index.shape()[dim] < x.shape()[dim])
+    if (dim != except && index.shape()[dim] < x.shape()[dim]) {
       part = narrow(part, dim, 0, index.shape()[dim]);
+    }
   }
   return part;
 }
@@ -90,9 +91,10 @@ DTensor source_for(std::string_view op, const DTensor& x, int dim, const DTensor
                    const DTensor& source) {
   require_indices(op, index);
   leading_part(op, x, index, dim);
-  if (source.dtype() != x.dtype())
+  if (source.dtype() != x.dtype()) {
     fail("{}: the source is {}, but the tensor {}; convert with to()", op, source.dtype(),
          x.dtype());
+  }
   return leading_part(op, source, index);
 }
 
@@ -143,8 +145,9 @@ DTensor scatter_add(const DTensor& x, int dim, const DTensor& index, const DTens
   DTensor terms = scatter_into_zeros(like_dim(x, dim), dim, index,
                                      source_for("scatter_add", x, dim, index, source));
   for (int other = 0; other < x.ndim(); ++other) {
-    if (const int64_t missing = x.shape()[other] - terms.shape()[other])
+    if (const int64_t missing = x.shape()[other] - terms.shape()[other]) {
       terms = pad(terms, other, 0, missing);
+    }
   }
   return x + terms;
 }

@@ -35,8 +35,9 @@ const Op kWriteSlice("write_slice_", [](const Signature& call) {
 
 void check_target(std::string_view op, const DTensor& x, const Shape& other, DType result) {
   check_in_place(op, x);
-  if (broadcast_shapes(op, x.shape(), other) != x.shape())
+  if (broadcast_shapes(op, x.shape(), other) != x.shape()) {
     fail("{}: the shape {} does not broadcast to the target's, {}", op, other, x.shape());
+  }
   if ((is_floating(result) && !is_floating(x.dtype())) ||
       (result != DType::boolean && x.dtype() == DType::boolean)) {
     fail(
@@ -68,8 +69,9 @@ DTensor& replace(std::string_view op, DTensor& x, const DTensor& result) {
   const DTensor like = zeros_view(x.mesh(), x.layout(), DType::uint8);
   const Call call(kKeepCuts, {like, values});
   const DTensor y = call.wrap(call[1].compact());
-  if (should_record({values}))
+  if (should_record({values})) {
     record(op, {y}, {values}, [](const Backward& backward) { return backward.grads; });
+  }
   assign(x, y);
   return x;
 }
@@ -81,8 +83,9 @@ DTensor& update(std::string_view op, const MapDefinition& definition, Arithmetic
   const Pair in(op, x, other);
   const DType dtype = needs_floats(definition.kernel) ? floating_type(in.dtype) : in.dtype;
   check_target(op, x, in.b.shape(), dtype);
-  if (should_record({x, in.b}) || in.b.mesh() != x.mesh() || dtype == DType::boolean)
+  if (should_record({x, in.b}) || in.b.mesh() != x.mesh() || dtype == DType::boolean) {
     return replace(op, x, arithmetic(x, other));
+  }
   map_in_place(definition, x, in.b, dtype);
   return x;
 }
@@ -134,9 +137,10 @@ DTensor& write_slice_(DTensor& x, const DTensor& source, int dim, int64_t start)
          x.shape(), start, dim);
   }
   DTensor values = as_type(source, x.dtype());
-  if (values.mesh() != x.mesh())
+  if (values.mesh() != x.mesh()) {
     values =
         on_mesh_of("write_slice_", x, values, Layout::replicated(values.shape(), x.mesh().shape()));
+  }
   const Call call(kWriteSlice, {x, values}, {dim, window.start});
   Tensor& own = state_of(x).shard;
   Tensor moved = &call[0] == &own ? Tensor() : call[0];

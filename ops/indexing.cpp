@@ -102,20 +102,23 @@ DTensor put(std::string_view op, const DTensor& like, int dim, const DTensor& in
 
 DTensor as_row(std::string_view op, const DTensor& index) {
   require_indices(op, index);
-  if (index.ndim() > 1)
+  if (index.ndim() > 1) {
     fail("{}: the index has the shape {}; it must have one dim", op, index.shape());
+  }
   return index.ndim() == 1 ? index : unsqueeze(index, 0);
 }
 
 }  // namespace
 
 DTensor embedding(const DTensor& indices, const DTensor& weight, const EmbeddingOptions& options) {
-  if (weight.ndim() != 2)
+  if (weight.ndim() != 2) {
     fail("embedding: the weight has the shape {}; it must be [rows, width]", weight.shape());
+  }
   const int64_t rows = weight.shape()[0];
   std::optional<int64_t> frozen = options.padding_idx;
-  if (frozen && (*frozen < -rows || *frozen >= rows))
+  if (frozen && (*frozen < -rows || *frozen >= rows)) {
     fail("embedding: padding_idx is {}, but there are {} rows", *frozen, rows);
+  }
   if (frozen && *frozen < 0) *frozen += rows;
   return take("embedding", weight, 0, indices, frozen);
 }
@@ -153,8 +156,9 @@ DTensor bincount(const DTensor& values, const BincountOptions& options) {
   if (options.minlength < 0) fail("bincount: minlength is {}; give 0 or more", options.minlength);
   const DTensor weights =
       options.weights.defined() ? options.weights : ones_like(index, {.dtype = DType::int64});
-  if (weights.shape() != index.shape())
+  if (weights.shape() != index.shape()) {
     fail("bincount: {} weights for {} values", weights.shape(), index.shape());
+  }
   // A rank outside the mesh cannot know the largest value, and has no use for it.
   const bool looks = index.numel() > 0 && index.mesh().is_member();
   const int64_t largest = looks ? amax(index).item<int64_t>() : -1;

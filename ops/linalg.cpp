@@ -39,12 +39,14 @@ Dims parse_term(std::string_view equation, std::string_view term, int unnamed) {
 }  // namespace
 
 DTensor matmul(const DTensor& a, const DTensor& b) {
-  if (a.ndim() == 0 || b.ndim() == 0)
+  if (a.ndim() == 0 || b.ndim() == 0) {
     fail("matmul: the shapes {} and {} need a dim each; use mul", a.shape(), b.shape());
+  }
   const int64_t inner = b.size(b.ndim() == 1 ? 0 : -2);
-  if (a.size(-1) != inner)
+  if (a.size(-1) != inner) {
     fail("matmul: the shapes {} and {} do not fit: {} columns against {} rows", a.shape(),
          b.shape(), a.size(-1), inner);
+  }
   Dims of_a = batch_labels(std::max(a.ndim() - 2, 0));
   Dims of_b = batch_labels(std::max(b.ndim() - 2, 0));
   Dims result = of_a.size() > of_b.size() ? of_a : of_b;
@@ -97,9 +99,10 @@ DTensor einsum(std::string_view equation, const std::vector<DTensor>& operands) 
     start += term.size() + 1;
     const int unnamed = std::max(x.ndim() - parse_term(equation, term, 0).size(), 0);
     labelled.push_back({x, parse_term(equation, term, unnamed)});
-    if (labelled.back().labels.size() != x.ndim())
+    if (labelled.back().labels.size() != x.ndim()) {
       fail("einsum: in \"{}\", the term \"{}\" does not fit the shape {}", equation, term,
            x.shape());
+    }
     used.append(labelled.back().labels);
     most_unnamed = std::max(most_unnamed, unnamed);
   }

@@ -37,16 +37,16 @@ void check_cross_entropy(const DTensor& logits, const DTensor& target,
   if (logits.ndim() == 0 || target.shape() != rows) {
     fail(
         "cross_entropy: logits of shape {} need a target of shape {}, not {}; the classes are dim "
-        "1, so flatten "
-        "[batch, length] first",
+        "1, so flatten [batch, length] first",
         logits.shape(), rows, target.shape());
   }
   if (options.weight.defined() && options.weight.shape() != Shape{logits.shape()[dim]}) {
     fail("cross_entropy: the weight has the shape {}, but there are {} classes",
          options.weight.shape(), logits.shape()[dim]);
   }
-  if (options.weight.defined() && should_record({options.weight}))
+  if (options.weight.defined() && should_record({options.weight})) {
     fail("cross_entropy: the class weight gets no gradient; detach it");
+  }
   if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
     fail("cross_entropy: label_smoothing is {}; it must be from 0 to 1", options.label_smoothing);
   }
@@ -143,9 +143,10 @@ DTensor binary_cross_entropy_with_logits(const DTensor& logits, const DTensor& t
   constexpr std::string_view kName = "binary_cross_entropy_with_logits";
   const Composition steps(kName);
   require_floating(kName, logits);
-  if (target.shape() != logits.shape())
+  if (target.shape() != logits.shape()) {
     fail("{}: the logits have the shape {}, but the target {}", kName, logits.shape(),
          target.shape());
+  }
   for (const DTensor& weight : {options.weight, options.pos_weight}) {
     if (weight.defined() &&
         broadcast_shapes(kName, logits.shape(), weight.shape()) != logits.shape()) {

@@ -16,11 +16,13 @@ using namespace detail;
 Rule::Term describe_operands(Rule& rule, const Signature& call, int like_x, bool sums_rows) {
   const Shape& shape = call.shapes[0];
   Rule::Term term;
-  for (const int64_t extent : shape.slice(0, shape.size() - 1))
+  for (const int64_t extent : shape.slice(0, shape.size() - 1)) {
     term.emplace_back(sums_rows ? rule.reduced(extent) : rule.free(extent));
+  }
   term.emplace_back(rule.whole(shape.back()));
-  for (int i = 0; i < std::ssize(call.shapes); ++i)
+  for (int i = 0; i < std::ssize(call.shapes); ++i) {
     rule.operand(i < like_x ? term : Rule::Term{term.back()});
+  }
   return term;
 }
 
@@ -89,8 +91,9 @@ DTensor composed(const DTensor& x, const DTensor& weight, const DTensor& bias, S
   const auto row_mean = [](const DTensor& values) {
     const DTensor partial = mean(values, -1, {.keepdim = true});
     DTensor total = with_nothing_pending(partial);
-    if (should_record({partial}))
+    if (should_record({partial})) {
       record("mean", {total}, {partial}, [](const Backward& backward) { return backward.grads; });
+    }
     return total;
   };
   DTensor y = as_type(x, compute_type(x.dtype()));

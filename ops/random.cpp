@@ -22,20 +22,24 @@ void check_range(std::string_view op, int64_t low, int64_t high, DType dtype) {
   if (low >= high) fail("{}: low, {}, must be below high, {}", op, low, high);
   const Tensor ends = Tensor::from<int64_t>(
       {low, low + (high - 1 > low ? 1 : 0), high - 1 - (high - 1 > low ? 1 : 0), high - 1});
-  if (!identical(ends.to(dtype).to(DType::int64), ends))
+  if (!identical(ends.to(dtype).to(DType::int64), ends)) {
     fail("{}: {} cannot hold every integer from {} to {}", op, dtype, low, high - 1);
+  }
 }
 
 DTensor draw(std::string_view op, const Distribution& distribution, const DeviceMesh& mesh,
              const Layout& layout, DType dtype) {
-  if (distribution.kind <= Kind::normal && !is_floating(dtype))
+  if (distribution.kind <= Kind::normal && !is_floating(dtype)) {
     fail("{}: it needs a floating dtype, not {}; use randint", op, dtype);
-  if (distribution.kind == Kind::integers)
+  }
+  if (distribution.kind == Kind::integers) {
     check_range(op, distribution.a.integer(), distribution.b.integer(), dtype);
+  }
   const GeneratorState state = next_draw(op, mesh);
   const Tensor shard = Tensor::empty(shard_shape(mesh, layout), dtype, shard_device(mesh));
-  if (const auto* run = kernels(shard))
+  if (const auto* run = kernels(shard)) {
     run->random(distribution, state, layout.shape(), layout.indices(grid_of(mesh).at), shard);
+  }
   return wrap(shard, mesh, layout);
 }
 
@@ -102,8 +106,9 @@ DTensor randint_like(const DTensor& x, int64_t low, int64_t high, const TensorOp
 DTensor bernoulli(const DTensor& probabilities) {
   const Composition steps("bernoulli");
   require_floating("bernoulli", probabilities);
-  if (!holds(logical_and(probabilities >= 0, probabilities <= 1)))
+  if (!holds(logical_and(probabilities >= 0, probabilities <= 1))) {
     fail("bernoulli: a probability is NaN or outside 0 to 1");
+  }
   return to(rand_like(probabilities, {.dtype = DType::float64}) < probabilities,
             probabilities.dtype());
 }
@@ -121,12 +126,14 @@ DTensor dropout(const DTensor& x, double p) {
 DTensor multinomial(const DTensor& weights, int64_t count, const MultinomialOptions& options) {
   const Composition steps("multinomial");
   require_floating("multinomial", weights);
-  if (weights.ndim() == 0 || count < 1)
+  if (weights.ndim() == 0 || count < 1) {
     fail("multinomial: it needs weights with a dim and a count of 1 or more, not {} and {}",
          weights.shape(), count);
+  }
   const NoGrad scope;
-  if (!holds(logical_and(weights >= 0, isfinite(weights))))
+  if (!holds(logical_and(weights >= 0, isfinite(weights)))) {
     fail("multinomial: a weight is negative, infinite or NaN");
+  }
   const int64_t needed = options.replacement ? 1 : count;
   if (!holds(sum(weights > 0, -1) >= needed) || weights.size(-1) < needed) {
     fail("multinomial: a row has fewer than {} weights above 0; draw fewer, or with replacement",

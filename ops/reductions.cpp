@@ -68,8 +68,9 @@ DTensor detail::reduce(ReduceOp op, const DTensor& x, const Dims& dims, bool kee
   Attributes attributes = {attribute(dtype), keepdim};
   attributes.append(dims);
   const Call call(kReductions[static_cast<size_t>(op)], {x}, attributes);
-  if (op != ReduceOp::avg)
+  if (op != ReduceOp::avg) {
     return call.wrap(local::reduce(op, call[0], dims, dtype).reshape(call.shape()));
+  }
   // Divided before it is rounded, so that a half type cannot overflow on the way.
   const Tensor total = local::reduce(ReduceOp::sum, call[0], dims, compute_type(dtype));
   const Tensor count = Tensor::full({}, numel(pick(x.shape(), dims)), DType::int64, call.device());
@@ -87,8 +88,9 @@ DTensor detail::as_asked(const DTensor& kept, const Dims& dims, bool keepdim) {
 }
 
 void detail::require_elements(std::string_view op, const DTensor& x, const Dims& dims) {
-  if (numel(pick(x.shape(), dims)) == 0)
+  if (numel(pick(x.shape(), dims)) == 0) {
     fail("{}: the dims {} of the shape {} have no element to pick", op, dims, x.shape());
+  }
 }
 
 DTensor sum(const DTensor& x, const DimList& dims, const ReduceOptions& options) {

@@ -57,8 +57,9 @@ const Op kExpand("expand", [](const Signature& call) {
   Shape shape;
   shape.append(call.attributes);
   check_shape("expand", shape);
-  if (broadcast_shapes("expand", call.shapes[0], shape) != shape)
+  if (broadcast_shapes("expand", call.shapes[0], shape) != shape) {
     fail("expand: the shape {} does not broadcast to {}", call.shapes[0], shape);
+  }
   Rule rule;
   const Rule::Term term = rule.free(shape);
   return rule.operand(rule.broadcast(term, call.shapes[0]))
@@ -177,8 +178,9 @@ DTensor unsqueeze(const DTensor& x, int dim) {
 }
 
 DTensor permute(const DTensor& x, const Dims& order) {
-  if (order.size() != x.ndim())
+  if (order.size() != x.ndim()) {
     fail("permute: {} does not list each dim of the shape {}", order, x.shape());
+  }
   const Dims dims = wrap_dims("permute", order, x.ndim());
   Attributes attributes;
   attributes.append(dims);
@@ -211,8 +213,9 @@ DTensor expand(const DTensor& x, const Shape& shape) {
   const Call call(kExpand, {x}, target);
   DTensor y = call.wrap(call[0].expand(call.shape()));
   inherit_recipe(y, x, [shape](const DTensor& again) { return expand(again, shape); });
-  if (should_record({x}))
+  if (should_record({x})) {
     record_view("expand", {y}, x, [](const Backward& backward) { return backward.grads; });
+  }
   return y;
 }
 

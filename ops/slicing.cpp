@@ -144,9 +144,10 @@ std::vector<DTensor> split(const DTensor& x, const std::vector<int64_t>& sizes, 
   dim = wrap_dim("split", dim, x.ndim());
   int64_t left = x.shape()[dim];
   for (const int64_t size : sizes) left = size < 0 || size > left ? -1 : left - size;
-  if (left != 0)
+  if (left != 0) {
     fail("split: the sizes [{}] do not add up to {}, the extent of dim {}", join(sizes),
          x.shape()[dim], dim);
+  }
   std::vector<DTensor> pieces;
   pieces.reserve(sizes.size());
   int64_t start = 0;
@@ -155,9 +156,10 @@ std::vector<DTensor> split(const DTensor& x, const std::vector<int64_t>& sizes, 
       return take_window(x, dim, {std::exchange(start, start + size), size});
     }));
   }
-  if (should_record({x}))
+  if (should_record({x})) {
     record_view("split", pieces, x,
                 [dim](const Backward& backward) { return Gradients{cat(backward.grads, dim)}; });
+  }
   return pieces;
 }
 
@@ -189,9 +191,10 @@ DTensor cat(const std::vector<DTensor>& tensors, int dim) {
     sizes.push_back(tensors[i].shape()[dim]);
   }
   DTensor y = call.wrap(std::move(out));
-  if (should_record(tensors))
+  if (should_record(tensors)) {
     record("cat", {y}, tensors,
            [sizes, dim](const Backward& backward) { return split(backward.grad(), sizes, dim); });
+  }
   return y;
 }
 
@@ -202,8 +205,9 @@ DTensor stack(const std::vector<DTensor>& tensors, int dim) {
   std::vector<DTensor> rows;
   rows.reserve(tensors.size());
   for (const DTensor& x : tensors) {
-    if (x.shape() != tensors[0].shape())
+    if (x.shape() != tensors[0].shape()) {
       fail("stack: the shapes {} and {} differ", tensors[0].shape(), x.shape());
+    }
     rows.push_back(unsqueeze(x, dim));
   }
   return cat(rows, dim);
@@ -211,8 +215,9 @@ DTensor stack(const std::vector<DTensor>& tensors, int dim) {
 
 DTensor flip(const DTensor& x, const DimList& dims) {
   DTensor y = reshape(x, x.shape());
-  for (const int dim : resolve("flip", dims, x.ndim()))
+  for (const int dim : resolve("flip", dims, x.ndim())) {
     y = take_window(y, dim, {x.shape()[dim] - 1, x.shape()[dim], -1});
+  }
   return y;
 }
 
@@ -230,8 +235,9 @@ DTensor pad(const DTensor& x, int dim, int64_t before, int64_t after, Scalar val
   const int64_t extent = x.shape()[dim];
   const int64_t first = -std::clamp<int64_t>(before, -extent - 1, 0);
   const int64_t kept = extent - first + std::clamp<int64_t>(after, -extent - 1, 0);
-  if (kept < 0)
+  if (kept < 0) {
     fail("pad: {} and {} take more than the {} indices of dim {}", before, after, extent, dim);
+  }
   const DTensor element = full({}, value, x.mesh(), {}, {.dtype = x.dtype()});
   const auto border = [&](int64_t count) {
     return expand(element, with_extent(x.shape(), dim, std::max<int64_t>(count, 0)));

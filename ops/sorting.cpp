@@ -57,8 +57,9 @@ ValuesAndIndices candidates(const DTensor& x, int dim, int64_t count, bool desce
 }
 
 ValuesAndIndices best(const DTensor& x, int dim, int64_t count, bool descending) {
-  if (x.layout().cut_dims(dim).empty() || count == x.shape()[dim])
+  if (x.layout().cut_dims(dim).empty() || count == x.shape()[dim]) {
     return first_sorted(x, dim, count, descending);
+  }
   const ValuesAndIndices all = candidates(with_nothing_pending(x), dim, count, descending);
   // In the order of their indices first, so that ties fall as on one device.
   const ValuesAndIndices by_index = first_sorted(all.indices, dim, all.indices.shape()[dim], false);
@@ -73,8 +74,9 @@ ValuesAndIndices ranked(std::string_view op, const DTensor& x, int dim,
   dim = wrap_dim(op, dim, std::max(x.ndim(), 1));
   const DTensor rows = x.ndim() == 0 ? unsqueeze(x, 0) : x;
   const int64_t k = count.value_or(rows.shape()[dim]);
-  if (k < 0 || k > rows.shape()[dim])
+  if (k < 0 || k > rows.shape()[dim]) {
     fail("{}: k is {}, but dim {} has {} elements", op, k, dim, rows.shape()[dim]);
+  }
   ValuesAndIndices result = unrecorded([&] { return best(rows, dim, k, descending); });
   if (should_record({rows})) {
     record(op, {result.values}, {rows},

@@ -84,8 +84,9 @@ DTensor vector_norm(const DTensor& x, const DimList& dims, const VectorNormOptio
     require_elements("vector_norm", x, reduced);
     return (ord > 0 ? amax : amin)(abs(x), reduced, {.keepdim = options.keepdim});
   }
-  if (ord == 0)
+  if (ord == 0) {
     return sum(abs(sign(x)) + to(isnan(x), x.dtype()), reduced, {.keepdim = options.keepdim});
+  }
   if (ord == 1) return sum(abs(x), reduced, {.keepdim = options.keepdim});
   DTensor kept;
   DTensor y = unrecorded([&] {

@@ -21,8 +21,9 @@ struct Unary {
   DTensor operator()(const DTensor& x) const {
     const std::string_view name = definition.op.name();
     const DType dtype = needs_floats(definition.kernel) ? floating_type(x.dtype()) : x.dtype();
-    if (dtype == DType::boolean && definition.kernel != MapOp::sign)
+    if (dtype == DType::boolean && definition.kernel != MapOp::sign) {
       fail("{}: it is not defined for bool; convert with to()", name);
+    }
     DTensor y = map(definition, {x}, dtype);
     if (should_record({x})) {
       const SavedTensor saved(saves == Saves::operand ? x : saves == Saves::result ? y : DTensor());
@@ -90,8 +91,9 @@ DTensor copied(std::string_view name, const DTensor& x, const Tensor& shard) {
   state_of(y).shard = shard;
   // A real copy is a value of its own, which must not follow a parameter.
   if (shard.bytes() == state_of(x).shard.bytes()) state_of(y).recipe = state_of(x).recipe;
-  if (should_record({x}))
+  if (should_record({x})) {
     record_view(name, {y}, x, [](const Backward& backward) { return backward.grads; });
+  }
   return y;
 }
 
@@ -125,8 +127,9 @@ DTensor to(const DTensor& x, DType dtype) {
   const Call call(kTo, {x}, {attribute(dtype), 0});
   DTensor y = call.wrap(call[0].to(dtype));
   inherit_recipe(y, x, [dtype](const DTensor& again) { return to(again, dtype); });
-  if (should_record({x}))
+  if (should_record({x})) {
     record_view("to", {y}, x, [](const Backward& backward) { return backward.grads; });
+  }
   return y;
 }
 

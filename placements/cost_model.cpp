@@ -19,8 +19,8 @@ void check_link(std::string_view name, const Link& link) {
   if (!std::isfinite(link.latency) || link.latency < 0 || !std::isfinite(link.bandwidth) ||
       link.bandwidth <= 0) {
     detail::fail(
-        "set_cost_model: {} has latency {} and bandwidth {}; both must be finite, the "
-        "first at least 0 and the second above 0",
+        "set_cost_model: {} has latency {} and bandwidth {}; both must be finite, the first at "
+        "least 0 and the second above 0",
         name, link.latency, link.bandwidth);
   }
 }
@@ -33,8 +33,9 @@ void set_cost_model(CostModel model) {
   check_link("within_host", model.within_host);
   check_link("between_hosts", model.between_hosts);
   for (const auto& [name, link] : model.by_dim_name) check_link(name, link);
-  if (!(model.flops > 0))
+  if (!(model.flops > 0)) {
     detail::fail("set_cost_model: flops is {}; it must be above 0", model.flops);
+  }
   prices() = {std::move(model), prices().version + 1};
 }
 

@@ -33,8 +33,9 @@ Runs Window::image(const Runs& positions) const {
     } else if (step == -1) {
       runs.push_back({start - run.end + 1, start - run.begin + 1});
     } else {
-      for (int64_t i = run.begin; i < run.end; ++i)
+      for (int64_t i = run.begin; i < run.end; ++i) {
         runs.push_back({start + i * step, start + i * step + 1});
+      }
     }
   }
   return Runs::merge(std::move(runs));
@@ -84,8 +85,9 @@ Runs DimLayout::indices(const Coordinate& at) const {
 int64_t DimLayout::size(const Coordinate& at) const {
   if (!cuts_) return extent_;
   int64_t size = 1;
-  for (const Factor& factor : cuts_->factors)
+  for (const Factor& factor : cuts_->factors) {
     size *= indices_of(cuts_->mesh_shape, factor, at).size();
+  }
   return size;
 }
 

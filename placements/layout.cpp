@@ -51,8 +51,9 @@ class Layout::Table {
 Layout::Layout(const Shape& mesh_shape, std::vector<DimLayout> dims, Pending pending) {
   Data data{.mesh_shape = mesh_shape, .dims = std::move(dims)};
   for (const int mesh_dim : pending.dims.list()) {
-    if (mesh_shape[mesh_dim] > 1)
+    if (mesh_shape[mesh_dim] > 1) {
       data.pending = {data.pending.dims | MeshDims::of(mesh_dim), pending.op};
+    }
   }
   data.hash = detail::mix_all(
       data.pending.dims.bits() << 3U | static_cast<uint32_t>(data.pending.op), mesh_shape);

@@ -116,8 +116,9 @@ class Parser {
   std::string_view word() {
     skip_space();
     size_t length = 0;
-    while (length < rest_.size() && std::isalpha(static_cast<unsigned char>(rest_[length])))
+    while (length < rest_.size() && std::isalpha(static_cast<unsigned char>(rest_[length]))) {
       ++length;
+    }
     return std::exchange(rest_, rest_.substr(length)).substr(0, length);
   }
 
@@ -133,8 +134,9 @@ class Parser {
   }
 
   void skip_space() {
-    while (!rest_.empty() && std::isspace(static_cast<unsigned char>(rest_[0])))
+    while (!rest_.empty() && std::isspace(static_cast<unsigned char>(rest_[0]))) {
       rest_.remove_prefix(1);
+    }
   }
 
   [[noreturn]] void refuse(std::string_view expected) const {

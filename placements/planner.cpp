@@ -85,8 +85,8 @@ RedistributionPlan plan_redistribution(const Layout& source, const Layout& targe
   if (source.shape() != target.shape() || source.mesh_shape() != target.mesh_shape() ||
       links.size() != source.mesh_shape().size()) {
     detail::fail(
-        "plan_redistribution: {} on a mesh {} and {} on a mesh {} need the same shapes, and "
-        "one link for each mesh dim, not {}",
+        "plan_redistribution: {} on a mesh {} and {} on a mesh {} need the same shapes, and one "
+        "link for each mesh dim, not {}",
         source, source.mesh_shape(), target, target.mesh_shape(), links.size());
   }
   const Moves moves(source, target, dtype, links);
@@ -99,8 +99,9 @@ RedistributionPlan detail::direct_plan(const Layout& source, const Layout& targe
   if (source == target) return {};
   const Moves moves(source, target, dtype, links);
   std::vector<Step> path;
-  for (Layout at = source; at != moves.goal(); at = path.back().to)
+  for (Layout at = source; at != moves.goal(); at = path.back().to) {
     path.push_back(moves.obvious(at));
+  }
   return moves.finish(std::move(path));
 }
 

@@ -30,8 +30,9 @@ Runs chunk_of(const Runs& whole, int64_t unit, int64_t parts, int64_t part) {
 Runs only(const Runs& whole, Run segment) { return intersect(whole, {segment}); }
 
 void check_units(std::string_view op, int64_t size, int64_t unit) {
-  if (size % unit != 0)
+  if (size % unit != 0) {
     fail("{}: {} indices are not a whole number of units of {}", op, size, unit);
+  }
 }
 
 }  // namespace

@@ -22,9 +22,10 @@ DTensor with_shape_of(std::string_view op, const Node::Result& value, const DTen
       }
       if (dim < added || shape[dim - added] != grad.shape()[dim]) dims.push_back(dim);
     }
-    if (dims.empty())
+    if (dims.empty()) {
       fail("backward: {} gave a gradient of shape {} for an operand of shape {}", op, grad.shape(),
            shape);
+    }
     total = sum(grad, dims, {.keepdim = true});
     if (added > 0) total = squeeze(total, all_dims(added));
   }

@@ -35,8 +35,9 @@ void Reducer::add(Node& leaf, DTensor grad) {
   }
   auto bucket = std::find_if(filling_.begin(), filling_.end(),
                              [&](const Bucket& other) { return other.kind == kind; });
-  if (bucket == filling_.end())
+  if (bucket == filling_.end()) {
     bucket = filling_.insert(bucket, {kind, FlatBucket(value.mesh, kind.scattered)});
+  }
   bucket->flat.add(layout, value.layout);
   bucket->leaves.push_back(&leaf);
   bucket->shards.push_back(state_of(grad).shard);
@@ -78,8 +79,9 @@ void Reducer::receive() {
     buffer = kind.mesh.communicator(kind.all_reduced).all_reduce(buffer).wait();
   }
   const std::vector<Tensor> shards = bucket.flat.fine_shards(buffer);
-  for (size_t i = 0; i < shards.size(); ++i)
+  for (size_t i = 0; i < shards.size(); ++i) {
     store(*bucket.leaves[i], wrap(shards[i], kind.mesh, bucket.leaves[i]->results[0].layout));
+  }
 }
 
 void Reducer::finish() {

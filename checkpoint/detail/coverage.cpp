@@ -32,8 +32,9 @@ std::string coverage_fault(const IndexedTensor& tensor) {
     if (count > whole) return text("pieces overlap: they hold more than its {} elements", whole);
     sum = (sum + weight(piece.indices)) % kPrime;
   }
-  if (count < whole)
+  if (count < whole) {
     return text("pieces are missing: {} of its {} elements are held", count, whole);
+  }
   return sum == weight(select_all(tensor.shape)) ? "" : "pieces overlap, and leave a gap elsewhere";
 }
 

@@ -25,8 +25,10 @@ constexpr std::string_view kEndings[] = {".safetensors", ".manifest", ".busy", "
 /// The number in `name`, if that is `start`, a number as we write it, and `end`.
 std::optional<int64_t> number_in(std::string_view name, std::string_view start,
                                  std::string_view end) {
-  if (name.size() <= start.size() + end.size() || !name.starts_with(start) || !name.ends_with(end))
+  if (name.size() <= start.size() + end.size() || !name.starts_with(start) ||
+      !name.ends_with(end)) {
     return std::nullopt;
+  }
   const std::string digits(name.substr(start.size(), name.size() - start.size() - end.size()));
   if (digits.size() > 18 || digits.find_first_not_of("0123456789") != std::string::npos ||
       (digits.size() > 1 && digits[0] == '0')) {
@@ -39,8 +41,9 @@ std::vector<std::string> names_in(const std::string& folder) {
   std::vector<std::string> names;
   std::error_code error;
   for (fs::directory_iterator at(folder, error); at != fs::directory_iterator();
-       at.increment(error))
+       at.increment(error)) {
     names.push_back(at->path().filename().string());
+  }
   return names;
 }
 
@@ -81,8 +84,9 @@ void make_folders(const fs::path& path) {
 
 int open_folder(const std::string& path) {
   const int descriptor = ::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (descriptor < 0)
+  if (descriptor < 0) {
     fail("{}: cannot open the folder: {}", path, std::generic_category().message(errno));
+  }
   return descriptor;
 }
 
@@ -114,8 +118,9 @@ void sync_folder(const std::string& path) {
   const int error = ::fsync(descriptor) == 0 ? 0 : errno;
   ::close(descriptor);
   // Some file systems cannot sync a folder, and need not.
-  if (error != 0 && error != EINVAL)
+  if (error != 0 && error != EINVAL) {
     fail("{}: cannot sync the folder: {}", path, std::generic_category().message(error));
+  }
 }
 
 FolderUpdate::FolderUpdate(std::string dir) : dir_(std::move(dir)) {
@@ -127,15 +132,18 @@ FolderUpdate::FolderUpdate(std::string dir) : dir_(std::move(dir)) {
   lock_ = open_folder(dir_);
   try {
     // Where the file system has no locks, we go without.
-    if (::flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    if (::flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
       fail("{}: another job is saving into this folder; give each job its own", dir_);
+    }
     const std::vector<int64_t> taken = saves_in(dir_);
     save_ = taken.empty() ? 1 : std::ranges::max(taken) + 1;
-    if (!is_data_file(rank_file(save_, 0, RankFile::data)))
+    if (!is_data_file(rank_file(save_, 0, RankFile::data))) {
       fail("{}: no number follows {}; save into another folder", dir_, data_folder(save_ - 1));
+    }
     const std::string folder = path_in(dir_, data_folder(save_));
-    if (::mkdir(folder.c_str(), 0777) != 0)
+    if (::mkdir(folder.c_str(), 0777) != 0) {
       fail("{}: cannot make the folder: {}", folder, std::generic_category().message(errno));
+    }
   } catch (...) {
     unlock();
     throw;

@@ -50,14 +50,16 @@ struct Reader {
   const Json& field(const Json& object, const std::string& key, Json::value_t type) const {
     if (!object.contains(key)) fail("{}: \"{}\" is missing from {}", where, key, excerpt(object));
     const Json& found = object[key];
-    if (found.type() != type)
+    if (found.type() != type) {
       expect(false, text("\"{}\" to be of type {}", key, Json(type).type_name()), found);
+    }
     return found;
   }
 
   int64_t number(const Json& value, uint64_t most) const {
-    if (!value.is_number_unsigned() || value.get<uint64_t>() > most)
+    if (!value.is_number_unsigned() || value.get<uint64_t>() > most) {
       expect(false, text("a whole number from 0 to {}", most), value);
+    }
     return value.get<int64_t>();
   }
 
@@ -89,8 +91,9 @@ struct Reader {
            made.file);
     const Json& dims = field(json, "runs", Json::value_t::array);
     expect(std::ssize(dims) == shape.size(), "runs for each dim", dims);
-    for (int dim = 0; dim < shape.size(); ++dim)
+    for (int dim = 0; dim < shape.size(); ++dim) {
       made.indices.push_back(runs(dims[dim], shape[dim]));
+    }
     return made;
   }
 
@@ -106,8 +109,9 @@ struct Reader {
     expect(shape.size() <= kMostDims, "at most 64 dims", shape);
     for (const Json& extent : shape) made.shape.push_back(number(extent, uint64_t{1} << 59));
     check_shape(where, made.shape);
-    for (const Json& listed : field(json, "pieces", Json::value_t::array))
+    for (const Json& listed : field(json, "pieces", Json::value_t::array)) {
       made.pieces.push_back(piece(listed, made.shape));
+    }
     return made;
   }
 
@@ -143,8 +147,9 @@ void write_index(const std::string& path, const Index& index) {
   Json body = {{"tensors", Json::object()}, {"values", Json::object()}};
   for (const auto& [name, tensor] : index.tensors) body["tensors"][name] = json_of(tensor);
   for (const auto& [name, value] : index.values) body["values"][name] = json_of(value);
-  for (const GeneratorState& state : index.generators)
+  for (const GeneratorState& state : index.generators) {
     body["generators"].push_back({{"seed", hex(state.seed)}, {"draws", hex(state.draws)}});
+  }
   for (const auto& [name, sum] : index.copies) body["copies"][name] = hex(sum);
   const std::string compact = body.dump();
   const std::string whole = text(R"({{"format":"{}","version":{},"checksum":"{}","body":{}}}{})",
@@ -170,19 +175,24 @@ Index read_manifest(const std::string& path) {
   const Json& body = reader.field(json, "body", Json::value_t::object);
   Index index;
   index.checksum = reader.bits(json, "checksum");
-  if (checksum(body.dump()) != index.checksum)
+  if (checksum(body.dump()) != index.checksum) {
     fail("{}: the index is corrupt: its checksum does not fit its body", path);
-  for (const auto& [name, tensor] : reader.field(body, "tensors", Json::value_t::object).items())
+  }
+  for (const auto& [name, tensor] : reader.field(body, "tensors", Json::value_t::object).items()) {
     index.tensors[name] = Reader{text("{}: the tensor '{}'", path, name)}.tensor(tensor);
-  for (const auto& [name, value] : reader.field(body, "values", Json::value_t::object).items())
+  }
+  for (const auto& [name, value] : reader.field(body, "values", Json::value_t::object).items()) {
     index.values[name] = Reader{text("{}: the value '{}'", path, name)}.value(value);
-  for (const Json& state : reader.field(body, "generators", Json::value_t::array))
+  }
+  for (const Json& state : reader.field(body, "generators", Json::value_t::array)) {
     index.generators.push_back({reader.bits(state, "seed"), reader.bits(state, "draws")});
+  }
   if (index.generators.empty()) fail("{}: the state of the generator is missing", path);
   if (body.contains("copies")) {
     const Json& copies = reader.field(body, "copies", Json::value_t::object);
-    for (const auto& copy : copies.items())
+    for (const auto& copy : copies.items()) {
       index.copies[copy.key()] = reader.bits(copies, copy.key());
+    }
   }
   return index;
 }

@@ -70,8 +70,9 @@ Json parse_json_object(std::string_view json, const std::string& path, std::stri
   Inspector inspector(json.size(), repeated);
   if (!Json::sax_parse(json, &inspector)) fail("{}: {} {}", path, what, inspector.fault());
   Json value = Json::parse(json);
-  if (!value.is_object())
+  if (!value.is_object()) {
     fail("{}: {} must hold a JSON object, not {}", path, what, excerpt(value));
+  }
   return value;
 }
 

@@ -21,8 +21,9 @@ struct Need {
 
 Selection positions(const Selection& within, const Selection& common) {
   Selection found;
-  for (size_t dim = 0; dim < within.size(); ++dim)
+  for (size_t dim = 0; dim < within.size(); ++dim) {
     found.push_back(within[dim].positions_of(common[dim]));
+  }
   return found;
 }
 
@@ -59,8 +60,9 @@ ReadShards read_shards(const std::string& dir, const Index& index,
       Need need{name, piece, read.tallies.size(), {}};
       read.tallies.resize(need.tally + kTallySize);
       if (own == wanted.end()) continue;
-      for (size_t dim = 0; dim < piece.indices.size(); ++dim)
+      for (size_t dim = 0; dim < piece.indices.size(); ++dim) {
         need.common.push_back(intersect(piece.indices[dim], own->second[dim]));
+      }
       if (numel(shape_of(need.common)) > 0) needs[piece.file].push_back(std::move(need));
     }
   }
@@ -85,8 +87,9 @@ ReadShards read_shards(const std::string& dir, const Index& index,
     read.bytes += file.bytes_read();
   }
   for (const auto& [name, own] : wanted) {
-    if (!read.shards.contains(name))
+    if (!read.shards.contains(name)) {
       read.shards[name] = Tensor::empty(shape_of(own), index.tensors.at(name).dtype);
+    }
   }
   return read;
 }

@@ -53,8 +53,9 @@ Index merge(const std::vector<Index>& manifests) {
     for (const auto& [name, tensor] : manifest.tensors) {
       for (const StoredPiece& piece : tensor.pieces) {
         // Ranks on unrelated meshes cannot know that they write the same.
-        if (written.emplace(name, piece.checksum).second)
+        if (written.emplace(name, piece.checksum).second) {
           index.tensors.at(name).pieces.push_back(piece);
+        }
       }
     }
   }
@@ -66,8 +67,9 @@ Index merge(const std::vector<Index>& manifests) {
   for (const auto& [name, tensor] : index.tensors) {
     if (!coverage_fault(tensor).empty()) refuse_different_copies(name);
   }
-  if (std::ranges::count(index.generators, index.generators.front()) == std::ssize(manifests))
+  if (std::ranges::count(index.generators, index.generators.front()) == std::ssize(manifests)) {
     index.generators.resize(1);
+  }
   return index;
 }
 
@@ -107,8 +109,9 @@ SaveJob::SaveJob(const World& world, std::string dir, Snapshot snapshot)
 
 SaveJob::~SaveJob() {
   join();
-  if (!reported_ && !failure_.empty())
+  if (!reported_ && !failure_.empty()) {
     std::fprintf(stderr, "tessera: a save that nobody waited for failed: %s\n", failure_.c_str());
+  }
 }
 
 void SaveJob::wait() {

@@ -25,8 +25,9 @@ std::string first_difference(const Tensor& a, const Tensor& b) {
 }  // namespace
 
 const Tensor& LocalTensor::operator[](int rank) const {
-  if (rank < 0 || rank >= size())
+  if (rank < 0 || rank >= size()) {
     detail::fail("LocalTensor: there is no rank {} among {}", rank, size());
+  }
   return by_rank_[rank];
 }
 
@@ -42,8 +43,9 @@ Tensor LocalTensor::reconcile() const {
 
 std::string to_string(const LocalTensor& tensors) {
   std::string lines;
-  for (int rank = 0; rank < tensors.size(); ++rank)
+  for (int rank = 0; rank < tensors.size(); ++rank) {
     lines += text("rank {}: {}\n", rank, tensors[rank]);
+  }
   return lines;
 }
 

@@ -45,8 +45,9 @@ class Network::Endpoint final : public Transport {
 
 Network::Network(int ranks, std::function<void(int, Operation&)> on_finished)
     : on_finished_(std::move(on_finished)) {
-  for (int rank = 0; rank < ranks; ++rank)
+  for (int rank = 0; rank < ranks; ++rank) {
     endpoints_.push_back(std::make_unique<Endpoint>(*this, rank));
+  }
 }
 
 Network::~Network() = default;

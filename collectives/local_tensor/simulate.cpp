@@ -33,8 +33,9 @@ class Simulation : public std::enable_shared_from_this<Simulation> {
     std::vector<std::thread> threads;
     Lock lock(mutex_);
     try {
-      for (int rank = 0; rank < size(); ++rank)
+      for (int rank = 0; rank < size(); ++rank) {
         threads.emplace_back([&, rank] { run_rank(rank, program); });
+      }
     } catch (const std::system_error& error) {
       stop(Error(text("simulate: thread {} of {} could not start ({}); simulate fewer ranks",
                       threads.size() + 1, size(), error.what())));
@@ -112,8 +113,9 @@ class Simulation : public std::enable_shared_from_this<Simulation> {
       }
       program(world);
       Lock lock = enter(rank);
-      while (const auto operation = network_.engine(rank).unfinished())
+      while (const auto operation = network_.engine(rank).unfinished()) {
         wait(rank, *operation, lock);
+      }
       return nullptr;
     } catch (const Stopped&) {
       return nullptr;
@@ -130,8 +132,7 @@ class Simulation : public std::enable_shared_from_this<Simulation> {
     if (ranks_[rank].context != &RankContext::current()) {
       fail(
           "a mesh, tensor or group of simulated rank {} communicates outside that rank; use it "
-          "only "
-          "in the program that made it, and return local() or full_tensor().local()",
+          "only in the program that made it, and return local() or full_tensor().local()",
           rank);
     }
     if (failure_) throw Stopped();
@@ -202,8 +203,9 @@ class Simulation : public std::enable_shared_from_this<Simulation> {
         lines.push_back(text("rank {} waits in {}", rank, ranks_[rank].awaited->describe_wait()));
       }
     }
-    if (const size_t more = size() - finished.size() - lines.size())
+    if (const size_t more = size() - finished.size() - lines.size()) {
       lines.push_back(text("{} more wait", more));
+    }
     if (!finished.empty()) lines.push_back(text("finished: {}", describe_ranks(finished)));
     return "deadlock: no rank can go on\n  " + join(lines, "\n  ");
   }

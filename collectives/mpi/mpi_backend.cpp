@@ -19,10 +19,11 @@ MpiBackend::~MpiBackend() { stop_thread(); }
 
 MpiBackend::Lock MpiBackend::enter() {
   Lock lock(mutex_);
-  if (closed_)
+  if (closed_) {
     fail(
         "a mesh, tensor or group communicates after launch has returned; keep it inside the "
         "program");
+  }
   return lock;
 }
 

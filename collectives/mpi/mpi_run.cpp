@@ -40,8 +40,9 @@ void run_over_mpi(const Launcher& launcher, const std::string& program_name,
                   const std::function<void(World&)>& program) {
   int initialized = 0;
   MPI_Initialized(&initialized);
-  if (initialized != 0)
+  if (initialized != 0) {
     fail("launch: MPI has been started before; call launch once, and leave MPI_Init to it");
+  }
   int granted = 0;
   check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted), "MPI_Init_thread");
   int size = 0;
@@ -50,8 +51,7 @@ void run_over_mpi(const Launcher& launcher, const std::string& program_name,
     MPI_Finalize();
     fail(
         "launch: {} started {} processes, but MPI sees a world of {}; start them with mpirun -n "
-        "{}, "
-        "or srun --mpi=pmix",
+        "{}, or srun --mpi=pmix",
         launcher.name, launcher.size, size, launcher.size);
   }
   MPI_Comm comm = MPI_COMM_NULL;

@@ -76,8 +76,9 @@ void Shutdown::stop_all(const std::string& cause) {
   announce(cause);
   int running = size_ - 1;
   const bool all_stopped = keep_trying(1s, [&] {
-    while (const auto notice = transport_.receive_notice())
+    while (const auto notice = transport_.receive_notice()) {
       running -= notice->kind == Kind::stopped ? 1 : 0;
+    }
     return running == 0;
   });
   if (!all_stopped) abort();

@@ -18,12 +18,12 @@ void check_operands(const Signature& call) {
       k.slice(0, 3) != v.slice(0, 3)) {
     fail(
         "attention: q {}, k {} and v {} must be [batch, heads, length, depth], with one batch "
-        "size, one depth for q "
-        "and k, and the same heads and length for k and v",
+        "size, one depth for q and k, and the same heads and length for k and v",
         q, k, v);
   }
-  if (k[1] < 1 || q[1] < 1 || q[1] % k[1] != 0)
+  if (k[1] < 1 || q[1] < 1 || q[1] % k[1] != 0) {
     fail("attention: {} query heads are not a multiple of {} key heads", q[1], k[1]);
+  }
   if (q[3] < 1) fail("attention: q {} and k {} have no depth", q, k);
   if (!is_floating(call.dtypes[0]) || call.dtypes[1] != call.dtypes[0] ||
       call.dtypes[2] != call.dtypes[0]) {
@@ -108,8 +108,9 @@ Arrangement arrange(AttentionMethod method, Arrangement home, const AttentionCal
       break;
     case AttentionMethod::gather_queries:
       home.keys = stored_keys(call);
-      for (DimLayout* dim : {&home.batch, &home.key_heads, &home.group, &home.queries})
+      for (DimLayout* dim : {&home.batch, &home.key_heads, &home.group, &home.queries}) {
         *dim = outside(*dim, home.keys.mesh_dims());
+      }
       break;
     case AttentionMethod::ulysses:
       return ulysses(home, cut, mesh);
@@ -138,9 +139,10 @@ AttentionMethod cheapest(const AttentionCall& call, const Arrangement& home,
     const double seconds = attention_seconds(call, working, home);
     const bool fits =
         gathered_bytes(call, working, home) <= static_cast<double>(max_gathered_bytes);
-    if (explanation)
+    if (explanation) {
       *explanation +=
           text("    {}: {:.3g} s{}\n", method, seconds, fits ? "" : ", gathers too much");
+    }
     if (method == ring || (fits && seconds < best_seconds)) {
       best = method;
       best_seconds = seconds;
@@ -210,9 +212,10 @@ std::shared_ptr<const AttentionPlan> plan_attention(const DTensor& q, const DTen
   CacheKey key = {key_of(&MeshState::of(q.mesh())), cost_model_version()};
   key.append(Attributes{attribute(options.method), options.causal, options.window.value_or(0),
                         options.max_gathered_bytes});
-  for (const DTensor* operand : operands)
+  for (const DTensor* operand : operands) {
     key.append(
         CacheKey{key_of(operand->layout().identity()), static_cast<uint64_t>(operand->dtype())});
+  }
   const auto make = [&] { return make_plan(operands, options, oversight.explanation); };
   auto plan = oversight.explanation ? std::make_shared<const AttentionPlan>(make())
                                     : context.state<BoundedCache<AttentionPlan>>().get(key, make);

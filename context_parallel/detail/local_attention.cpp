@@ -60,8 +60,9 @@ LocalAttention::Result LocalAttention::forward(const Tensor& q, const KeysAndVal
                       Tensor::full(shape.slice(0, 3), -std::numeric_limits<double>::infinity(),
                                    queries.dtype(), q.device())};
   ring_.forward(own, [&](const KeysAndValues& block, const Runs& keys) {
-    if (const auto* run = kernels(result.out))
+    if (const auto* run = kernels(result.out)) {
       run->fused().attention(problem(queries, block, keys.to_vector()), result.out, result.lse);
+    }
     return KeysAndValues();
   });
   return plan_->working.merged_dims().empty() || !plan_->mesh.is_member()

@@ -73,8 +73,9 @@ double attention_seconds(const AttentionCall& call, const Arrangement& working,
   const Layout out = working.query_layout(mesh, value_depth);
   double seconds =
       direct_plan(out, home.query_layout(mesh, value_depth), call.dtype, call.links).seconds();
-  for (size_t i = 0; i < targets.size(); ++i)
+  for (size_t i = 0; i < targets.size(); ++i) {
     seconds += direct_plan(call.sources[i], targets[i], call.dtype, call.links).seconds();
+  }
 
   // In a ring the bytes travel while the rank computes, but each block costs two messages.
   const auto visitors = static_cast<double>(group_size(mesh, working.ring_dims()) - 1);

@@ -39,8 +39,9 @@ class Ring::Transfer {
     for (const Tensor& part : {like.k, like.v}) {
       Shape shape = part.shape();
       shape[kKeys] = arriving;
-      if (arriving > 0)
+      if (arriving > 0) {
         receives_.push_back(group.receive(shape, part.dtype(), from, part.device()));
+      }
     }
   }
 

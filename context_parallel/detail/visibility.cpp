@@ -27,8 +27,9 @@ void Visibility::read_documents(const Tensor& ids) {
   document_spans_.assign(mask_.keys, {mask_.keys, 0});
   for (auto row = document_starts_.begin(); row != document_starts_.end(); row += mask_.keys) {
     std::unordered_map<int64_t, Run> spans;
-    for (int64_t i = 0; i < mask_.keys; ++i)
+    for (int64_t i = 0; i < mask_.keys; ++i) {
       spans.try_emplace(row[i], Run{i, i}).first->second.end = i + 1;
+    }
     for (int64_t i = 0; i < mask_.keys; ++i) {
       const Run span = spans[row[i]];
       row[i] = span.begin;

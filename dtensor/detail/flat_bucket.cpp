@@ -67,16 +67,18 @@ std::vector<Piece> FlatBucket::pieces(const Tensor& coarse) const {
     const Runs rows = entry.coarse.dims()[0].indices(mesh_.coordinate());
     size_t member = 0;
     for_each_along(mesh_.shape(), dims_, mesh_.coordinate(), [&](const Coordinate& at) {
-      for (const Run run : rows.positions_of(entry.fine.dims()[0].indices(at)))
+      for (const Run run : rows.positions_of(entry.fine.dims()[0].indices(at))) {
         stretches[member].append({first + run.begin * row, first + run.end * row});
+      }
       ++member;
     });
     first += numel(shape);
   }
   std::vector<Piece> all;
   all.reserve(stretches.size());
-  for (int member = 0; member < std::ssize(stretches); ++member)
+  for (int member = 0; member < std::ssize(stretches); ++member) {
     all.push_back({member, Region(coarse, {stretches[member]})});
+  }
   return all;
 }
 
@@ -92,8 +94,9 @@ Work FlatBucket::all_gather(const Tensor& fine) const {
   Collective collective = begin(CollectiveKind::all_gather, fine, count(&Entry::coarse));
   if (!mesh_.is_member()) return Work(collective.result);
   collective.receives = pieces(collective.result);
-  for (const Piece& piece : collective.receives)
+  for (const Piece& piece : collective.receives) {
     collective.sends.push_back({piece.peer, Region(fine)});
+  }
   return mesh_.communicator(dims_).start(std::move(collective));
 }
 

@@ -35,15 +35,17 @@ CollectiveKind collective_kind(Kind kind) {
 }
 
 Work start_step(const Route::Step& step, const Tensor& shard, Device device) {
-  if (!step.group)
+  if (!step.group) {
     return Work(step.kind == Kind::slice ? shard.select(step.kept) : make_partial(step, shard));
+  }
   Collective collective{
       .description = {collective_kind(step.kind), shard.dtype(), step.global_shape, step.digest},
       .result = Tensor::empty(step.shape, shard.dtype(), device)};
   collective.description.op = step.op;
   if (step.kind == Kind::all_reduce) collective.input = shard;
-  for (const auto& [peer, positions] : step.sends)
+  for (const auto& [peer, positions] : step.sends) {
     collective.sends.push_back({peer, {shard, positions}});
+  }
   for (const auto& [peer, positions] : step.receives) {
     collective.receives.push_back({peer, {collective.result, positions}});
   }
@@ -84,8 +86,9 @@ Tensor Journey::finish() {
 
 Tensor shard_in(std::string_view op, const DTensor& x, const std::shared_ptr<const Route>& route) {
   TensorState& state = state_of(x);
-  if (state.reduced.defined() && state.reduced.layout() == route->target)
+  if (state.reduced.defined() && state.reduced.layout() == route->target) {
     return state_of(state.reduced).shard;
+  }
   Tensor shard = Journey(op, route, state.shard).finish();
   if (!state.layout.pending().empty() && route->target.pending().empty()) {
     state.reduced = wrap(shard, state.mesh, route->target);

@@ -28,9 +28,10 @@ Layout layout_of_pieces(std::string_view op, const std::vector<TensorType>& piec
                         const DeviceMesh& mesh, const Placements& placements) {
   const TensorType& first = pieces[0];
   for (int i = 0; i < mesh.size(); ++i) {
-    if (!pieces[i].defined)
+    if (!pieces[i].defined) {
       fail("{}: rank {} passes an undefined tensor; an empty piece has an extent of 0", op,
            mesh.ranks()[i]);
+    }
     if (pieces[i].dtype != first.dtype || pieces[i].shape.size() != first.shape.size()) {
       fail(
           "{}: rank {} passes {}{}, but rank {} passes {}{}; pieces need the same dtype and number "
@@ -62,8 +63,9 @@ Layout layout_of_pieces(std::string_view op, const std::vector<TensorType>& piec
   for (int dim = 0; dim < ndim; ++dim) {
     const Dims order = cutting(placements, dim, ndim);
     if (!std::all_of(order.begin(), order.end(),
-                     [&](int m) { return is_plain(*placements[m].shard()); }))
+                     [&](int m) { return is_plain(*placements[m].shard()); })) {
       continue;
+    }
     dims[dim] = DimLayout(mesh.shape(), shape[dim], MeshDims::of(order), [&](const Coordinate& at) {
       const int64_t i = ravel(pick(at, order), pick(mesh.shape(), order));
       return Runs::range(starts[dim][i], starts[dim][i + 1]);

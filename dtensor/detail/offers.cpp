@@ -46,8 +46,9 @@ DimLayout around_windows(int64_t extent, const std::vector<WindowLayout>& window
   for (const WindowLayout& known : windows) {
     if (known.layout.mesh_dims() != dims) continue;
     for_each_along(mesh, dims, origin(mesh), [&](const Coordinate& at) {
-      for (const Run run : known.window.image(known.layout.indices(at)))
+      for (const Run run : known.window.image(known.layout.indices(at))) {
         owner_from.emplace(run.begin, number(at));
+      }
     });
   }
   std::vector<Runs> pieces(group_size(mesh, dims));
@@ -96,8 +97,9 @@ std::vector<std::vector<DimLayout>> collect_offers(const Rule& rule,
   if (const std::optional<int> pinned = rule.pinned()) {
     for (int d = 0; d < operands[*pinned].ndim(); ++d) {
       const DimLayout& layout = operands[*pinned].dims()[d];
-      for (const Rule::Factor factor : rule.operands()[*pinned][d].factors)
+      for (const Rule::Factor factor : rule.operands()[*pinned][d].factors) {
         offers[factor].assign(layout.is_cut() ? 1 : 0, layout);
+      }
     }
   }
   return offers;
@@ -110,8 +112,9 @@ std::vector<DimLayout> layouts_along(const std::vector<DimLayout>& offers, MeshD
     if (offer.mesh_dims().contains(dims)) add_once(layouts, offer.keeping(dims));
   }
   if (!layouts.empty()) return layouts;
-  for (const DimLayout& offer : offers)
+  for (const DimLayout& offer : offers) {
     add_once(layouts, chunked(offer.keeping(dims), dims - offer.mesh_dims(), mesh_shape));
+  }
   return layouts;
 }
 
@@ -120,8 +123,9 @@ std::vector<DimLayout> lay_out_term(const Rule::Term& term, const std::vector<Di
   dims.reserve(term.size());
   for (const Rule::Dim& dim : term) {
     DimLayout layout = dim.factors.empty() ? DimLayout() : factors[dim.factors[0]];
-    for (int i = 1; i < dim.factors.size(); ++i)
+    for (int i = 1; i < dim.factors.size(); ++i) {
       layout = DimLayout::merge(layout, factors[dim.factors[i]]);
+    }
     dims.push_back(dim.part ? layout.window(*dim.part) : layout);
   }
   return dims;

@@ -65,11 +65,13 @@ class Search {
     }
     Coordinate choice = origin(counts);
     do {
-      if (assign(uses, choice) && (!best_ || best_->communicates || all_ || !drops_a_cut()))
+      if (assign(uses, choice) && (!best_ || best_->communicates || all_ || !drops_a_cut())) {
         lay_out_from(0);
+      }
     } while (advance(choice, counts));
-    if (!best_)
+    if (!best_) {
       fail("{}: no layout fits its rule, {}, with the pinned operand as it lies", call_.op, rule_);
+    }
     return std::move(*best_);
   }
 
@@ -88,8 +90,9 @@ class Search {
         return offer.mesh_dims().contains(mesh_dim);
       };
       if (std::none_of(offers_[factor].begin(), offers_[factor].end(), cuts)) continue;
-      if (pinned && has_factor(rule_.operands()[*pinned], factor))
+      if (pinned && has_factor(rule_.operands()[*pinned], factor)) {
         return {{Use::Kind::cut, factor}};
+      }
       uses.push_back({Use::Kind::cut, factor});
     }
     for (int i = 0; i < std::ssize(rule_.permissions()); ++i) {
@@ -108,8 +111,9 @@ class Search {
       // Terms that are converted no longer reduce to the converted total: they round, or wrap.
       const DType own = call_.dtypes[operand];
       if (own != result &&
-          (!rule_.widens() || !is_floating(own) || promote_types(own, result) != result))
+          (!rule_.widens() || !is_floating(own) || promote_types(own, result) != result)) {
         return false;
+      }
       // A mean becomes a sum for free, and can then stand beside one that a cut gives.
       wanted = wanted || pending.op == permission.op ||
                (pending.op == ReduceOp::avg && permission.op == ReduceOp::sum);
@@ -128,8 +132,9 @@ class Search {
       if (use.kind != Use::Kind::carry) continue;
       const Rule::Permission& permission = rule_.permissions()[use.index];
       if (!extend(carried, MeshDims::of(mesh_dim), permission.op)) return false;
-      for (const int operand : permission.operands)
+      for (const int operand : permission.operands) {
         extend(operand_pending_[operand], MeshDims::of(mesh_dim), permission.op);
+      }
     }
     result_pending_.assign(rule_.results().size(), carried);
     for (size_t i = 0; i < result_pending_.size(); ++i) {

@@ -25,8 +25,9 @@ struct Recording {
   Run forbidden_writes;
 
   void check_unchanged(std::string_view op, const TensorState& state) const {
-    if (state.version >= forbidden_writes.begin && state.version < forbidden_writes.end)
+    if (state.version >= forbidden_writes.begin && state.version < forbidden_writes.end) {
       refuse_changed(op, state);
+    }
   }
   [[noreturn]] static void refuse_changed(std::string_view op, const TensorState& state);
 };

@@ -16,8 +16,9 @@ using Kind = RedistributionStep::Kind;
 
 Selection positions_in(const Selection& whole, const Selection& part) {
   Selection positions;
-  for (size_t dim = 0; dim < whole.size(); ++dim)
+  for (size_t dim = 0; dim < whole.size(); ++dim) {
     positions.push_back(whole[dim].positions_of(part[dim]));
+  }
   return positions;
 }
 
@@ -30,8 +31,9 @@ void describe_make_partial(Route::Step& step, const Pending& from, const Pending
   }
   // The mean, maximum or minimum of replicas is their value. Of a sum or product one rank keeps it.
   for (const int dim : (to.dims - from.dims).list()) {
-    if (mesh.coordinate()[dim] != 0)
+    if (mesh.coordinate()[dim] != 0) {
       step.holds_identity = to.op == ReduceOp::sum || to.op == ReduceOp::prod;
+    }
   }
 }
 

@@ -41,8 +41,9 @@ DTensor zeros_view(const DeviceMesh& mesh, const Layout& layout, DType dtype) {
 }
 
 void check_layout(std::string_view op, const Layout& layout, const DeviceMesh& mesh, DType dtype) {
-  if (layout.identity() == nullptr)
+  if (layout.identity() == nullptr) {
     fail("{}: the layout is empty; make it from a shape and placements", op);
+  }
   if (layout.mesh_shape() != mesh.shape()) {
     fail("{}: the layout {} is for a mesh of shape {}, not for {}", op, layout, layout.mesh_shape(),
          mesh);

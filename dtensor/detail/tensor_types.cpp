@@ -11,8 +11,9 @@ std::vector<TensorType> gather_types(std::string_view op, const Communicator& gr
                                      const Tensor& x) {
   constexpr int kMostDims = 14;
   constexpr int kRow = kMostDims + 2;
-  if (x.ndim() > kMostDims)
+  if (x.ndim() > kMostDims) {
     fail("{}: the shape {} has more than {} dims", op, x.shape(), kMostDims);
+  }
   // A sum of rows that are zero but for each member's own needs fewer messages than a gather.
   std::vector<int64_t> table(static_cast<size_t>(group.size()) * kRow);
   int64_t* own = &table[static_cast<size_t>(group.rank()) * kRow];

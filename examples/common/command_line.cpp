@@ -15,9 +15,10 @@ void add_number(CLI::App& flags, const std::string& name, int64_t& value, const 
                 int64_t least, int64_t most) {
   const auto read = [=, &value](const std::string& text) {
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    if (error != std::errc() || end != text.data() + text.size() || value < least || value > most)
+    if (error != std::errc() || end != text.data() + text.size() || value < least || value > most) {
       throw Error(fmt::format("{} is \"{}\"; it must be a whole number from {} to {}", name, text,
                               least, most));
+    }
   };
   flags.add_option_function<std::string>(name, read, help)
       ->type_name("N")

@@ -31,8 +31,9 @@ int64_t ConfigFile::size(const std::string& key, std::optional<int64_t> fallback
 
 double ConfigFile::positive(const std::string& key, double fallback) const {
   if (!has(key)) return fallback;
-  if (!values_[key].is_number() || values_[key].get<double>() <= 0)
+  if (!values_[key].is_number() || values_[key].get<double>() <= 0) {
     refuse(key, "it must be a number above 0");
+  }
   return values_[key].get<double>();
 }
 
@@ -79,8 +80,9 @@ ConfigFile ConfigFile::section(const std::string& key) const {
 }
 
 void ConfigFile::require_off(const std::string& key, const nlohmann::json& neutral) const {
-  if (has(key) && values_[key] != neutral)
+  if (has(key) && values_[key] != neutral) {
     refuse(key, "that is not implemented; use a model without it");
+  }
 }
 
 void ConfigFile::refuse(const std::string& key, const std::string& reason) const {

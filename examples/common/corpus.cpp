@@ -22,15 +22,18 @@ std::string read_text(const std::string& path) {
                 ": it is not a regular file, which every rank could read; save the text in one");
   }
   std::ifstream file(path, std::ios::binary | std::ios::ate);
-  if (!file)
+  if (!file) {
     throw Error(fmt::format("{}: {}; give --text a readable file", path, std::strerror(errno)));
+  }
   const int64_t size = file.tellg();
-  if (size > kMostBytes)
+  if (size > kMostBytes) {
     throw Error(
         fmt::format("{}: it has {} bytes; give a part of at most {}", path, size, kMostBytes));
+  }
   std::string text(size, '\0');
-  if (!file.seekg(0).read(text.data(), size))
+  if (!file.seekg(0).read(text.data(), size)) {
     throw Error(path + ": it could not be read to its end");
+  }
   return text;
 }
 
@@ -62,24 +65,27 @@ Corpus::Corpus(const std::string& path, const Tokenizer* tokenizer, int64_t leng
 }
 
 void Corpus::append(int64_t first, int64_t count, std::vector<int64_t>& tokens) const {
-  for (int64_t i = first; i < first + count; ++i)
+  for (int64_t i = first; i < first + count; ++i) {
     tokens.push_back(ids_.empty() ? static_cast<unsigned char>(bytes_[i]) : ids_[i]);
+  }
 }
 
 Tensor Corpus::drawn_rows(int64_t count, uint64_t seed, int64_t step) const {
   std::seed_seq words{seed, seed >> 32U, static_cast<uint64_t>(step)};
   std::mt19937_64 random(words);
   std::vector<int64_t> tokens;
-  for (int64_t i = 0; i < count; ++i)
+  for (int64_t i = 0; i < count; ++i) {
     append(static_cast<int64_t>(random() % (size() - row_ + 1)), row_, tokens);
+  }
   return Tensor::from(tokens, {count, row_});
 }
 
 Tensor Corpus::consecutive_rows(int64_t count, int64_t step) const {
   const int64_t rows_in_text = (size() - 1) / (row_ - 1);
   std::vector<int64_t> tokens;
-  for (int64_t i = 0; i < count; ++i)
+  for (int64_t i = 0; i < count; ++i) {
     append(((step - 1) * count + i) % rows_in_text * (row_ - 1), row_, tokens);
+  }
   return Tensor::from(tokens, {count, row_});
 }
 

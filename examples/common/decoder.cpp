@@ -21,8 +21,9 @@ int64_t Decoder::choose(const DTensor& logits, const Sampling& sampling) {
   const auto probabilities = [&](const DTensor& x) {
     return softmax(to(x - amax(x), DType::float64) / sampling.temperature, 0);
   };
-  if (sampling.top_k == 0 && sampling.top_p == 1)
+  if (sampling.top_k == 0 && sampling.top_p == 1) {
     return multinomial(probabilities(last), 1).item<int64_t>();
+  }
   const auto [values, tokens] =
       topk(last, sampling.top_k > 0 ? std::min(sampling.top_k, last.numel()) : last.numel());
   const DTensor p = probabilities(values);

@@ -26,8 +26,9 @@ ModelFolder describe_gpt2(const std::string& path, const ConfigFile& file,
       file.choice("activation_function", {"gelu_new", "gelu_pytorch_tanh", "gelu"}) != "gelu";
   config.tied = file.flag("tie_word_embeddings", true);
   config.training = training;
-  if (config.width % config.heads != 0)
+  if (config.width % config.heads != 0) {
     file.refuse("n_head", "it must divide n_embd, " + std::to_string(config.width));
+  }
   file.require_off("scale_attn_weights", true);
   file.require_off("scale_attn_by_inverse_layer_idx", false);
   file.require_off("add_cross_attention", false);
@@ -69,9 +70,10 @@ ModelFolder describe_llama(const std::string& path, const ConfigFile& file,
   config.training = training;
   config.attention_bias = file.flag("attention_bias", false);
   config.mlp_bias = file.flag("mlp_bias", false);
-  if (heads % config.kv_heads != 0)
+  if (heads % config.kv_heads != 0) {
     file.refuse("num_key_value_heads",
                 "it must divide num_attention_heads, " + std::to_string(heads));
+  }
   if (config.depth < 2 || config.depth % 2 != 0) {
     file.refuse(
         file.has("head_dim") ? "head_dim" : "hidden_size",

@@ -102,15 +102,18 @@ void TrainFlags::complete(CLI::App& app, int argc, char** argv) {
   check_real("--clip", clip);
   check_real("--dropout", dropout, 1);
   if (save.empty() && (save_every > 0 || stop_after > 0)) {
-    if (resume.empty())
+    if (resume.empty()) {
       throw Error("--save-every and --stop-after need a folder to save in; add --save DIR");
+    }
     save = resume;
   }
-  if (compare && !resume.empty())
+  if (compare && !resume.empty()) {
     throw Error("--compare starts from the first step, so it cannot go with --resume");
+  }
   for (const char* flag : kSizeFlags) {
-    if (!init.empty() && app.count(flag) > 0)
+    if (!init.empty() && app.count(flag) > 0) {
       throw Error(fmt::format("{} cannot go with --init, whose config gives the sizes", flag));
+    }
   }
   std::error_code ignored;
   if (!init.empty() && std::filesystem::equivalent(init, export_to, ignored)) {
@@ -140,8 +143,9 @@ int TrainFlags::simulated_ranks() const {
 
 LlamaConfig TrainFlags::llama() const {
   const int64_t key_heads = kv_heads > 0 ? kv_heads : heads % 2 == 0 ? heads / 2 : heads;
-  if (heads % key_heads != 0)
+  if (heads % key_heads != 0) {
     throw Error(fmt::format("--heads {} must be a multiple of --kv-heads {}", heads, key_heads));
+  }
   // Rotary positions need an even depth. The heads need not add up to the width.
   return {.vocabulary = 256,
           .layers = layers,

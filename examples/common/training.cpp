@@ -15,8 +15,9 @@ std::vector<DTensor> shard_and_fill(const ShardableModel& shardable, const Devic
                                     const StepOptions& options, const std::function<void()>& fill) {
   const LanguageModel& model = *shardable.model;
   if (has_dim(mesh, "tp")) nn::parallelize(model, mesh["tp"], shardable.plan);
-  if (has_dim(mesh, "tp") && options.sequence_parallel)
+  if (has_dim(mesh, "tp") && options.sequence_parallel) {
     nn::parallelize(model, mesh["tp"], shardable.sequence_plan);
+  }
   if (has_dim(mesh, "fsdp")) nn::fully_shard(model, mesh["fsdp"], {.units = {shardable.blocks}});
   if (options.bfloat16) nn::mixed_precision(model);
   fill();

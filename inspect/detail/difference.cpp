@@ -19,10 +19,12 @@ std::string first_mismatch(const Tensor& found, const std::vector<T>& wanted, co
 }  // namespace
 
 std::string difference(const Tensor& found, const Tensor& wanted, double tolerance) {
-  if (found.dtype() != wanted.dtype() || found.shape() != wanted.shape())
+  if (found.dtype() != wanted.dtype() || found.shape() != wanted.shape()) {
     return text("is {}{}, not {}{}", found.dtype(), found.shape(), wanted.dtype(), wanted.shape());
-  if (!is_floating(found.dtype()))
+  }
+  if (!is_floating(found.dtype())) {
     return first_mismatch(found, wanted.to_vector<int64_t>(), std::equal_to<>());
+  }
   const std::vector<double> values = wanted.to_vector<double>();
   double scale = 1;
   for (const double value : values) {

@@ -31,8 +31,9 @@ Placements choices(const Tensor& x, int64_t parts, const Placements& earlier) {
   for (int dim = x.ndim() - 1; dim >= 0; --dim) {
     all.emplace_back(Shard(dim));
     all.emplace_back(Shard(dim, Split::zigzag()));
-    if (!any_earlier([&](const Placement& p) { return p.shard() && p.shard()->dim == dim; }))
+    if (!any_earlier([&](const Placement& p) { return p.shard() && p.shard()->dim == dim; })) {
       all.emplace_back(Shard(dim, lopsided(x.size(dim), parts)));
+    }
   }
   return all;
 }
@@ -43,8 +44,9 @@ std::vector<RuleCase> rule_cases(const std::vector<Tensor>& inputs, const Shape&
                                  uint64_t seed) {
   std::vector<RuleCase> cases;
   const auto add = [&](const RuleCase& placements) {
-    if (std::find(cases.begin(), cases.end(), placements) == cases.end())
+    if (std::find(cases.begin(), cases.end(), placements) == cases.end()) {
       cases.push_back(placements);
+    }
   };
   const RuleCase replicas(inputs.size(), Placements(mesh.size()));
   add(replicas);

@@ -77,8 +77,9 @@ Tensor with_spare_bits(const Tensor& x) {
   for (double& value : values) {
     int exponent = 0;
     const double mantissa = std::frexp(value, &exponent);
-    if (std::isfinite(value))
+    if (std::isfinite(value)) {
       value = std::ldexp(std::trunc(std::ldexp(mantissa, kept)), exponent - kept);
+    }
   }
   return Tensor::from(values, x.shape()).to(x.dtype());
 }

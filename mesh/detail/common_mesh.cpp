@@ -12,8 +12,9 @@ namespace {
 bool take_outer(Axes& rest, const Axes& part) {
   Axes left = rest;
   for (const Axis axis : part) {
-    if (left.empty() || left[0].span() != axis.span() || left[0].size % axis.size != 0)
+    if (left.empty() || left[0].span() != axis.span() || left[0].size % axis.size != 0) {
       return false;
+    }
     left[0].size /= axis.size;
     if (left[0].size == 1) left.erase(0);
   }
@@ -57,8 +58,9 @@ std::optional<DeviceMesh> common_mesh(const DeviceMesh& a, const DeviceMesh& b) 
   std::vector<Axis> used;
   std::set<int64_t, std::greater<>> edges;
   for (const DeviceMesh& mesh : {a, b}) {
-    for (const Axes& dim : MeshState::of(mesh).axes)
+    for (const Axes& dim : MeshState::of(mesh).axes) {
       used.insert(used.end(), dim.begin(), dim.end());
+    }
   }
   for (const Axis axis : used) edges.insert({axis.stride, axis.span()});
   std::vector<std::string> names;
@@ -111,8 +113,9 @@ Layout lift(const Layout& layout, const DeviceMesh& mesh, const DeviceMesh& comm
   if (mesh == common) return layout;
   const std::optional<std::vector<Dims>> found =
       mesh.root() == common.root() ? embedding(mesh, common) : std::nullopt;
-  if (!found)
+  if (!found) {
     fail("{} is not a slice of {}; redistribute the tensor to that mesh first", mesh, common);
+  }
   const std::vector<Dims>& parts = *found;
   const auto lifted = [&](MeshDims dims) {
     MeshDims all;
@@ -124,8 +127,9 @@ Layout lift(const Layout& layout, const DeviceMesh& mesh, const DeviceMesh& comm
     dims.emplace_back(common.shape(), dim.extent(), lifted(dim.mesh_dims()),
                       [&](const Coordinate& at) {
                         Coordinate own;
-                        for (const Dims& part : parts)
+                        for (const Dims& part : parts) {
                           own.push_back(ravel(pick(at, part), pick(common.shape(), part)));
+                        }
                         return dim.indices(own);
                       });
   }

@@ -90,8 +90,9 @@ DeviceMesh MeshState::intern(MeshState state, const Shape& shape, std::vector<in
     const MeshState& known = *at->second;
     // Outside a simulation, one thread may hold the meshes of several ranks.
     if (known.world != state.world || known.grid->shape != shape || known.grid->ranks != ranks ||
-        known.grid->device != device)
+        known.grid->device != device) {
       continue;
+    }
     state.grid = known.grid;
     if (known.names == state.names && known.root == state.root && known.axes == state.axes) {
       mesh.state_ = at->second;

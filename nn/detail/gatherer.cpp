@@ -84,8 +84,9 @@ void Gatherer::switch_to(const ParameterState& parameter) {
   }
   current_ = std::exchange(coming_, std::nullopt);
   current_->shards = current_->flat.coarse_shards(current_->work.wait());
-  if (const int expected = expected_after(unit, in_backward); expected >= 0)
+  if (const int expected = expected_after(unit, in_backward); expected >= 0) {
     coming_ = start(expected, {});
+  }
 }
 
 int Gatherer::expected_after(int unit, bool in_backward) const {

@@ -21,8 +21,9 @@ const Op kContract("matmul", [](const Signature& call) {
     Rule::Term term;
     for (const int64_t extent : shape) {
       const int64_t label = call.attributes[next++];
-      if (!factors.contains(label))
+      if (!factors.contains(label)) {
         factors[label] = kept.contains(label) ? rule.free(extent) : rule.reduced(extent);
+      }
       term.emplace_back(factors[label]);
     }
     rule.operand(term);
@@ -51,11 +52,13 @@ Tensor multiply(const Tensor& a, const Dims& of_a, const Tensor& b, const Dims& 
   Dims rows;
   Dims columns;
   Dims summed;
-  for (const int label : result)
+  for (const int label : result) {
     (!of_b.contains(label) ? rows : !of_a.contains(label) ? columns : batch).push_back(label);
+  }
   // The operand whose dims come first gives the rows, so that the result is contiguous.
-  if (!rows.empty() && !columns.empty() && result.find(columns[0]) < result.find(rows[0]))
+  if (!rows.empty() && !columns.empty() && result.find(columns[0]) < result.find(rows[0])) {
     return multiply(b, of_b, a, of_a, result, shape);
+  }
   for (const int label : of_a) {
     if (!result.contains(label)) summed.push_back(label);
   }
@@ -101,8 +104,9 @@ void drop_dims(Labelled& x, const Goes& goes) {
 }
 
 void check_dtypes(std::string_view op, DType a, DType b) {
-  if (a != b || a == DType::boolean)
+  if (a != b || a == DType::boolean) {
     fail("{}: the operands are {} and {}; convert them to one dtype other than bool", op, a, b);
+  }
 }
 
 std::map<int, int64_t> label_extents(std::string_view op, const std::vector<Labelled>& operands) {
@@ -150,8 +154,9 @@ DTensor contract(std::string_view op, const Labelled& a, const Labelled& b, cons
 
 DTensor contract_all(std::string_view op, std::vector<Labelled> operands, const Dims& result) {
   const std::map<int, int64_t> extents = label_extents(op, operands);
-  for (size_t i = 1; i < operands.size(); ++i)
+  for (size_t i = 1; i < operands.size(); ++i) {
     check_dtypes(op, operands[0].tensor.dtype(), operands[i].tensor.dtype());
+  }
   for (Labelled& x : operands) {
     take_diagonals(x);
     drop_dims(x, [&](int label, int64_t extent) { return extent != extents.at(label); });

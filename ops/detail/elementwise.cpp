@@ -11,8 +11,9 @@ int kind_of(DType dtype) { return dtype == DType::boolean ? 0 : is_floating(dtyp
 void run(MapOp kernel, DType common, const Call& call, int arity, const Tensor& out) {
   SmallVector<const Tensor*> inputs;
   for (int i = 0; i < arity; ++i) inputs.push_back(&call[i]);
-  if (const auto* device = kernels(out))
+  if (const auto* device = kernels(out)) {
     device->map(kernel, compute_type(common), {inputs.begin(), inputs.end()}, out);
+  }
 }
 
 const DTensor& as_tensor(std::string_view op, const TensorOrScalar& argument, const DTensor* nearby,
@@ -21,8 +22,9 @@ const DTensor& as_tensor(std::string_view op, const TensorOrScalar& argument, co
     if (!tensor->defined()) fail("{}: an operand is undefined", op);
     return *tensor;
   }
-  if (nearby == nullptr || !nearby->defined())
+  if (nearby == nullptr || !nearby->defined()) {
     fail("{}: at least one operand must be a defined tensor", op);
+  }
   return number = scalar_tensor(argument.scalar(), nearby->mesh());
 }
 

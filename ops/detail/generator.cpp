@@ -24,8 +24,7 @@ GeneratorState next_draw(std::string_view op, const DeviceMesh& mesh) {
     if (agreed[1] != ~agreed[2]) {
       fail(
           "{}: the ranks of {} have different seeds, such as {} and {}; give manual_seed the same "
-          "on all, since "
-          "shards differ by themselves",
+          "on all, since shards differ by themselves",
           op, mesh, static_cast<uint64_t>(~agreed[2]), static_cast<uint64_t>(agreed[1]));
     }
     state.draws = static_cast<uint64_t>(agreed[0]);

@@ -15,8 +15,9 @@ const Op kReducePending("reduce_pending", [](const Signature& call) {
 }  // namespace
 
 void require_floating(std::string_view op, const DTensor& x) {
-  if (!is_floating(x.dtype()))
+  if (!is_floating(x.dtype())) {
     fail("{}: it needs a floating dtype, not {}; convert with to()", op, x.dtype());
+  }
 }
 
 void require_indices(std::string_view op, const DTensor& index) {

@@ -45,8 +45,9 @@ std::vector<Moves::Step> Moves::from(const Layout& layout) const {
 Moves::Step Moves::obvious(const Layout& layout) const {
   const MeshDims open = unreduced(layout);
   if (open.empty()) return exchange(layout, goal_);
-  if (const MeshDims dims = sliceable(layout); !dims.empty())
+  if (const MeshDims dims = sliceable(layout); !dims.empty()) {
     return exchange(layout, refine(layout, dims));
+  }
   const MeshDims scattered = open & goal_.cut_dims();
   return scattered.empty() ? all_reduce(layout, open) : reduce_scatter(layout, scattered);
 }

@@ -49,9 +49,10 @@ class QueryTile {
           highest[r] = top;
         }
         total[r] += exponentiate(row, seen.size(), shift);
-        if (mask_.drops())
+        if (mask_.drops()) {
           mask_.for_each_factor<T>(head_, first_ + r, seen,
                                    [row](int64_t i, T factor) { row[i] *= factor; });
+        }
       }
       multiply<T>({rows_,
                    value_depth_,

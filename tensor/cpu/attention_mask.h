@@ -51,11 +51,13 @@ class RowMask {
     const int64_t* at = keys_.data() + keys.begin;
     if (documents_) {
       const int64_t own = document_of(query);
-      for (int64_t i = 0; i < keys.size(); ++i)
+      for (int64_t i = 0; i < keys.size(); ++i) {
         scores[i] = documents_[at[i]] == own ? scores[i] : kNothing<T>;
+      }
     }
-    for (int64_t i = 0; visible_ && i < keys.size(); ++i)
+    for (int64_t i = 0; visible_ && i < keys.size(); ++i) {
       scores[i] = visible_[at[i]] != 0 ? scores[i] : kNothing<T>;
+    }
   }
 
   bool drops() const { return problem_.dropout.p > 0; }
@@ -75,8 +77,9 @@ class RowMask {
     const Distribution kept{Distribution::Kind::bernoulli, 1 - dropout.p, 0};
     Draw draw(kept, dropout.state, DType::boolean);
     const auto gain = static_cast<T>(1 / (1 - dropout.p));
-    for (int64_t i = 0; i < keys.size(); ++i)
+    for (int64_t i = 0; i < keys.size(); ++i) {
       body(i, draw.integer(first + keys_[keys.begin + i]) != 0 ? gain : T(0));
+    }
   }
 
  private:

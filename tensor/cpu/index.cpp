@@ -60,8 +60,9 @@ void CpuKernels::scatter(const Tensor& source, const Tensor& positions, bool add
       if (indexed < 0) return;
       const T* from = input<T>(source) + dense;
       T* to = output<T>(out) + indexed;
-      for (int64_t i = 0; i < count; ++i)
+      for (int64_t i = 0; i < count; ++i) {
         to[i] = adds ? apply<MapOp::add, T>(to[i], from[i], 0) : from[i];
+      }
     });
   });
 }

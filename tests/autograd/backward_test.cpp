@@ -191,8 +191,9 @@ TEST_CASE("all ranks reduce gradients in the same order, wherever their nodes li
     backward(total + sum(cat(leaves) * ones({4, 1}, mesh, {Shard(0)})));
     return order;
   };
-  for (const std::vector<int>& order : simulate(4, program, {.schedule = Schedule::parallel}))
+  for (const std::vector<int>& order : simulate(4, program, {.schedule = Schedule::parallel})) {
     CHECK_EQ(order, std::vector<int>{11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0});
+  }
 }
 
 }  // namespace

@@ -64,8 +64,9 @@ RANKS_TEST("a checkpoint holds each element once, and each rank loads just its o
       const detail::Index index = detail::read_index(folder.path + "/index.json");
       CHECK(detail::read_shards(folder.path, index, wanted).bytes == own_bytes);
       int64_t written = 0;
-      for (const std::string& name : folder.listing())
+      for (const std::string& name : folder.listing()) {
         written += name.ends_with(".safetensors") ? bytes_in(folder.path + "/" + name) : 0;
+      }
       CHECK(written == all_bytes);
       world.communicator().barrier().wait();
     }
@@ -251,8 +252,9 @@ TEST_CASE("a model that is placed needs no values to be loaded") {
     CHECK_ERROR(load_checkpoint(world, folder.path(), into), "'model.body.embedding", "no mesh");
     nn::parallelize(loaded, mesh, TinyModel::plan());
     load_checkpoint(world, folder.path(), into);
-    for (size_t i = 0; i < saved.parameters().size(); ++i)
+    for (size_t i = 0; i < saved.parameters().size(); ++i) {
       CHECK(holds(loaded.parameters()[i], saved.parameters()[i].local()));
+    }
   });
 }
 
@@ -335,8 +337,9 @@ RANKS_TEST("an export holds each weight whole, and a tied one under its first na
     const SafetensorsReader file = SafetensorsReader::open(folder.path);
     CHECK(file.names().size() == 5);
     for (const nn::NamedParameter& named : model.named_parameters()) {
-      if (named.name != "head.weight")
+      if (named.name != "head.weight") {
         CHECK(holds(named.parameter.stored(), file.read(named.name)));
+      }
     }
     CHECK(folder.listing() == std::set<std::string>{"model.safetensors"});
   });

@@ -44,8 +44,9 @@ void check_loads(const Weights& weights, const PretrainedOptions& options = {}) 
   on_ranks({1, 4}, [&](World& world) {
     const TinyModel model;
     load(model, DeviceMesh(world, {-1}), weights, options);
-    for (const DTensor& weight : model.parameters())
+    for (const DTensor& weight : model.parameters()) {
       CHECK(identical(weight.full_tensor().local(), iota(weight.shape(), options.dtype)));
+    }
   });
 }
 

@@ -34,8 +34,9 @@ class SharedFolder {
     world_.communicator().barrier().wait();
     std::set<std::string> names;
     detail::on_every_rank(world_, [&] {
-      for (const auto& entry : std::filesystem::recursive_directory_iterator(path))
+      for (const auto& entry : std::filesystem::recursive_directory_iterator(path)) {
         names.insert(entry.path().lexically_relative(path).string());
+      }
     });
     return names;
   }

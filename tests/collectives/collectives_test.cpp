@@ -217,7 +217,8 @@ RANKS_TEST("many collectives may be under way, and be waited for in any order") 
       works.push_back(t.group.all_reduce(t.input(i + 1)));
       works.push_back(t.group.broadcast(t.input(i), t.root));
     }
-    for (const int i : Dice(t.rank()).permutation(8))
+    for (const int i : Dice(t.rank()).permutation(8)) {
       t.check(works[i], i % 2 == 0 ? t.reduced(ReduceOp::sum, i / 2 + 1) : t.values(t.root, i / 2));
+    }
   });
 }

@@ -16,8 +16,9 @@ namespace {
 /// Values of many magnitudes, whose sum depends on the order of the terms.
 Tensor ragged_values(int rank, int64_t count, DType dtype) {
   std::vector<double> values;
-  for (int64_t i = 0; i < count; ++i)
+  for (int64_t i = 0; i < count; ++i) {
     values.push_back(std::sin(static_cast<double>(i * 7 + rank)) * std::pow(4, (i + rank) % 6));
+  }
   return Tensor::from(values).to(dtype);
 }
 
@@ -119,8 +120,9 @@ RANKS_TEST("a collective goes on while its rank is outside the library") {
     Work work = group.all_reduce(x);
     if (world.rank() == world.size() - 1) {
       // A finished collective lets go of its input, and asking for that drives nothing.
-      for (int i = 0; i < 60000 && !x.is_writable(); ++i)
+      for (int i = 0; i < 60000 && !x.is_writable(); ++i) {
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      }
       CHECK(x.is_writable());
     }
     CHECK(identical(work.wait(), Tensor::full({100000}, world.size())));

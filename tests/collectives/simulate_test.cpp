@@ -36,8 +36,9 @@ void check_disagreement(const std::function<Work(const Communicator&)>& first,
     (world.rank() == 0 ? first : others)(world.communicator()).wait();
   };
   for (const Schedule schedule : kSchedules) {
-    for (const int ranks : {2, 5})
+    for (const int ranks : {2, 5}) {
       CHECK(missing_words([&] { simulate(ranks, program, {schedule}); }, words) == "");
+    }
   }
 }
 
@@ -52,8 +53,9 @@ TEST_CASE("the three schedules give the same bits") {
     }
     return x.full_tensor().local();
   };
-  for (const Schedule schedule : kSchedules)
+  for (const Schedule schedule : kSchedules) {
     CHECK(identical(simulate(6, program, {schedule, 7}).reconcile(), iota({301, 205})));
+  }
 }
 
 TEST_CASE("a run repeats exactly, and other seeds give other orders") {

@@ -43,8 +43,9 @@ Json to_json(const Tensor& tensor) {
 /// In the protocol's short forms, where they say all of it.
 std::string spelling(const Placement& placement) {
   if (placement.is_replicate()) return "R";
-  if (const Partial* partial = placement.partial())
+  if (const Partial* partial = placement.partial()) {
     return "P(" + std::string(to_string(partial->op)) + ")";
+  }
   const int dim = placement.shard()->dim;
   if (placement == Shard(dim)) return "S" + std::to_string(dim);
   return placement == Shard(dim, Split::zigzag()) ? "Z" + std::to_string(dim)
@@ -81,8 +82,9 @@ Json answer(const Json& request, World& world) {
     own["locals"][name] = to_json(x.local());
     reported[name] = to_json(x.full_tensor().local());
     reported[name]["dtype"] = to_string(x.dtype());
-    for (const Placement& placement : x.placements())
+    for (const Placement& placement : x.placements()) {
       reported[name]["placements"].push_back(spelling(placement));
+    }
   }
   return {{"tensors", reported}, {"ranks", {{std::to_string(world.rank()), own}}}};
 }
@@ -122,8 +124,9 @@ void answer_all(const std::string& path, const std::string& out_path,
 int main(int argc, char** argv) {
   return launch(argc, argv,
                 [&](World& world) {
-                  if (argc != 3)
+                  if (argc != 3) {
                     throw Error("give a file of requests and a folder for the answers");
+                  }
                   const bool real = find_launcher().has_value();
                   answer_all(argv[1],
                              std::string(argv[2]) + "/" + std::to_string(world.rank()) + ".jsonl",

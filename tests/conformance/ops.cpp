@@ -142,8 +142,9 @@ const std::map<std::string, DTensor (*)(S)> kOneResult = {
 };
 
 std::unique_ptr<nn::Optimizer> make_optimizer(const std::string& op, S s) {
-  if (op == "sgd_step")
+  if (op == "sgd_step") {
     return std::make_unique<nn::SGD>(s.all(), nn::SGDOptions{s.real("lr"), s.real("momentum")});
+  }
   return std::make_unique<nn::AdamW>(
       s.all(), nn::AdamWOptions{s.real("lr"), s.real("beta1"), s.real("beta2"), s.real("eps"),
                                 s.real("weight_decay")});

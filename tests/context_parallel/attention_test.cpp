@@ -116,10 +116,12 @@ double error_of(const Case& c, const DeviceMesh& mesh, const std::vector<Placeme
           .local();
   AttentionOptions options = c.options;
   const Placements rows = placements.size() > 3 ? placements[3] : Placements();
-  if (!c.documents.empty())
+  if (!c.documents.empty()) {
     options.documents = place(Tensor::from(c.documents, {c.batch, c.keys}), mesh, rows);
-  if (!c.visible.empty())
+  }
+  if (!c.visible.empty()) {
     options.key_mask = place(Tensor::from(c.visible, {c.batch, c.keys}), mesh, rows);
+  }
 
   manual_seed(2);
   const std::vector<Tensor> got =
@@ -140,9 +142,10 @@ std::vector<Placements> draw_placements(Dice& dice, const Case& c, const Shape& 
                               Shard(1), Shard(0), Replicate()}));
   }
   std::vector<Placements> all;
-  for (const Shape& shape : c.shapes())
+  for (const Shape& shape : c.shapes()) {
     all.push_back(dice.one_in(4) ? DrawnLayout(dice, shape, mesh, {ReduceOp::sum}).placements()
                                  : usual);
+  }
   all.push_back(DrawnLayout(dice, {c.batch, c.keys}, mesh).placements());
   return all;
 }

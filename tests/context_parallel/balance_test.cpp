@@ -44,8 +44,9 @@ TEST_CASE("packed documents of mixed lengths are balanced within 5%, in tokens t
   for (int seed = 0; seed < seed_count(50); ++seed) {
     Dice dice(seed);
     std::vector<int64_t> lengths;
-    for (int64_t left = 8191; left > 0; left -= lengths.back())
+    for (int64_t left = 8191; left > 0; left -= lengths.back()) {
       lengths.push_back(1 + dice.below(std::min<int64_t>(left, 2 << dice.below(13))));
+    }
     const std::vector<int64_t> work = visible_keys(lengths);
     const Split splits[] = {zigzag_by_document(lengths, 8), balanced_by_work(work, 8)};
     for (int i = 0; i < 2; ++i) {
@@ -68,8 +69,9 @@ RANKS_TEST("a batch is placed in one layout, with positions counted in each docu
           place_batch({.tokens = tokens, .labels = tokens, .documents = ids}, mesh,
                       {.batch_dims = {"dp"}, .sequence_dim = "cp", .balance = balance});
       CHECK(batch.tokens.layout().cut_dims(1) == MeshDims::of(1));
-      for (const DTensor& part : {batch.labels, batch.positions, batch.documents})
+      for (const DTensor& part : {batch.labels, batch.positions, batch.documents}) {
         CHECK(part.layout() == batch.tokens.layout());
+      }
       CHECK(identical(batch.tokens.full_tensor().local(), tokens));
       CHECK(batch.positions.to_vector<int>() == std::vector{0, 1, 2, 0, 1, 0, 0, 1, 2, 3});
     }

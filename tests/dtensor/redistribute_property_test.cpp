@@ -77,8 +77,9 @@ Tensor indexed_shard(const DeviceMesh& mesh, const DrawnLayout& layout, DType dt
   const Shape sizes = detail::pick(mesh.shape(), layout.pending_dims());
   const int64_t t = detail::ravel(detail::pick(mesh.coordinate(), layout.pending_dims()), sizes);
   std::vector<double> values;
-  for (const int64_t index : own_elements(mesh, layout))
+  for (const int64_t index : own_elements(mesh, layout)) {
     values.push_back(term(layout.op(), index, t, numel(sizes)));
+  }
   return Tensor::from(values, layout.local_shape(mesh.coordinate())).to(dtype);
 }
 

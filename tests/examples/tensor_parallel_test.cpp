@@ -116,8 +116,9 @@ Step step_of(const Config& config, const DeviceMesh& mesh) {
   take(step.forward);
   backward(loss);
   take(step.backward);
-  for (const DTensor& weight : model.parameters())
+  for (const DTensor& weight : model.parameters()) {
     step.gradients.push_back(weight.grad().full_tensor().local());
+  }
   return step;
 }
 
@@ -148,8 +149,9 @@ RANKS_TEST("each further layer of a model adds two all-reduces forward and two b
 
 void check_gradients(const Step& sharded, const Step& alone) {
   REQUIRE_EQ(sharded.gradients.size(), alone.gradients.size());
-  for (size_t i = 0; i < alone.gradients.size(); ++i)
+  for (size_t i = 0; i < alone.gradients.size(); ++i) {
     CHECK_LT(distance(sharded.gradients[i], alone.gradients[i]), 1e-5);
+  }
 }
 
 RANKS_TEST("a sharded model has the gradients of one rank") {

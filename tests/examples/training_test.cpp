@@ -101,8 +101,9 @@ TEST_CASE("bfloat16 follows float32 loosely, and fully sharded weights travel in
       CHECK(distance(losses(llama(), {world, {{"fsdp", 2}, {"tp", 2}}}, {.bfloat16 = bfloat16}),
                      exact) < 0.02);
       std::map<std::string, int64_t> by_name;
-      for (const Trace::Collective& collective : trace.collectives())
+      for (const Trace::Collective& collective : trace.collectives()) {
         by_name[collective.name] += collective.received_bytes;
+      }
       return by_name;
     };
     auto narrow = bytes(true);
@@ -137,8 +138,9 @@ TEST_CASE("with fsdp=8 a rank holds its eighth, two gathered units and two units
   simulate(8, [&](World& world) {
     const ShardableModel model(config);
     Training training(model, {world, {{"fsdp", 8}}}, {.clip = 1}, 0);
-    for (int step = 0; step < 2; ++step)
+    for (int step = 0; step < 2; ++step) {
       training.step(next_token_batch(iota({8, 2}, DType::int64)));
+    }
     int64_t whole = 0;
     int64_t unit = 0;
     for (const nn::NamedParameter& named : model.model->named_parameters()) {

@@ -149,8 +149,9 @@ RANKS_TEST("groups are made once, shared between meshes, and without communicati
 RANKS_TEST("some ranks may use a sub-mesh that the others never hear of") {
   on_ranks({6}, [](World& world) {
     const DeviceMesh mesh(world, {{"pp", 2}, {"tp", 3}});
-    if (mesh.coordinate("pp") == 1)
+    if (mesh.coordinate("pp") == 1) {
       CHECK(heard_in(mesh["tp"].communicator(), world) == Ranks{3, 4, 5});
+    }
     if (world.rank() % 5 == 0) {
       const DeviceMesh ends(world, {2}, {.ranks = {5, 0}});
       CHECK(heard_in(ends.communicator(), world) == Ranks{5, 0});
@@ -190,6 +191,7 @@ TEST_CASE("mesh dims are read from text") {
   REQUIRE(dims.size() == 2);
   CHECK(dims[0].size == -1);
   CHECK(dims[1].name == "tp");
-  for (const char* text : {"", "dp", "dp=0", "dp=2,", "=2", "dp=2x"})
+  for (const char* text : {"", "dp", "dp=0", "dp=2,", "=2", "dp=2x"}) {
     CHECK_ERROR(parse_mesh_dims(text), "like dp=2,tp=3");
+  }
 }

@@ -56,8 +56,9 @@ RANKS_TEST("AdamW follows the naive algorithm on uneven and empty shards, withou
         optimizer.options().lr *= 0.9;
       }
       const std::vector<double> values = weight.to_vector<double>();
-      for (size_t i = 0; i < naive.size(); ++i)
+      for (size_t i = 0; i < naive.size(); ++i) {
         CHECK_LT(std::abs(values[i] - naive[i].weight), tolerance);
+      }
     }
   });
 }

@@ -53,9 +53,10 @@ TEST_CASE("a plan cuts along its dim of the mesh, and replicates the rest") {
     nn::initialize(model, mesh);
     const Placement expected[] = {Shard(0), Shard(0), Shard(0), Shard(1), Replicate()};
     const std::vector<DTensor> parameters = model.parameters();
-    for (size_t i = 0; i < parameters.size(); ++i)
+    for (size_t i = 0; i < parameters.size(); ++i) {
       CHECK_EQ(to_string(parameters[i].placements()),
                to_string(Placements{Replicate(), expected[i]}));
+    }
   });
 }
 

@@ -225,8 +225,9 @@ TEST_CASE("units with transposed or frozen weights are still reduced one by one"
   simulate(2, [](World& world) {
     const DeviceMesh mesh(world, {{"fsdp", 2}});
     nn::Sequential model;
-    for (int i = 0; i < 3; ++i)
+    for (int i = 0; i < 3; ++i) {
       model.emplace_back<nn::Linear>(5, 5, nn::LinearOptions{.transposed = true});
+    }
     nn::fully_shard(model, mesh);
     nn::initialize(model, mesh);
     for (const nn::NamedParameter& named : model.named_parameters()) {

@@ -238,8 +238,9 @@ RANKS_TEST("random programs give the values and gradients of one rank") {
     }
   });
   if (find_launcher()) return;  // One size of world has too few programs for this.
-  for (size_t kind = 0; kind < kinds.size(); ++kind)
+  for (size_t kind = 0; kind < kinds.size(); ++kind) {
     CHECK_MESSAGE(taken[kind] > 0, "no program has ", std::string(kinds[kind].text));
+  }
 }
 
 }  // namespace

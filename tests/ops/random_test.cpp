@@ -78,8 +78,9 @@ TEST_CASE("draws follow their distributions") {
     CHECK(all(select(pairs, 1, 0) != select(pairs, 1, 1)).item<bool>());
 
     // Neighbours, the two ranks' halves and successive draws are independent.
-    for (const DTensor& other : {roll(normal, 1, 1), roll(normal, 100, 1), randn_like(normal)})
+    for (const DTensor& other : {roll(normal, 1, 1), roll(normal, 100, 1), randn_like(normal)}) {
       CHECK_LT(std::abs(mean(normal * other).item<double>()), 0.035);
+    }
   });
 }
 

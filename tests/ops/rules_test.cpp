@@ -196,8 +196,9 @@ TEST_CASE("every op passes the rule checker") {
       reached.insert(report.ops.begin(), report.ops.end());
     }
   }
-  for (const Op* op : Op::all())
+  for (const Op* op : Op::all()) {
     CHECK_MESSAGE(reached.contains(std::string(op->name())), "no sample reaches ", op->name());
+  }
 }
 
 }  // namespace

@@ -19,8 +19,9 @@ using Table = std::vector<Indices>;
 
 Table table_of(const DimLayout& dim, const Shape& mesh) {
   Table table;
-  for (int64_t i = 0; i < numel(mesh); ++i)
+  for (int64_t i = 0; i < numel(mesh); ++i) {
     table.push_back(dim.indices(detail::unravel(i, mesh)).to_vector());
+  }
   return table;
 }
 
@@ -67,8 +68,9 @@ TEST_CASE("merging two dims leaves the data where it is, and unmerging undoes it
     const std::vector<DimLayout> dims = draw_dims(dice, shape, mesh);
     Table expected = table_of(dims[0], mesh);
     const Table columns = table_of(dims[1], mesh);
-    for (size_t i = 0; i < expected.size(); ++i)
+    for (size_t i = 0; i < expected.size(); ++i) {
       expected[i] = product(expected[i], columns[i], shape[1]);
+    }
     const DimLayout merged = DimLayout::merge(dims[0], dims[1]);
     check_holds(merged, mesh, expected);
 
@@ -76,8 +78,9 @@ TEST_CASE("merging two dims leaves the data where it is, and unmerging undoes it
     REQUIRE(sides);
     REQUIRE(DimLayout::merge(sides->first, sides->second) == merged);
     // Where a piece is empty, either side may be the cause.
-    if (std::find(expected.begin(), expected.end(), Indices()) == expected.end())
+    if (std::find(expected.begin(), expected.end(), Indices()) == expected.end()) {
       REQUIRE(*sides == std::pair(dims[0], dims[1]));
+    }
   });
 }
 
@@ -127,8 +130,9 @@ TEST_CASE("keeping some cuts gives a layout along just those mesh dims") {
   for_seeds([](Dice& dice, const Shape& mesh) {
     const DimLayout dim = draw_dims(dice, {draw_extent(dice)}, mesh)[0];
     MeshDims dims;
-    for (int mesh_dim = 0; mesh_dim < mesh.size(); ++mesh_dim)
+    for (int mesh_dim = 0; mesh_dim < mesh.size(); ++mesh_dim) {
       dims |= dice.one_in(2) ? MeshDims::of(mesh_dim) : MeshDims();
+    }
     const DimLayout kept = dim.keeping(dims);
     REQUIRE(kept.mesh_dims() == (dim.mesh_dims() & dims));
     REQUIRE(covers_once(kept, mesh));

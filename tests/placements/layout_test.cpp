@@ -14,8 +14,9 @@ namespace {
 std::string pieces(int64_t extent, const Shape& mesh, const Placements& placements) {
   const Layout layout({extent}, mesh, placements);
   std::string line;
-  for (int64_t i = 0; i < numel(mesh); ++i)
+  for (int64_t i = 0; i < numel(mesh); ++i) {
     line += (i > 0 ? " " : "") + to_string(layout.indices(detail::unravel(i, mesh))[0]);
+  }
   return line;
 }
 
@@ -59,8 +60,9 @@ TEST_CASE("a layout holds the reference's indices, and its placements give it ba
     for (int64_t i = 0; i < numel(mesh); ++i) {
       const Coordinate at = detail::unravel(i, mesh);
       REQUIRE(layout.local_shape(at) == drawn.local_shape(at));
-      for (int dim = 0; dim < shape.size(); ++dim)
+      for (int dim = 0; dim < shape.size(); ++dim) {
         REQUIRE(layout.indices(at)[dim].to_vector() == drawn.held(dim, at));
+      }
     }
     REQUIRE(Layout(shape, mesh, layout.placements()) == layout);
   }
@@ -78,8 +80,9 @@ TEST_CASE("layouts are equal exactly when all coordinates hold the same indices"
         INFO(extent, " as ", to_string(drawn.placements()), " on ", mesh);
         const Layout layout({extent}, mesh, drawn.placements());
         std::vector<Indices> held;
-        for (int64_t at = 0; at < numel(mesh); ++at)
+        for (int64_t at = 0; at < numel(mesh); ++at) {
           held.push_back(drawn.held(0, detail::unravel(at, mesh)));
+        }
         const auto [known, is_new] = by_indices.emplace(held, layout);
         repeats += is_new ? 0 : 1;
         REQUIRE(known->second == layout);

@@ -26,8 +26,9 @@ std::vector<Dims> order_of_reduction(const DeviceMesh& mesh) {
   const DTensor x = distribute_tensor(Tensor::empty({1 << 20}, DType::float32, Device::meta), mesh,
                                       {Partial(), Partial()}, {.from_own_copy = true});
   std::vector<Dims> order;
-  for (const RedistributionStep& step : plan_redistribution(x, {Replicate(), Replicate()}).steps)
+  for (const RedistributionStep& step : plan_redistribution(x, {Replicate(), Replicate()}).steps) {
     order.push_back(step.dims.list());
+  }
   return order;
 }
 
@@ -102,8 +103,9 @@ TEST_CASE("the steps of a plan join up, and cost no more than those found withou
     while (links.size() < mesh.size()) links.push_back(dice.one_in(2) ? kFast : kSlow);
     const RedistributionPlan found = plan_redistribution(source, target, DType::float32, links);
     Layout at = source;
-    for (const RedistributionStep& step : found.steps)
+    for (const RedistributionStep& step : found.steps) {
       REQUIRE(std::exchange(at, step.to) == step.from);
+    }
     REQUIRE(at == target);
     const RedistributionPlan direct = detail::direct_plan(source, target, DType::float32, links);
     REQUIRE(found.seconds() <= direct.seconds() + 1e-12);

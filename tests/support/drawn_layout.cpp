@@ -54,9 +54,10 @@ DrawnSplit draw_split(Dice& dice, const std::vector<Indices>& wholes, int64_t ex
     drawn.split = Split::sizes(sizes);
   } else if (kind == 1) {
     for_each_whole([&](const Indices& whole, auto& owners) {
-      for (int64_t block = 0; block < 2 * parts; ++block)
+      for (int64_t block = 0; block < 2 * parts; ++block) {
         owners.resize(whole.size() * (block + 1) / (2 * parts),
                       std::min(block, 2 * parts - 1 - block));
+      }
     });
     drawn.split = Split::zigzag();
   } else if (kind == 2) {
@@ -116,8 +117,9 @@ void DrawnLayout::cut_dim(Dice& dice, int dim, const std::vector<int>& mesh_dims
     factors.back().size /= inner;
     factors.push_back({inner, {}, {}});
   }
-  for (const int mesh_dim : mesh_dims)
+  for (const int mesh_dim : mesh_dims) {
     factors[dice.below(std::ssize(factors))].cuts.push_back(mesh_dim);
+  }
 
   int64_t outer = 1;
   for (Factor& factor : factors) {
@@ -130,8 +132,9 @@ void DrawnLayout::cut_dim(Dice& dice, int dim, const std::vector<int>& mesh_dims
       const DrawnSplit drawn = draw_split(dice, factor.pieces, factor.size, parts);
       std::vector<Indices> finer(factor.pieces.size() * parts);
       for (size_t whole = 0; whole < factor.pieces.size(); ++whole) {
-        for (size_t i = 0; i < factor.pieces[whole].size(); ++i)
+        for (size_t i = 0; i < factor.pieces[whole].size(); ++i) {
           finer[whole * parts + drawn.owners[whole][i]].push_back(factor.pieces[whole][i]);
+        }
       }
       factor.pieces = finer;
       placements_[mesh_dim] = Shard(dice.one_in(4) ? dim - shape_.size() : dim, drawn.split)
@@ -160,8 +163,9 @@ Shape DrawnLayout::local_shape(const Coordinate& at) const {
 
 Indices DrawnLayout::elements(const Coordinate& at) const {
   Indices indices = {0};
-  for (int dim = 0; dim < shape_.size(); ++dim)
+  for (int dim = 0; dim < shape_.size(); ++dim) {
     indices = product(indices, held(dim, at), shape_[dim]);
+  }
   return indices;
 }
 

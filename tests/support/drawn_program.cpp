@@ -28,8 +28,9 @@ Placements draw_placements(Dice& dice, const Shape& shape, DType dtype, const De
   if (dice.one_in(3) && item_size(dtype) != 2) {
     pending = {ReduceOp::sum, ReduceOp::sum, ReduceOp::max, ReduceOp::min, ReduceOp::prod};
     // A third of a term is rounded.
-    if (is_floating(dtype) && std::has_single_bit(static_cast<unsigned>(mesh.size())))
+    if (is_floating(dtype) && std::has_single_bit(static_cast<unsigned>(mesh.size()))) {
       pending.push_back(ReduceOp::avg);
+    }
   }
   return DrawnLayout(dice, shape, mesh.shape(), pending).placements();
 }
@@ -87,8 +88,9 @@ DTensor DrawnProgram::indices(const Shape& shape, int64_t extent) {
 
 DTensor DrawnProgram::partner(const DTensor& x) {
   const size_t earlier = step_dice_.below(static_cast<int64_t>(earlier_));
-  if (!values_[earlier].retired && values_[earlier].on[0].shape() == x.shape() && coin())
+  if (!values_[earlier].retired && values_[earlier].on[0].shape() == x.shape() && coin()) {
     return use(earlier);
+  }
   Shape shape = x.shape().slice(coin() ? 0 : static_cast<int>(between(0, x.ndim())), x.ndim());
   for (int64_t& extent : shape) extent = step_dice_.one_in(6) ? 1 : extent;
   return input(shape, step_dice_.one_in(6) ? step_dice_.pick<DType>({float32, int32}) : x.dtype());
@@ -147,8 +149,9 @@ bool DrawnProgram::try_step(const StepKind& kind) {
     if (item_size(values_[used].on[0].dtype()) == 2 && kind.math != Math::moves) return give_up();
     line += " %" + std::to_string(used);
   }
-  if ((kind.math == Math::jumps && !result.exact) || result.on[0].numel() > kMostElements)
+  if ((kind.math == Math::jumps && !result.exact) || result.on[0].numel() > kMostElements) {
     return give_up();
+  }
   result.exact = result.exact && kind.math != Math::rounds;
   for (const double value : result.on[0].local().to_vector<double>()) {
     if (!(std::abs(value) <= kLargestValue)) return give_up();
@@ -173,8 +176,9 @@ std::string DrawnProgram::finish() {
     if (&value != &values_.back() && !dice_.one_in(4)) continue;
     const Value grad = lay_out(
         draw_values(dice_, value.on[0].shape(), -4, 4, 0.25).to(value.on[0].dtype()), mesh_);
-    for (const int side : {0, 1})
+    for (const int side : {0, 1}) {
       backward(value.on[side], {.grad = grad.on[side], .retain_graph = true});
+    }
   }
 
   std::string problems;

@@ -19,8 +19,9 @@ std::string read_file(const std::filesystem::path& path) {
 }
 
 void write_file(const std::filesystem::path& path, const std::string& content) {
-  if (!(std::ofstream(path, std::ios::binary) << content))
+  if (!(std::ofstream(path, std::ios::binary) << content)) {
     throw std::runtime_error("cannot write " + path.string());
+  }
 }
 
 TemporaryFolder::TemporaryFolder() {

@@ -13,8 +13,9 @@ std::string missing_words(const std::function<void()>& call,
   } catch (const Error& error) {
     const std::string message = error.what();
     for (const std::string_view word : words) {
-      if (message.find(word) == std::string::npos)
+      if (message.find(word) == std::string::npos) {
         return "\"" + std::string(word) + "\" is not in: " + message;
+      }
     }
     return {};
   }
@@ -29,8 +30,9 @@ double distance(const Tensor& a, const Tensor& b) {
   double largest = 0;
   for (size_t i = 0; i < left.size(); ++i) {
     if (std::isnan(left[i]) != std::isnan(right[i])) return kInfinity;
-    if (left[i] != right[i] && !std::isnan(left[i]))
+    if (left[i] != right[i] && !std::isnan(left[i])) {
       largest = std::max(largest, std::abs(left[i] - right[i]));
+    }
   }
   return largest;
 }

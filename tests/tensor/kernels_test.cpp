@@ -87,8 +87,9 @@ TEST_CASE_FIXTURE(TwoThreads, "map broadcasts operands of any strides and dtypes
       const Tensor b = integers(kind == 0 ? shape : Shape{shape[1], 1}, kind ? float16 : float32);
       Values wanted = a.to_vector<double>();
       const Values right = b.to_vector<double>();
-      for (size_t i = 0; i < wanted.size(); ++i)
+      for (size_t i = 0; i < wanted.size(); ++i) {
         wanted[i] -= right[kind == 0 ? i : i / shape[2] % shape[1]];
+      }
       CHECK_EQ(distance(local::map(MapOp::sub, float32, {&a, &b}), Tensor::from(wanted, shape)), 0);
     }
   }
@@ -125,8 +126,9 @@ TEST_CASE("max and min keep a NaN wherever it stands") {
   for (int at = 0; at < 70; ++at) {
     Tensor x = iota({70});
     x.mutable_data<float>()[at] = std::numeric_limits<float>::quiet_NaN();
-    for (const ReduceOp op : {ReduceOp::max, ReduceOp::min})
+    for (const ReduceOp op : {ReduceOp::max, ReduceOp::min}) {
       CHECK(std::isnan(local::reduce(op, x, {0}, float32).item<float>()));
+    }
   }
 }
 
@@ -178,8 +180,9 @@ TEST_CASE_FIXTURE(TwoThreads, "the fused norms follow their formula, also far fr
       double variance = 0;
       for (int64_t i = 0; centered && i < kWidth; ++i) mean += row[i] / kWidth;
       for (int64_t i = 0; i < kWidth; ++i) variance += (row[i] - mean) * (row[i] - mean) / kWidth;
-      for (int64_t i = 0; i < kWidth; ++i)
+      for (int64_t i = 0; i < kWidth; ++i) {
         row[i] = (row[i] - mean) / std::sqrt(variance + 0.1) * scales[i] + shifts[i];
+      }
     }
     CHECK_LT(distance(out, Tensor::from(values, out.shape())), 1e-4);
   }
