@@ -1,9 +1,12 @@
 // tessera-train: trains a small Llama on the bytes of a text, or fine-tunes a downloaded model.
 
+#include <cerrno>
 #include <cmath>
+#include <filesystem>
 
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include "tessera/checkpoint/checkpoint.h"
 #include "tessera/ops/random.h"
@@ -92,6 +95,14 @@ double step_alone(Learner& alone, const Batch& batch, double lr_factor, Generato
   return loss;
 }
 
+void check_writable(const std::string& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (!error && access(folder.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
+  if (error)
+    throw Error(fmt::format("{}: {}; give --save a writable folder", folder, error.message()));
+}
+
 void introduce(const TrainFlags& flags, const LanguageModel& model, const Corpus& corpus,
                const DeviceMesh& mesh) {
   int64_t weights = 0;
@@ -118,6 +129,7 @@ void train(World& world, const TrainFlags& flags) {
                          : &loaded.emplace(Tokenizer::load(flags.init + "/tokenizer.json"));
   const Corpus corpus(flags.text, tokenizer, flags.length);
   // Before any step, so that a folder that cannot be written costs no work.
+  if (speaks && !flags.save.empty()) check_writable(flags.save);
   if (speaks && !flags.export_to.empty()) {
     flags.init.empty() ? write_model_files(flags.export_to, flags.llama(), flags.length + 1)
                        : write_model_files(flags.export_to, flags.init);

@@ -62,6 +62,9 @@ refused '--fast' "${train[@]}" --fast
 refused '--steps is "0".*from 1' "${train[@]}" --steps 0
 refused '--seed is "-1"' "${train[@]}" --seed -1
 refused '--text is empty' tessera-train --text ""
+refused 'text/run.*writable folder' "${train[@]}" --save text/run
+refused 'add --save' "${train[@]}" --stop-after 1
+refused 'absent' "${train[@]}" --resume absent
 refused '--lr -1' "${train[@]}" --lr -1
 refused '--heads 10 .*--kv-heads 3' "${train[@]}" --kv-heads 3
 
