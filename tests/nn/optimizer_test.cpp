@@ -11,6 +11,7 @@ RANKS_TEST("SGD has momentum, decay, groups and a factor for the rate") {
   on_ranks({1, 4}, [](World& world) {
     const DeviceMesh mesh(world, {-1});
     std::vector<DTensor> w;
+    w.reserve(3);
     for (int i = 0; i < 3; ++i) w.push_back(ones({3}, mesh, {Shard(0)}).requires_grad());
     nn::SGD optimizer({w[0]}, {.lr = 0.5, .momentum = 0.5});
     optimizer.add_group({w[1]}, {.lr = 0.5, .momentum = 0.5, .nesterov = true});
