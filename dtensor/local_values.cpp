@@ -5,13 +5,14 @@
 #include "tessera/base/detail/format.h"
 #include "tessera/dtensor/detail/layout_of_pieces.h"
 #include "tessera/dtensor/detail/route.h"
+#include "tessera/dtensor/detail/scaled.h"
 #include "tessera/dtensor/detail/tensor_state.h"
-#include "tessera/tensor/detail/local_ops.h"
 
 namespace tessera {
 namespace {
 
 using detail::fail;
+using detail::scaled;
 using detail::state_of;
 using detail::wrap;
 
@@ -35,12 +36,6 @@ double term_weight(std::string_view op, const Layout& layout) {
         op, pending.op);
   }
   return 1 / static_cast<double>(detail::group_size(layout.mesh_shape(), pending.dims));
-}
-
-Tensor scaled(const Tensor& x, double factor) {
-  if (factor == 1) return x;
-  const Tensor scale = Tensor::full({}, factor, DType::float64, x.device());
-  return detail::local::map(detail::MapOp::mul, x.dtype(), {&x, &scale});
 }
 
 /// The layout that the ranks' gradients of their shards have together, if it is known.

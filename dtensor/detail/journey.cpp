@@ -3,6 +3,7 @@
 #include "tessera/base/detail/scoped.h"
 #include "tessera/collectives/detail/collective.h"
 #include "tessera/dtensor/detail/route.h"
+#include "tessera/dtensor/detail/scaled.h"
 #include "tessera/dtensor/detail/tensor_state.h"
 #include "tessera/tensor/detail/local_ops.h"
 
@@ -16,9 +17,7 @@ Tensor make_partial(const Route::Step& step, const Tensor& shard) {
     return Tensor::full({}, local::identity(step.op, shard.dtype()), shard.dtype(), shard.device())
         .expand(step.shape);
   }
-  if (step.scale == 1) return shard;
-  const Tensor scale = Tensor::full({}, step.scale, DType::float64, shard.device());
-  return local::map(MapOp::mul, shard.dtype(), {&shard, &scale});
+  return scaled(shard, step.scale);
 }
 
 CollectiveKind collective_kind(Kind kind) {
