@@ -1,6 +1,9 @@
 #include "tessera/dtensor/redistribute.h"
 
+#include <array>
+
 #include "tessera/base/detail/format.h"
+#include "tessera/base/rank_context.h"
 #include "tessera/dtensor/detail/route.h"
 #include "tessera/dtensor/detail/tensor_state.h"
 
@@ -9,8 +12,28 @@ namespace {
 
 constexpr std::string_view kName = "redistribute";
 
-Layout layout_for(const DTensor& x, const DeviceMesh& mesh, const Placements& placements) {
-  return {x.shape(), mesh.shape(), placements, kName};
+/// Placements with the layout that they stand for.
+struct Target {
+  std::shared_ptr<const Placements> placements;
+  Layout layout;
+};
+
+/// Working one out costs a tenth of a small collective, so the latest are kept.
+Target target_for(const DTensor& x, const DeviceMesh& mesh, const Placements& placements) {
+  struct Latest {
+    std::array<Target, 8> targets;
+    size_t made = 0;
+  };
+  Latest& latest = RankContext::current().state<Latest>();
+  for (const Target& known : latest.targets) {
+    if (known.placements && known.layout.shape() == x.shape() && *known.placements == placements &&
+        known.layout.mesh_shape() == mesh.shape()) {
+      return known;
+    }
+  }
+  const Layout layout(x.shape(), mesh.shape(), placements, kName);
+  return latest.targets[latest.made++ % latest.targets.size()] = {
+             std::make_shared<const Placements>(placements), layout};
 }
 
 /// A reduction that is remembered need not be done again, unless the target still wants its terms.
@@ -68,7 +91,8 @@ bool PendingDTensor::done() { return state_->journey.done(); }
 
 PendingDTensor redistribute_async(const DTensor& x, const DeviceMesh& mesh,
                                   const Placements& placements) {
-  return {x, mesh, layout_for(x, mesh, placements), std::make_shared<const Placements>(placements)};
+  Target target = target_for(x, mesh, placements);
+  return {x, mesh, target.layout, std::move(target.placements)};
 }
 
 PendingDTensor redistribute_async(const DTensor& x, const Placements& placements) {
@@ -88,7 +112,7 @@ DTensor DTensor::redistribute(const DeviceMesh& mesh, const Layout& layout) cons
 }
 
 RedistributionPlan plan_redistribution(const DTensor& x, const Placements& placements) {
-  const Layout target = layout_for(x, x.mesh(), placements);
+  const Layout target = target_for(x, x.mesh(), placements).layout;
   detail::check_layout(kName, target, x.mesh(), x.dtype());
   return plan_redistribution(source_for(x, x.mesh(), target).layout(), target, x.dtype(),
                              x.mesh().links());

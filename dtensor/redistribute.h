@@ -10,16 +10,19 @@ namespace tessera {
 /// A redistribution under way. Its source may change or go meanwhile.
 class [[nodiscard]] PendingDTensor {
  public:
-  PendingDTensor(const DTensor& x, const DeviceMesh& mesh, const Layout& layout,
-                 std::shared_ptr<const Placements> given = nullptr);
-
   /// The result. Where the plan has several collectives, all but the first start here.
   DTensor wait();
   /// Whether the collective that is under way has ended.
   bool done();
 
  private:
+  friend class DTensor;
+  friend PendingDTensor redistribute_async(const DTensor& x, const DeviceMesh& mesh,
+                                           const Placements& placements);
   struct State;
+
+  PendingDTensor(const DTensor& x, const DeviceMesh& mesh, const Layout& layout,
+                 std::shared_ptr<const Placements> given = nullptr);
 
   std::shared_ptr<State> state_;
 };

@@ -36,7 +36,7 @@ class GpuBackend final : public Backend {
   int host_of(int rank) const override { return host_->host_of(rank); }
   FlightLog& log() override { return host_->log(); }
 
-  std::shared_ptr<Request> start(const Ticket& ticket, Collective collective) override {
+  std::shared_ptr<Request> start(const Ticket& ticket, Collective&& collective) override {
     if (!is_on_gpu(collective)) return host_->start(ticket, std::move(collective));
     if (ticket.ranks->size() == 1) return finish_alone(ticket, collective);
     if (settings_.enabled && !nccl_) nccl_ = make_nccl_carrier(*host_, settings_);

@@ -70,7 +70,7 @@ class Backend {
   virtual int host_of(int rank) const = 0;
   virtual FlightLog& log() = 0;
 
-  virtual std::shared_ptr<Request> start(const Ticket& ticket, Collective collective) = 0;
+  virtual std::shared_ptr<Request> start(const Ticket& ticket, Collective&& collective) = 0;
   /// Neither returns if the job has failed or the deadline has passed.
   virtual void wait(Request& request) = 0;
   virtual bool done(Request& request) = 0;

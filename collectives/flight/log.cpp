@@ -119,6 +119,10 @@ FlightLog::FlightLog(uint64_t job, int rank, int world_size, const std::string& 
 
 FlightLog::~FlightLog() { munmap(memory_, sizeof(Memory)); }
 
+void FlightLog::claim_pages() {
+  for (Entry& entry : memory_->entries) store(entry.stamp, load(entry.stamp));
+}
+
 int FlightLog::rank() const { return memory_->header.rank; }
 
 int FlightLog::add_queue(const Queue& queue) {

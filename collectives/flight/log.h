@@ -34,6 +34,9 @@ class FlightLog {
   FlightLog& operator=(const FlightLog&) = delete;
   ~FlightLog();
 
+  /// Claims the entries' pages now, where they would otherwise delay the first collectives.
+  void claim_pages();
+
   /// Both give a slot for `add`, or -1 if the table is full: entries then do not name their group.
   int add_group(uint64_t id, const std::vector<int>& ranks);
   int add_messages(uint64_t id, int group_slot, int sender, int receiver);

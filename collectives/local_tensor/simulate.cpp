@@ -1,6 +1,7 @@
 #include "tessera/collectives/simulate.h"
 
 #include <cerrno>
+#include <condition_variable>
 #include <thread>
 
 #include "tessera/base/detail/format.h"
@@ -91,7 +92,7 @@ class Simulation : public std::enable_shared_from_this<Simulation> {
       return per_host > 0 ? rank / per_host : 0;
     }
     FlightLog& log() override { return simulation_->keeper_.log(rank_); }
-    std::shared_ptr<Request> start(const Ticket& ticket, Collective collective) override {
+    std::shared_ptr<Request> start(const Ticket& ticket, Collective&& collective) override {
       return simulation_->start(rank_, ticket, std::move(collective));
     }
     void wait(Request& request) override {
@@ -190,7 +191,7 @@ class Simulation : public std::enable_shared_from_this<Simulation> {
     return lock;
   }
 
-  std::shared_ptr<Request> start(int rank, const Ticket& ticket, Collective collective) {
+  std::shared_ptr<Request> start(int rank, const Ticket& ticket, Collective&& collective) {
     std::shared_ptr<Operation> operation =
         network_.engine(rank).prepare(ticket, std::move(collective));
     Lock lock = enter(rank);

@@ -19,7 +19,7 @@ class Engine {
       : transport_(transport), most_part_bytes_(most_part_bytes) {}
 
   /// Needs no lock, and must run on the rank's own thread.
-  std::shared_ptr<Operation> prepare(const Ticket& ticket, Collective collective) const;
+  std::shared_ptr<Operation> prepare(const Ticket& ticket, Collective&& collective) const;
 
   void start(const std::shared_ptr<Operation>& operation);
   /// `enclosed` need only last for the call.

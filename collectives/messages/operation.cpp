@@ -24,7 +24,7 @@ const std::byte* Part::dense() const {
   return staging;
 }
 
-Operation::Operation(Ticket ticket, Collective collective, int64_t most_part_bytes)
+Operation::Operation(Ticket ticket, Collective&& collective, int64_t most_part_bytes)
     : ticket_(std::move(ticket)),
       description_(collective.description),
       item_(item_size(description_.dtype)) {

@@ -20,7 +20,7 @@ namespace tessera::detail {
 class Operation final : public Request {
  public:
   /// Allocates all that it will need, since other threads may drive it.
-  Operation(Ticket ticket, Collective collective, int64_t most_part_bytes);
+  Operation(Ticket ticket, Collective&& collective, int64_t most_part_bytes);
 
   const Ticket& ticket() const { return ticket_; }
   const Description& description() const { return description_; }

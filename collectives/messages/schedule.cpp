@@ -161,7 +161,7 @@ std::vector<Phase> phases_of(Collective& collective, int rank, int size) {
       return all_gather(collective, rank, size);
     case CollectiveKind::barrier:
     case CollectiveKind::exit:
-      return all_reduce(Tensor::full({}, 0, DType::uint8), Tensor::empty({}, DType::uint8), rank,
+      return all_reduce(Tensor::zeros({}, DType::uint8), Tensor::empty({}, DType::uint8), rank,
                         size);
     case CollectiveKind::reduce:
     case CollectiveKind::reduce_scatter:
@@ -180,7 +180,7 @@ void add_if_absent(std::vector<Piece>& pieces, int peer) {
 
 }  // namespace
 
-std::vector<Phase> schedule(Collective collective, const Ticket& ticket) {
+std::vector<Phase> schedule(Collective&& collective, const Ticket& ticket) {
   const int rank = ticket.rank;
   const auto size = static_cast<int>(ticket.ranks->size());
   std::vector<Phase> phases;

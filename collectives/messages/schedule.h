@@ -25,6 +25,6 @@ struct Phase {
 
 /// One member's phases. In the first, every member hears from the one before it, so that no
 /// difference between their descriptions can go unseen.
-std::vector<Phase> schedule(Collective collective, const Ticket& ticket);
+std::vector<Phase> schedule(Collective&& collective, const Ticket& ticket);
 
 }  // namespace tessera::detail

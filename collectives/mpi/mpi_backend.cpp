@@ -22,6 +22,7 @@ int rank_in(MPI_Comm comm) {
 
 MpiBackend::MpiBackend(MpiJob job)
     : job_(std::move(job)), rank_(rank_in(job_.comm)), log_(job_.keeper->log(rank_)) {
+  log_.claim_pages();
   if (job_.may_use_thread) thread_ = std::thread([this] { run_in_background(); });
 }
 
@@ -37,7 +38,7 @@ MpiBackend::Lock MpiBackend::enter() {
   return lock;
 }
 
-std::shared_ptr<Request> MpiBackend::start(const Ticket& ticket, Collective collective) {
+std::shared_ptr<Request> MpiBackend::start(const Ticket& ticket, Collective&& collective) {
   std::shared_ptr<Operation> operation = engine_.prepare(ticket, std::move(collective));
   const Lock lock = enter();
   try {
@@ -144,7 +145,8 @@ void MpiBackend::heed_notices() {
 
 void MpiBackend::run_in_background() {
   // Waking the thread for each collective would cost more than a small one takes. So it looks in
-  // every millisecond while the rank communicates, and more often only if it finds work.
+  // every millisecond while collectives follow each other closely, and more often only if it finds
+  // work. Between rare ones it dozes, and leaves the core to the rank.
   Lock lock(mutex_);
   uint64_t seen = 0;
   auto last_start = Clock::now();
@@ -155,7 +157,7 @@ void MpiBackend::run_in_background() {
     if (std::exchange(seen, started_) != started_) last_start = Clock::now();
     const auto quiet = Clock::now() - last_start;
     const bool has_work = transport_.busy() || engine_.unfinished();
-    dozing_ = !has_work && quiet > 100ms;
+    dozing_ = !has_work && quiet > 3ms;
     alarm_.wait_for(lock, dozing_ ? 50ms : has_work && quiet < 1s ? 50us : 1000us);
   }
 }

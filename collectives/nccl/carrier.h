@@ -13,7 +13,7 @@ class NcclCarrier {
 
   /// A group's first collective waits for all members. If any two of them share a GPU, or one has
   /// no NCCL, the group's collectives are staged.
-  virtual std::shared_ptr<GpuRequest> start(const Ticket& ticket, Collective collective) = 0;
+  virtual std::shared_ptr<GpuRequest> start(const Ticket& ticket, Collective&& collective) = 0;
   /// Sends and receives block the stream, so two ranks that both send first would wait forever.
   /// They are held back, and go out together when the rank next waits or starts a collective.
   virtual void issue_messages() = 0;

@@ -66,7 +66,7 @@ class Carrier final : public NcclCarrier {
  public:
   Carrier(Backend& host, const NcclSettings& settings) : host_(host), settings_(settings) {}
 
-  std::shared_ptr<GpuRequest> start(const Ticket& ticket, Collective collective) override {
+  std::shared_ptr<GpuRequest> start(const Ticket& ticket, Collective&& collective) override {
     if (collective.is_pairwise()) return or_end_job([&] { return hold(ticket, collective); });
     issue_messages();
     ncclComm_t communicator =

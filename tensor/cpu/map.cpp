@@ -62,16 +62,21 @@ template <class T>
 void combine_as(ReduceOp op, DType dtype, std::span<const std::byte* const> terms, int64_t total,
                 std::byte* out) {
   const RowFunction<T> step = row_function<T>(step_of(op));
+  // Then the last step writes the result.
+  const bool is_direct = dtype == dtype_of<T>() && op != ReduceOp::avg && terms.size() > 1;
   alignas(64) T buffers[2][kBlock];
   for (int64_t first = 0; first < total; first += kBlock) {
     const int64_t count = std::min(kBlock, total - first);
     const int64_t offset = first * item_size(dtype);
     const T* running = loaded(terms[0] + offset, dtype, 1, count, buffers[0]);
-    for (const std::byte* term : terms.subspan(1)) {
-      const T* next = loaded(term + offset, dtype, 1, count, buffers[1]);
-      step(count, running, next, next, buffers[0]);
-      running = buffers[0];
+    for (size_t t = 1; t < terms.size(); ++t) {
+      const T* next = loaded(terms[t] + offset, dtype, 1, count, buffers[1]);
+      T* sums =
+          is_direct && t + 1 == terms.size() ? reinterpret_cast<T*>(out + offset) : buffers[0];
+      step(count, running, next, next, sums);
+      running = sums;
     }
+    if (is_direct) continue;
     if (op == ReduceOp::avg) {
       for (int64_t i = 0; i < count; ++i) buffers[0][i] = running[i] / static_cast<T>(terms.size());
       running = buffers[0];

@@ -65,12 +65,12 @@ TEST_CASE("an all-reduce sends each host's data across once in each direction") 
                               .rank = 1,
                               .hosts = std::make_shared<const detail::HostGrid>(
                                   detail::HostGrid{{0, 1, 2, 3}, {4, 5, 6, 7}})};
-  const detail::Collective all_reduce{
+  detail::Collective all_reduce{
       .description = {detail::CollectiveKind::all_reduce, x.dtype(), x.shape()},
       .input = x,
       .result = Tensor::empty(x.shape())};
   int64_t across = 0;
-  for (const detail::Phase& phase : detail::schedule(all_reduce, ticket)) {
+  for (const detail::Phase& phase : detail::schedule(std::move(all_reduce), ticket)) {
     for (const detail::Piece& piece : phase.sends)
       across += piece.peer >= 4 ? piece.region.numel() : 0;
   }

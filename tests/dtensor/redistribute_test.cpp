@@ -147,6 +147,22 @@ RANKS_TEST("with nothing pending, memory peaks at source, target and a bounded s
   });
 }
 
+RANKS_TEST("the same placements give each shape and mesh its own layout, again and again") {
+  on_ranks({4}, [](World& world) {
+    for (int round = 0; round < 2; ++round) {
+      for (int64_t rows = 1; rows < 12; ++rows) {
+        for (const Shape& shape : {Shape{4, 1}, Shape{2, 2}, Shape{4, 1}}) {
+          const DeviceMesh mesh(world, shape);
+          const Placements wanted = {Shard(0), Replicate()};
+          const DTensor x = distribute_tensor(iota({rows}), mesh, {Replicate(), Replicate()})
+                                .redistribute(wanted);
+          CHECK(x.layout() == Layout({rows}, shape, wanted));
+        }
+      }
+    }
+  });
+}
+
 RANKS_TEST("a slice of a replica does not keep the replica alive") {
   on_ranks({4}, [](World& world) {
     const int64_t before = memory_stats().bytes_in_use;
