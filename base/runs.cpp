@@ -105,6 +105,17 @@ Selection select_all(const Shape& shape) {
   return selection;
 }
 
+Selection positions_of(const Selection& whole, const Selection& part) {
+  if (whole.size() != part.size()) {
+    detail::fail("positions_of: the selections have {} and {} dims", whole.size(), part.size());
+  }
+  Selection positions;
+  positions.reserve(whole.size());
+  for (size_t dim = 0; dim < whole.size(); ++dim)
+    positions.push_back(whole[dim].positions_of(part[dim]));
+  return positions;
+}
+
 Shape shape_of(const Selection& selection) {
   Shape shape;
   for (const Runs& runs : selection) shape.push_back(runs.size());

@@ -64,5 +64,7 @@ using Selection = std::vector<Runs>;
 /// Every index of `shape`.
 Selection select_all(const Shape& shape);
 Shape shape_of(const Selection& selection);
+/// `Runs::positions_of` for each dim.
+Selection positions_of(const Selection& whole, const Selection& part);
 
 }  // namespace tessera

@@ -16,6 +16,13 @@ void check_shape(std::string_view op, const Shape& shape) {
   }
 }
 
+int64_t check_index(std::string_view op, std::string_view what, int64_t index, int64_t count) {
+  if (index < 0 || index >= count) {
+    fail("{}: there is no {} {} among {}; they are numbered from 0", op, what, index, count);
+  }
+  return index;
+}
+
 int wrap_dim(std::string_view op, int dim, int ndim) {
   if (dim < -ndim || dim >= ndim) {
     if (ndim == 0) fail("{}: there is no dim {} in a tensor without dims", op, dim);

@@ -27,6 +27,9 @@ constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 /// Refuses negative extents, and more than 2^59 elements, so that byte counts cannot overflow.
 void check_shape(std::string_view op, const Shape& shape);
+/// `index`, unless it names none of `count` things of the kind `what`.
+int64_t check_index(std::string_view op, std::string_view what, int64_t index, int64_t count);
+
 /// `dim` in [0, ndim), or an error in the name of `op`.
 int wrap_dim(std::string_view op, int dim, int ndim);
 /// The same for a list, in which no dim may stand twice.

@@ -75,7 +75,7 @@ Result plan_transposition(const Bench& bench) {
     ++side;
     const Layout source({side, side + 1000}, mesh, {Shard(0), Shard(1)});
     const Layout target({side, side + 1000}, mesh, {Shard(1), Shard(0)});
-    const MeshDims dims =
+    const MeshDimSet dims =
         plan_redistribution(source, target, DType::float32, links).steps.at(0).dims;
     if (detail::overlaps(target, source.indices(at), at, dims).empty() ||
         detail::overlaps(source, target.indices(at), at, dims).empty()) {

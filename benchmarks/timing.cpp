@@ -18,8 +18,7 @@ std::vector<Span> time_rounds(const Bench& bench, const std::function<void()>& w
                               int rounds) {
   // A GPU works in order, so reading a value back waits for all that came before.
   const auto finish = [&] {
-    if (bench.device == Device::cuda)
-      Tensor::full({}, 0, DType::float32, bench.device).item<float>();
+    if (bench.device == Device::cuda) Tensor::zeros({}, DType::float32, bench.device).item<float>();
   };
   work();
   finish();

@@ -72,6 +72,6 @@ std::string read_checkpoint_text(const std::string& dir, const std::string& name
 
 /// Writes one ordinary safetensors file, with a tied weight under its first name. The first rank
 /// gathers and writes one tensor at a time.
-void export_safetensors(const World& world, const nn::Module& module, const std::string& path);
+void export_safetensors(const World& world, const std::string& path, const nn::Module& module);
 
 }  // namespace tessera

@@ -24,7 +24,7 @@ DTensor across_slices(const DTensor& x) {
 
 }  // namespace
 
-void export_safetensors(const World& world, const nn::Module& module, const std::string& path) {
+void export_safetensors(const World& world, const std::string& path, const nn::Module& module) {
   if (world.is_dry_run()) return;
   // Stand-ins that take no memory let the header be written before any tensor is gathered.
   std::map<std::string, Tensor> outlines;
@@ -40,7 +40,7 @@ void export_safetensors(const World& world, const nn::Module& module, const std:
     lines = entries.describe();
     for (const auto& [name, entry] : entries.tensors) {
       const DTensor x = across_slices(entry.tensor);
-      outlines[name] = Tensor::full({}, 0, x.dtype()).expand(x.shape());
+      outlines[name] = Tensor::zeros({}, x.dtype()).expand(x.shape());
       sources[&outlines[name]] = x;
       lines.push_back(text("the tensor '{}' as {} on {}", name, x.layout(), x.mesh()));
     }

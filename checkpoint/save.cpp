@@ -26,11 +26,11 @@ class WriterChoice {
       if (dim < added || !x.layout().cut_dims().contains(dim - added)) replicating.push_back(dim);
     }
     const Shape replicas = pick(all.shape(), replicating);
-    std::vector<int64_t>& loads = loads_[{all.hash(), MeshDims::of(replicating).bits()}];
+    std::vector<int64_t>& loads = loads_[{all.hash(), MeshDimSet::of(replicating).bits()}];
     loads.resize(numel(replicas));
     const auto least = std::ranges::min_element(loads);
     *least += x.numel() * item_size(x.dtype());
-    return ravel(pick(all.coordinate(), replicating), replicas) == least - loads.begin();
+    return position_along(all.shape(), replicating, all.coordinate()) == least - loads.begin();
   }
 
  private:

@@ -3,7 +3,7 @@
 #include "tessera/base/detail/format.h"
 #include "tessera/checkpoint/detail/checksum.h"
 #include "tessera/checkpoint/detail/entries.h"
-#include "tessera/checkpoint/detail/index.h"
+#include "tessera/checkpoint/detail/json.h"
 #include "tessera/dtensor/detail/tensor_state.h"
 
 namespace tessera {
@@ -13,16 +13,6 @@ using detail::Entries;
 
 std::string within(const std::string& prefix, const std::string& name) {
   return prefix.empty() ? name : prefix + "." + name;
-}
-
-std::vector<nn::NamedParameter> under_first_names(const nn::Module& module) {
-  std::vector<nn::NamedParameter> distinct;
-  for (nn::NamedParameter& named : module.named_parameters()) {
-    if (std::ranges::count(distinct, named.parameter, &nn::NamedParameter::parameter) == 0) {
-      distinct.push_back(std::move(named));
-    }
-  }
-  return distinct;
 }
 
 }  // namespace
@@ -40,7 +30,7 @@ void CheckpointState::add(const std::string& name, std::string& value) {
 }
 
 void CheckpointState::add(const std::string& name, const nn::Module& module) {
-  parts_.emplace_back([name, parameters = under_first_names(module)](Entries& entries) {
+  parts_.emplace_back([name, parameters = module.distinct_parameters()](Entries& entries) {
     for (const nn::NamedParameter& named : parameters) {
       const nn::Parameter& parameter = named.parameter;
       entries.add_tensor(within(name, named.name),
@@ -52,7 +42,8 @@ void CheckpointState::add(const std::string& name, const nn::Module& module) {
 void CheckpointState::add(const std::string& name, nn::Optimizer& optimizer,
                           const nn::Module& module) {
   // The slots are looked up late, since a new group moves them.
-  parts_.emplace_back([name, &optimizer, parameters = under_first_names(module)](Entries& entries) {
+  parts_.emplace_back([name, &optimizer,
+                       parameters = module.distinct_parameters()](Entries& entries) {
     std::map<const detail::TensorState*, std::string> names;
     for (const nn::NamedParameter& named : parameters) {
       if (named.parameter.has_value()) {

@@ -67,7 +67,7 @@ Tensor working_shard(const DTensor& x, const std::shared_ptr<const Route>& route
 
 /// A gradient in the working layout. If its operand had to move there, it moves back now, while it
 /// is wide: rounded first, it would need an all-reduce in place of a reduce-scatter.
-DTensor gradient_of(const Route& route, const Tensor& shard, MeshDims pending) {
+DTensor gradient_of(const Route& route, const Tensor& shard, MeshDimSet pending) {
   const DeviceMesh& mesh = route.target_mesh;
   const DTensor grad = wrap(shard, mesh, route.target.with_pending({pending}));
   return route.source.dims() == route.target.dims()

@@ -53,7 +53,7 @@ std::optional<Layout> gradient_layout(std::string_view op, const Layout& layout,
     const Shard* shard = placements[dim].shard();
     if (const Partial* partial = placements[dim].partial()) {
       fits = partial->op <= ReduceOp::avg && (pending.empty() || pending.op == partial->op);
-      pending = {pending.dims | MeshDims::of(dim), partial->op};
+      pending = {pending.dims | MeshDimSet::of(dim), partial->op};
     }
     if (mesh[dim] == 1 || numel(layout.shape()) == 0) continue;
     fits = fits &&

@@ -45,9 +45,8 @@ Shape global_index(const DTensor& x, int64_t position) {
 void check_replicas(const DTensor& x, std::string_view name) {
   if (!x.defined()) detail::fail("{}: the tensor is undefined", name);
   const DeviceMesh& mesh = x.mesh();
-  MeshDims copies;
-  for (int dim = 0; dim < mesh.ndim(); ++dim) copies |= MeshDims::of(dim);
-  copies = copies - x.layout().cut_dims() - x.layout().pending().dims;
+  const MeshDimSet copies =
+      MeshDimSet::all(mesh.ndim()) - x.layout().cut_dims() - x.layout().pending().dims;
   if (detail::shard_device(mesh) == Device::meta || detail::group_size(mesh.shape(), copies) == 1) {
     return;
   }

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "tessera/checkpoint/checkpoint.h"
+#include "tessera/nn/schedule.h"
 #include "tessera/ops/random.h"
 
 #include "examples/common/command_line.h"
@@ -179,7 +180,7 @@ void train(World& world, const TrainFlags& flags) {
     }
   }
   if (!flags.export_to.empty()) {
-    export_safetensors(world, learner.model(), flags.export_to + "/model.safetensors");
+    export_safetensors(world, flags.export_to + "/model.safetensors", learner.model());
   }
   const std::string text = sample(learner.model(), mesh, corpus, tokenizer, flags.length);
   if (speaks) print_now("sample:\n" + text + "\n");

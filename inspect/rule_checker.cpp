@@ -98,7 +98,7 @@ class Checker {
     for (const DTensor& x : operands) {
       outcome.grads.push_back(!x.needs_grad()      ? Tensor()
                               : x.grad().defined() ? whole(x.grad())
-                                                   : Tensor::full(x.shape(), 0, x.dtype()));
+                                                   : Tensor::zeros(x.shape(), x.dtype()));
     }
     return outcome;
   }

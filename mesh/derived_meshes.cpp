@@ -60,10 +60,10 @@ DeviceMesh DeviceMesh::flatten(const std::vector<std::string>& names,
                                const std::string& name) const {
   const std::vector<std::string>& merged = names.empty() ? this->names() : names;
   Axes joined;
-  MeshDims taken;
+  MeshDimSet taken;
   for (const std::string& part : merged) {
     if (taken.contains(dim(part))) fail("flatten: the mesh dim \"{}\" is named twice", part);
-    taken |= MeshDims::of(dim(part));
+    taken |= MeshDimSet::of(dim(part));
     for (const Axis axis : state_->axes[dim(part)]) append_axis(joined, axis);
   }
   std::vector<std::string> new_names;

@@ -73,11 +73,11 @@ DeviceMesh DeviceMesh::local() const {
   return MeshState::make_root(world(), {"local"}, {1}, {world().rank()}, device());
 }
 
-Communicator DeviceMesh::communicator(MeshDims dims) const {
+Communicator DeviceMesh::communicator(MeshDimSet dims) const {
   auto& known = grid_of(*this).communicators;
   auto found = known.find(dims.bits());
   if (found == known.end()) {
-    if (!MeshDims::of(detail::all_dims(ndim())).contains(dims)) {
+    if (!MeshDimSet::all(ndim()).contains(dims)) {
       fail("DeviceMesh: {} does not have all of the dims {}", *this, dims.list());
     }
     std::vector<int> members;

@@ -83,11 +83,11 @@ class DeviceMesh {
   DeviceMesh local() const;
 
   /// The ranks that differ from the caller only along these dims, in row-major order.
-  Communicator communicator(MeshDims dims) const;
+  Communicator communicator(MeshDimSet dims) const;
   Communicator communicator(std::string_view name) const {
-    return communicator(MeshDims::of(dim(name)));
+    return communicator(MeshDimSet::of(dim(name)));
   }
-  Communicator communicator() const { return communicator(MeshDims::of(detail::all_dims(ndim()))); }
+  Communicator communicator() const { return communicator(MeshDimSet::all(ndim())); }
 
   /// What the cost model charges along each dim.
   Links links() const;

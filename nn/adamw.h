@@ -20,7 +20,9 @@ class AdamW : public Optimizer {
   /// More parameters, with options of their own.
   void add_group(const std::vector<DTensor>& parameters, const AdamWOptions& options);
   /// They may change between steps.
-  AdamWOptions& options(int group = 0) { return groups_.at(group); }
+  AdamWOptions& options(int group = 0) {
+    return groups_[detail::check_index("AdamW", "group", group, std::ssize(groups_))];
+  }
 
  private:
   void check_options() const override;

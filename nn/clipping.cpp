@@ -1,3 +1,5 @@
+#include "tessera/nn/clipping.h"
+
 #include <cmath>
 #include <set>
 
@@ -5,7 +7,6 @@
 #include "tessera/base/detail/scoped.h"
 #include "tessera/mesh/detail/common_mesh.h"
 #include "tessera/nn/module.h"
-#include "tessera/nn/optimizer.h"
 #include "tessera/ops/detail/support.h"
 #include "tessera/ops/in_place.h"
 
@@ -65,7 +66,7 @@ double clip_grad_norm_(const std::vector<DTensor>& parameters, double max_norm,
   std::set<const TensorState*> seen;
   std::vector<DTensor> grads;
   // It stays on the device, so that a GPU is waited for once.
-  Tensor own = Tensor::full({1, 1, 1}, 0, DType::float64, first.device());
+  Tensor own = Tensor::zeros({1, 1, 1}, DType::float64, first.device());
   for (const DTensor& parameter : parameters) {
     const DeviceMesh mesh = several ? parameter.mesh().root() : first;
     if (meshes.insert(&MeshState::of(mesh)).second) {

@@ -72,11 +72,4 @@ void fully_shard(const Module& module, const DeviceMesh& mesh, const FullyShardO
   for (const auto& [name, members] : units) gatherer->add_unit(members);
 }
 
-void mixed_precision(const Module& module, DType dtype) {
-  if (!is_floating(dtype)) fail("mixed_precision: it needs a floating dtype, not {}", dtype);
-  for (const NamedParameter& named : module.named_parameters()) {
-    ParameterState::of(named.parameter)->compute_dtype = dtype;
-  }
-}
-
 }  // namespace tessera::nn

@@ -23,8 +23,4 @@ struct FullyShardOptions {
 void fully_shard(const Module& module, const DeviceMesh& mesh,
                  const FullyShardOptions& options = {});
 
-/// Makes the layers of `module` compute in `dtype`. The parameters, the reduction of their
-/// gradients and the optimizer keep their own, and fully sharded ones travel in `dtype`.
-void mixed_precision(const Module& module, DType dtype = DType::bfloat16);
-
 }  // namespace tessera::nn

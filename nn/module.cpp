@@ -4,19 +4,6 @@
 #include "tessera/base/detail/format.h"
 
 namespace tessera::nn {
-namespace {
-
-std::vector<Parameter> distinct_parameters(const Module& module) {
-  std::vector<Parameter> distinct;
-  for (const NamedParameter& named : module.named_parameters()) {
-    if (std::find(distinct.begin(), distinct.end(), named.parameter) == distinct.end()) {
-      distinct.push_back(named.parameter);
-    }
-  }
-  return distinct;
-}
-
-}  // namespace
 
 std::vector<NamedParameter> Module::named_parameters() const {
   std::vector<NamedParameter> all = parameters_;
@@ -29,10 +16,22 @@ std::vector<NamedParameter> Module::named_parameters() const {
   return all;
 }
 
+std::vector<NamedParameter> Module::distinct_parameters() const {
+  std::vector<NamedParameter> distinct;
+  for (NamedParameter& named : named_parameters()) {
+    const auto is_same = [&](const NamedParameter& other) {
+      return other.parameter == named.parameter;
+    };
+    if (std::none_of(distinct.begin(), distinct.end(), is_same))
+      distinct.push_back(std::move(named));
+  }
+  return distinct;
+}
+
 std::vector<DTensor> Module::parameters() const {
   std::vector<DTensor> values;
-  for (const Parameter& parameter : distinct_parameters(*this)) {
-    if (parameter.stored().needs_grad()) values.push_back(parameter.stored());
+  for (const NamedParameter& named : distinct_parameters()) {
+    if (named.parameter.stored().needs_grad()) values.push_back(named.parameter.stored());
   }
   return values;
 }
@@ -100,9 +99,9 @@ void Module::add(std::string name, const Module& part) {
 }
 
 void initialize(const Module& module, const DeviceMesh& mesh) {
-  for (const Parameter& parameter : distinct_parameters(module)) {
-    parameter.place_by_default(mesh);
-    parameter.initialize();
+  for (const NamedParameter& named : module.distinct_parameters()) {
+    named.parameter.place_by_default(mesh);
+    named.parameter.initialize();
   }
 }
 

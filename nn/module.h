@@ -33,6 +33,8 @@ class Module {
   /// Its own and then its parts', in the order of adding. A tied one stands under each of its
   /// names.
   std::vector<NamedParameter> named_parameters() const;
+  /// The same with a tied one only under its first name.
+  std::vector<NamedParameter> distinct_parameters() const;
   /// The stored tensors of those that need gradients, for an optimizer; a tied one only once.
   std::vector<DTensor> parameters() const;
   /// Itself, without a name, and all its parts.
@@ -122,7 +124,9 @@ class ModuleList : public Module {
   }
 
   int size() const { return static_cast<int>(items_.size()); }
-  const Part& operator[](int index) const { return *items_.at(index); }
+  const Part& operator[](int index) const {
+    return *items_[detail::check_index("ModuleList", "module", index, size())];
+  }
 
  private:
   std::vector<std::unique_ptr<Part>> items_;

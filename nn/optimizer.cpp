@@ -1,7 +1,6 @@
 #include "tessera/nn/optimizer.h"
 
 #include <cmath>
-#include <numbers>
 #include <unordered_set>
 
 #include "tessera/autograd/backward.h"
@@ -83,17 +82,6 @@ void Optimizer::step(double lr_factor) {
 
 void Optimizer::zero_grad() const {
   for (const Slot& slot : slots_) slot.parameter.zero_grad();
-}
-
-double WarmupCosine::operator()(int64_t step) const {
-  if (step < 1 || warmup < 0 || !(floor >= 0 && floor <= 1)) {
-    fail("WarmupCosine: step {} must be 1 or more, warmup {} at least 0 and floor {} from 0 to 1",
-         step, warmup, floor);
-  }
-  if (step <= warmup) return static_cast<double>(step) / static_cast<double>(warmup);
-  if (step >= steps) return floor;
-  const double progress = static_cast<double>(step - warmup) / static_cast<double>(steps - warmup);
-  return floor + (1 - floor) * (1 + std::cos(std::numbers::pi * progress)) / 2;
 }
 
 }  // namespace tessera::nn

@@ -51,27 +51,4 @@ class Optimizer {
   int groups_ = 0;
 };
 
-/// A factor for `Optimizer::step` that rises linearly to 1 and then falls along half a cosine.
-struct WarmupCosine {
-  /// The step at which it has reached 1.
-  int64_t warmup = 0;
-  /// The step at which it has fallen to `floor`, where it stays.
-  int64_t steps = 0;
-  double floor = 0;
-
-  /// Steps count from 1.
-  double operator()(int64_t step) const;
-};
-
-struct ClipOptions {
-  /// Above 0, or infinity.
-  double ord = 2;
-};
-
-/// Scales the gradients of `parameters` so that together they have a norm of at most `max_norm`,
-/// and returns the norm that they had. The parameters may be on different meshes: all ranks of
-/// those must call it, and it makes one collective of one number among them.
-double clip_grad_norm_(const std::vector<DTensor>& parameters, double max_norm,
-                       const ClipOptions& options = {});
-
 }  // namespace tessera::nn

@@ -25,7 +25,7 @@ constexpr std::string_view kName = "parallelize";
 
 /// `layout` with another placement along one mesh dim.
 Layout with_placement(const Layout& layout, int mesh_dim, const Placement& placement) {
-  const MeshDims own = MeshDims::of(mesh_dim);
+  const MeshDimSet own = MeshDimSet::of(mesh_dim);
   const Shard* shard = placement.shard();
   const int cut = shard ? detail::wrap_dim(kName, shard->dim, layout.ndim()) : -1;
   const bool plain = shard && *shard == Shard(shard->dim);

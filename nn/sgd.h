@@ -20,7 +20,9 @@ class SGD : public Optimizer {
   /// More parameters, with options of their own.
   void add_group(const std::vector<DTensor>& parameters, const SGDOptions& options);
   /// They may change between steps, except from no momentum to some.
-  SGDOptions& options(int group = 0) { return groups_.at(group); }
+  SGDOptions& options(int group = 0) {
+    return groups_[detail::check_index("SGD", "group", group, std::ssize(groups_))];
+  }
 
  private:
   void check_options() const override;

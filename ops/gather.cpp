@@ -110,7 +110,7 @@ DTensor gather_last(const DTensor& x, int dim, const DTensor& index) {
 DTensor detail::scatter_into_zeros(const DTensor& like, int dim, const DTensor& index,
                                    const DTensor& source) {
   const Call call(kScatterAdd, {like, index, source}, {dim});
-  Tensor out = Tensor::full(call.shape(), 0, call.dtype(), call.device());
+  Tensor out = Tensor::zeros(call.shape(), call.dtype(), call.device());
   local::scatter(out, dim, local::locate("scatter_add", call[1], call.indices(0), like.numel()),
                  call[2], true);
   DTensor y = call.wrap(std::move(out));

@@ -88,7 +88,7 @@ DTensor take(std::string_view op, const DTensor& x, int dim, const DTensor& inde
 DTensor put(std::string_view op, const DTensor& like, int dim, const DTensor& index,
             const DTensor& source) {
   const Call call(kPut, {like, index, source}, {dim});
-  Tensor out = Tensor::full(call.shape(), 0, call.dtype(), call.device());
+  Tensor out = Tensor::zeros(call.shape(), call.dtype(), call.device());
   local::scatter(out, dim, positions(op, call, like.numel(), dim, out.ndim()),
                  call[2].reshape(with_extent(out.shape(), dim, call[1].numel())), true);
   DTensor y = call.wrap(std::move(out));

@@ -57,7 +57,7 @@ Gradients fused_backward(const DTensor& x, const DTensor& weight, const DTensor&
   if (weight.defined()) operands.push_back(&weight);
   const Call call(kNormBackward, operands);
   const Tensor grad_x = Tensor::empty(call.shape(0), call.dtype(1), call.device());
-  const Tensor grad_weight = Tensor::full(call.shape(1), 0, call.dtype(1), call.device());
+  const Tensor grad_weight = Tensor::zeros(call.shape(1), call.dtype(1), call.device());
   if (const auto* run = kernels(grad_x)) {
     run->fused().norm_backward(problem_of(call[0], weight.defined() ? call[2] : Tensor(), settings),
                                dense(call[1], x.dtype()), grad_x, grad_weight);

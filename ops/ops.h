@@ -13,6 +13,7 @@
 #include "tessera/ops/rotary.h"
 #include "tessera/ops/shapes.h"
 #include "tessera/ops/slicing.h"
+#include "tessera/ops/softmax.h"
 #include "tessera/ops/sorting.h"
 #include "tessera/ops/statistics.h"
 #include "tessera/ops/unary.h"

@@ -75,7 +75,7 @@ DTensor regroup(const DTensor& x, const Groups& groups, const Shape& shape) {
   const Call call(kReshape, {x}, attributes);
   DTensor y = call.wrap(call[0].numel() == numel(call.shape())
                             ? call[0].reshape(call.shape())
-                            : Tensor::full(call.shape(), 0, x.dtype(), call.device()));
+                            : Tensor::zeros(call.shape(), x.dtype(), call.device()));
   inherit_recipe(y, x,
                  [groups, shape](const DTensor& again) { return regroup(again, groups, shape); });
   if (should_record({x})) {

@@ -76,7 +76,7 @@ Tensor reversed(const Tensor& shard, int dim) {
 
 DTensor slice_backward(const DTensor& grad, const DTensor& like, int dim, const Window& window) {
   const Call call(kSliceBackward, {like, grad}, attributes_of(dim, window));
-  Tensor out = Tensor::full(call.shape(), 0, call.dtype(), call.device());
+  Tensor out = Tensor::zeros(call.shape(), call.dtype(), call.device());
   out.write(window_selection(out.shape(), dim, call.indices(dim), window),
             window.step < 0 ? reversed(call[1], dim) : call[1]);
   return call.wrap(std::move(out));

@@ -1,12 +1,13 @@
 // Softmax and its relatives. Along the last dim they are fused; otherwise they are compositions.
 
+#include "tessera/ops/softmax.h"
+
 #include "tessera/dtensor/detail/composition.h"
 #include "tessera/ops/binary.h"
 #include "tessera/ops/comparison.h"
 #include "tessera/ops/detail/elementwise.h"
 #include "tessera/ops/detail/exponentials.h"
 #include "tessera/ops/detail/reducing.h"
-#include "tessera/ops/statistics.h"
 #include "tessera/ops/unary.h"
 #include "tessera/tensor/detail/fused_kernels.h"
 

@@ -134,16 +134,16 @@ ValuesAndIndices min(const DTensor& x, int dim, const ReduceOptions& options) {
   return extreme("min", ReduceOp::min, x, dim, options.keepdim);
 }
 
-ValuesAndIndices topk(const DTensor& x, int64_t k, const TopkOptions& options) {
-  return ranked("topk", x, options.dim, k, options.largest);
+ValuesAndIndices topk(const DTensor& x, int64_t k, int dim, const TopkOptions& options) {
+  return ranked("topk", x, dim, k, options.largest);
 }
 
-ValuesAndIndices sort(const DTensor& x, const SortOptions& options) {
-  return ranked("sort", x, options.dim, {}, options.descending);
+ValuesAndIndices sort(const DTensor& x, int dim, const SortOptions& options) {
+  return ranked("sort", x, dim, {}, options.descending);
 }
 
-DTensor argsort(const DTensor& x, const SortOptions& options) {
-  return ranked("argsort", x, options.dim, {}, options.descending).indices;
+DTensor argsort(const DTensor& x, int dim, const SortOptions& options) {
+  return ranked("argsort", x, dim, {}, options.descending).indices;
 }
 
 }  // namespace tessera

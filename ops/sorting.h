@@ -16,16 +16,14 @@ ValuesAndIndices max(const DTensor& x, int dim, const ReduceOptions& options = {
 ValuesAndIndices min(const DTensor& x, int dim, const ReduceOptions& options = {});
 
 struct TopkOptions {
-  int dim = -1;
   bool largest = true;
 };
-ValuesAndIndices topk(const DTensor& x, int64_t k, const TopkOptions& options = {});
+ValuesAndIndices topk(const DTensor& x, int64_t k, int dim = -1, const TopkOptions& options = {});
 
 struct SortOptions {
-  int dim = -1;
   bool descending = false;
 };
-ValuesAndIndices sort(const DTensor& x, const SortOptions& options = {});
-DTensor argsort(const DTensor& x, const SortOptions& options = {});
+ValuesAndIndices sort(const DTensor& x, int dim = -1, const SortOptions& options = {});
+DTensor argsort(const DTensor& x, int dim = -1, const SortOptions& options = {});
 
 }  // namespace tessera

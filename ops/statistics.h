@@ -23,8 +23,4 @@ struct VectorNormOptions {
 DTensor vector_norm(const DTensor& x, const DimList& dims = {},
                     const VectorNormOptions& options = {});
 
-DTensor logsumexp(const DTensor& x, const DimList& dims = {}, const ReduceOptions& options = {});
-DTensor softmax(const DTensor& x, int dim);
-DTensor log_softmax(const DTensor& x, int dim);
-
 }  // namespace tessera

@@ -43,7 +43,7 @@ namespace detail {
 
 uint64_t cost_model_version() { return prices().version; }
 
-double transfer_seconds(const Links& links, MeshDims dims, double bytes) {
+double transfer_seconds(const Links& links, MeshDimSet dims, double bytes) {
   double latency = 0;
   double seconds = 0;
   for (const int dim : dims.list()) {

@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "tessera/placements/mesh_dims.h"
+#include "tessera/placements/mesh_dim_set.h"
 
 namespace tessera {
 
@@ -40,7 +40,7 @@ namespace detail {
 uint64_t cost_model_version();
 
 /// Seconds for a collective along `dims` that brings a rank `bytes`, over the worst of their links.
-double transfer_seconds(const Links& links, MeshDims dims, double bytes);
+double transfer_seconds(const Links& links, MeshDimSet dims, double bytes);
 
 }  // namespace detail
 }  // namespace tessera

@@ -45,12 +45,12 @@ DimLayout::DimLayout(const Shape& mesh_shape, std::vector<Factor> factors) {
   adopt(mesh_shape, normal_form(mesh_shape, std::move(factors)));
 }
 
-DimLayout::DimLayout(const Shape& mesh_shape, int64_t extent, MeshDims dims,
+DimLayout::DimLayout(const Shape& mesh_shape, int64_t extent, MeshDimSet dims,
                      const std::function<Runs(const Coordinate&)>& indices)
     : extent_(extent) {
   Partition partition{mesh_shape, extent, {}, {}};
   for (const int dim : dims.list()) {
-    if (mesh_shape[dim] > 1) partition.dims |= MeshDims::of(dim);
+    if (mesh_shape[dim] > 1) partition.dims |= MeshDimSet::of(dim);
   }
   if (extent == 0 || partition.dims.empty()) return;
   for_each_along(mesh_shape, partition.dims, origin(mesh_shape),
@@ -107,7 +107,7 @@ bool DimLayout::contains(const DimLayout& other) const {
   return all;
 }
 
-DimLayout DimLayout::keeping(MeshDims dims) const {
+DimLayout DimLayout::keeping(MeshDimSet dims) const {
   if (dims.contains(mesh_dims_)) return *this;
   if ((dims & mesh_dims_).empty()) return DimLayout(extent_);
   std::vector<Factor> kept;

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "tessera/placements/mesh_dims.h"
+#include "tessera/placements/mesh_dim_set.h"
 #include "tessera/placements/split.h"
 
 namespace tessera::detail {
@@ -48,11 +48,11 @@ class DimLayout {
   /// The splits must have passed their `check`.
   DimLayout(const Shape& mesh_shape, std::vector<Factor> factors);
   /// From the indices at each coordinate, which depend on `dims` alone and cover the dim once.
-  DimLayout(const Shape& mesh_shape, int64_t extent, MeshDims dims,
+  DimLayout(const Shape& mesh_shape, int64_t extent, MeshDimSet dims,
             const std::function<Runs(const Coordinate&)>& indices);
 
   int64_t extent() const { return extent_; }
-  MeshDims mesh_dims() const { return mesh_dims_; }
+  MeshDimSet mesh_dims() const { return mesh_dims_; }
   bool is_cut() const { return !mesh_dims_.empty(); }
   /// None if the dim is not cut.
   std::span<const Factor> factors() const;
@@ -65,7 +65,7 @@ class DimLayout {
   bool contains(const DimLayout& other) const;
 
   /// With only the cuts along `dims`. Cuts below a dropped one become chunks, unless zigzag.
-  DimLayout keeping(MeshDims dims) const;
+  DimLayout keeping(MeshDimSet dims) const;
   /// With each piece cut into chunks along one more mesh dim.
   DimLayout cut_by(const Shape& mesh_shape, int mesh_dim) const;
   /// The layout of a slice whose data stays where it is.
@@ -85,7 +85,7 @@ class DimLayout {
   std::vector<Factor> copy_factors() const;
 
   int64_t extent_ = 1;
-  MeshDims mesh_dims_;
+  MeshDimSet mesh_dims_;
   std::shared_ptr<const Cuts> cuts_;
 };
 

@@ -52,7 +52,7 @@ Layout::Layout(const Shape& mesh_shape, std::vector<DimLayout> dims, Pending pen
   Data data{.mesh_shape = mesh_shape, .dims = std::move(dims)};
   for (const int mesh_dim : pending.dims.list()) {
     if (mesh_shape[mesh_dim] > 1) {
-      data.pending = {data.pending.dims | MeshDims::of(mesh_dim), pending.op};
+      data.pending = {data.pending.dims | MeshDimSet::of(mesh_dim), pending.op};
     }
   }
   data.hash = detail::mix_all(

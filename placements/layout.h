@@ -12,7 +12,7 @@ namespace tessera {
 
 /// A reduction that is still to be carried out along some mesh dims.
 struct Pending {
-  MeshDims dims;
+  MeshDimSet dims;
   ReduceOp op = ReduceOp::sum;
 
   bool empty() const { return dims.empty(); }
@@ -38,8 +38,8 @@ class Layout {
   const std::vector<detail::DimLayout>& dims() const { return data_->dims; }
   const Pending& pending() const { return data_->pending; }
   /// The mesh dims that cut some tensor dim, or the given one.
-  MeshDims cut_dims() const { return data_->cut_dims; }
-  MeshDims cut_dims(int dim) const { return dims()[dim].mesh_dims(); }
+  MeshDimSet cut_dims() const { return data_->cut_dims; }
+  MeshDimSet cut_dims(int dim) const { return dims()[dim].mesh_dims(); }
 
   /// The global indices that the rank at `at` holds. It stores them in ascending order.
   Selection indices(const Coordinate& at) const;
@@ -64,7 +64,7 @@ class Layout {
     Shape mesh_shape;
     std::vector<detail::DimLayout> dims;
     Pending pending;
-    MeshDims cut_dims;
+    MeshDimSet cut_dims;
     uint64_t hash;
   };
   class Table;

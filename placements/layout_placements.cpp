@@ -86,7 +86,7 @@ Layout lay_out(std::string_view op, const Shape& shape, const Shape& mesh_shape,
         fail("{}: {} mixes reductions, which do not commute; use one kind of Partial", op,
              placements);
       }
-      pending = {pending.dims | MeshDims::of(mesh_dim), partial->op};
+      pending = {pending.dims | MeshDimSet::of(mesh_dim), partial->op};
     }
   }
   std::vector<DimLayout> dims;

@@ -27,7 +27,7 @@ struct RedistributionStep {
   Layout from;
   Layout to;
   /// The mesh dims along which it communicates.
-  MeshDims dims;
+  MeshDimSet dims;
   /// What a rank receives, on average.
   double bytes = 0;
   double seconds = 0;

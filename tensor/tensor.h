@@ -29,6 +29,14 @@ class Tensor {
                       Device device = Device::cpu);
   static Tensor full(const Shape& shape, Scalar value, DType dtype = DType::float32,
                      Device device = Device::cpu);
+  static Tensor zeros(const Shape& shape, DType dtype = DType::float32,
+                      Device device = Device::cpu) {
+    return full(shape, 0, dtype, device);
+  }
+  static Tensor ones(const Shape& shape, DType dtype = DType::float32,
+                     Device device = Device::cpu) {
+    return full(shape, 1, dtype, device);
+  }
   /// A copy of `values`, which are in row-major order.
   template <class T>
   static Tensor from(const std::vector<T>& values, const Shape& shape) {

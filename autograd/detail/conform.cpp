@@ -10,26 +10,21 @@ namespace tessera::detail {
 
 DTensor with_shape_of(std::string_view op, const Node::Result& value, const DTensor& grad) {
   const Shape& shape = value.layout.shape();
-  DTensor total = grad;
-  if (grad.shape() != shape) {
-    const int added = grad.ndim() - shape.size();
-    Dims dims;
-    for (int dim = 0; dim < grad.ndim(); ++dim) {
-      if (added < 0 ||
-          (dim >= added && shape[dim - added] != 1 && shape[dim - added] != grad.shape()[dim])) {
-        fail("backward: {} gave a gradient of shape {} for an operand of shape {}", op,
-             grad.shape(), shape);
-      }
-      if (dim < added || shape[dim - added] != grad.shape()[dim]) dims.push_back(dim);
-    }
-    if (dims.empty()) {
-      fail("backward: {} gave a gradient of shape {} for an operand of shape {}", op, grad.shape(),
-           shape);
-    }
-    total = sum(grad, dims, {.keepdim = true});
-    if (added > 0) total = squeeze(total, all_dims(added));
+  if (grad.shape() == shape) return grad;
+  const int added = grad.ndim() - shape.size();
+  Dims dims;
+  bool broadcasts = added >= 0;
+  for (int dim = 0; broadcasts && dim < grad.ndim(); ++dim) {
+    if (dim >= added && shape[dim - added] == grad.shape()[dim]) continue;
+    broadcasts = dim < added || shape[dim - added] == 1;
+    dims.push_back(dim);
   }
-  return total;
+  if (!broadcasts) {
+    fail("backward: {} gave a gradient of shape {} for an operand of shape {}", op, grad.shape(),
+         shape);
+  }
+  const DTensor total = sum(grad, dims, {.keepdim = true});
+  return added > 0 ? squeeze(total, all_dims(added)) : total;
 }
 
 void accumulate(DTensor& total, const DTensor& contribution) {

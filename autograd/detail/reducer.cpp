@@ -25,7 +25,7 @@ void store(Node& leaf, const DTensor& grad) {
 void Reducer::add(Node& leaf, DTensor grad) {
   const Node::Result& value = leaf.results[0];
   const Layout& layout = grad.layout();
-  const MeshDims pending = layout.pending().dims;
+  const MeshDimSet pending = layout.pending().dims;
   const Kind kind{value.mesh, value.dtype, pending & value.layout.cut_dims(),
                   pending - value.layout.cut_dims(), leaf.unit.get()};
   if (grad.mesh() != value.mesh || pending.empty() || layout.pending().op != ReduceOp::sum ||

@@ -26,8 +26,8 @@ class Reducer {
   struct Kind {
     DeviceMesh mesh;
     DType dtype;
-    MeshDims scattered;
-    MeshDims all_reduced;
+    MeshDimSet scattered;
+    MeshDimSet all_reduced;
     const GradientUnit* unit;
 
     bool operator==(const Kind&) const = default;

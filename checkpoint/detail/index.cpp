@@ -134,15 +134,6 @@ bool has_our_format(const Json& json) {
 
 }  // namespace
 
-bool is_utf8(const std::string& text) {
-  try {
-    Json(text).dump();
-  } catch (const Json::type_error&) {
-    return false;
-  }
-  return true;
-}
-
 void write_index(const std::string& path, const Index& index) {
   Json body = {{"tensors", Json::object()}, {"values", Json::object()}};
   for (const auto& [name, tensor] : index.tensors) body["tensors"][name] = json_of(tensor);

@@ -42,8 +42,6 @@ struct Index {
   uint64_t checksum = 0;
 };
 
-bool is_utf8(const std::string& text);
-
 /// Writes the file atomically.
 void write_index(const std::string& path, const Index& index);
 /// Checks all but whether the pieces cover their tensors.

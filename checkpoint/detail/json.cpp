@@ -86,6 +86,15 @@ Json read_json_object(const std::string& path, RepeatedKeys repeated) {
   return parse_json_object(file.read(0, file.size(), "the text"), path, "the file", repeated);
 }
 
+bool is_utf8(const std::string& text) {
+  try {
+    Json(text).dump();
+  } catch (const Json::type_error&) {
+    return false;
+  }
+  return true;
+}
+
 std::string excerpt(const Json& value) {
   constexpr size_t kLongest = 120;
   const std::string whole = value.dump(-1, ' ', true, Json::error_handler_t::replace);

@@ -19,14 +19,6 @@ struct Need {
   Selection common;
 };
 
-Selection positions(const Selection& within, const Selection& common) {
-  Selection found;
-  for (size_t dim = 0; dim < within.size(); ++dim) {
-    found.push_back(within[dim].positions_of(common[dim]));
-  }
-  return found;
-}
-
 SafetensorsReader open_data(const std::string& path, const std::string& name) {
   try {
     // The reader would take a folder too, and follow an index in it.
@@ -44,7 +36,7 @@ Tensor read_part(const SafetensorsReader& file, const Need& need, DType dtype) {
     fail("{}: the piece of the tensor '{}' is {} of shape {}, but the index says {} of shape {}",
          file.file_of(need.name), need.name, info.dtype, info.shape, dtype, shape);
   }
-  return file.read(need.name, positions(need.piece.indices, need.common));
+  return file.read(need.name, positions_of(need.piece.indices, need.common));
 }
 
 }  // namespace
@@ -81,7 +73,7 @@ ReadShards read_shards(const std::string& dir, const Index& index,
         shard = part;
       } else {
         if (!shard.defined()) shard = Tensor::empty(shape_of(own), tensor.dtype);
-        shard.write(positions(own, need.common), part);
+        shard.write(positions_of(own, need.common), part);
       }
     }
     read.bytes += file.bytes_read();

@@ -125,11 +125,7 @@ void check_savable(const std::string& path, const std::string& name, const Tenso
   if (!tensor.defined() || tensor.device() == Device::meta) {
     fail("{}: the tensor '{}' has no data to save", path, name);
   }
-  try {
-    Json(name).dump();
-  } catch (const Json::type_error&) {
-    fail("{}: the tensor name {} is not valid UTF-8", path, excerpt(name));
-  }
+  if (!is_utf8(name)) fail("{}: the tensor name {} is not valid UTF-8", path, excerpt(name));
 }
 
 }  // namespace

@@ -3,10 +3,9 @@
 #include <cstdio>
 #include <cstdlib>
 #include <iostream>
+#include <thread>
 
 #include <unistd.h>
-
-#include "tessera/collectives/detail/wait_clock.h"
 
 namespace tessera::detail {
 
@@ -41,25 +40,6 @@ void exit_now() {
   }).detach();
   std::this_thread::sleep_for(std::chrono::milliseconds(500));
   std::_Exit(1);
-}
-
-Watchdog::Watchdog(double seconds, std::string program_name, std::string message)
-    : thread_([this, seconds, name = std::move(program_name), message = std::move(message)] {
-        std::unique_lock lock(mutex_);
-        constexpr std::chrono::milliseconds kLap(250);
-        for (WaitClock clock; clock.look() < seconds;) {
-          if (dismissal_.wait_for(lock, kLap, [this] { return is_dismissed_; })) return;
-        }
-        if (!message.empty()) print_failure(name, message);
-        exit_now();
-      }) {}
-
-Watchdog::~Watchdog() {
-  std::unique_lock lock(mutex_);
-  is_dismissed_ = true;
-  lock.unlock();
-  dismissal_.notify_one();
-  thread_.join();
 }
 
 }  // namespace tessera::detail

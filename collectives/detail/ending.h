@@ -1,9 +1,6 @@
 #pragma once
 
-#include <condition_variable>
-#include <mutex>
 #include <string>
-#include <thread>
 
 namespace tessera::detail {
 
@@ -15,18 +12,5 @@ void flush_output();
 void print_failure(const std::string& program_name, const std::string& message);
 /// Ends the process with status 1. MPI_Finalize would wait for the others, and destructors might.
 [[noreturn]] void exit_now();
-
-/// A deadline for a call that has none: if it still lives after `seconds`, the process ends.
-class Watchdog {
- public:
-  Watchdog(double seconds, std::string program_name, std::string message);
-  ~Watchdog();
-
- private:
-  std::mutex mutex_;
-  std::condition_variable dismissal_;
-  bool is_dismissed_ = false;
-  std::thread thread_;
-};
 
 }  // namespace tessera::detail

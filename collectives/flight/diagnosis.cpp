@@ -4,10 +4,10 @@
 #include "tessera/collectives/flight/diagnosis.h"
 
 #include <optional>
-#include <set>
 
 #include "tessera/collectives/detail/rank_list.h"
 #include "tessera/collectives/flight/rank_state.h"
+#include "tessera/collectives/flight/waits.h"
 
 namespace tessera::detail {
 namespace {
@@ -15,7 +15,6 @@ namespace {
 using flight::Ending;
 using Entry = FlightRecords::Entry;
 using Rank = FlightRecords::Rank;
-using State = FlightEntry::State;
 using Place = std::pair<uint64_t, uint64_t>;
 using Finding = std::optional<std::string>;
 
@@ -40,7 +39,8 @@ class Detective {
       if (const Finding found = (this->*look)()) return *found;
     }
     if (missing_.empty()) return "no rank diverged, and no collective is open";
-    return text("{} {}, and the others have no collective open", name_ranks(missing_), silence());
+    return text("{} {}, and the others have no collective open", name_ranks(missing_),
+                describe_silence(evidence_));
   }
 
  private:
@@ -50,9 +50,8 @@ class Detective {
     std::vector<int> ranks;
   };
 
-  std::string_view silence() const {
-    return evidence_ == Evidence::files ? "left no record" : "gave no answer";
-  }
+  Finding absence() const { return find_absence(records_, evidence_); }
+  Finding unmet() const { return find_unmet_message(records_); }
 
   Finding disagreement() const {
     std::map<Place, std::vector<Camp>> places;
@@ -165,143 +164,6 @@ class Detective {
     for (const auto& [number, rank] : records_.ranks) times.push_back(rank.ended);
     std::sort(times.begin(), times.end());
     return times.size() > 1 && times[1] - times[0] > kLead ? termination() : std::nullopt;
-  }
-
-  /// The members that have not started `entry`, or of whom nothing is known.
-  std::vector<int> absent_from(const Entry& entry) const {
-    std::vector<int> absent;
-    const auto queue = records_.queues.find(entry.queue);
-    if (queue == records_.queues.end()) return absent;
-    for (const int member : queue->second.members()) {
-      const auto rank = records_.ranks.find(member);
-      if (rank == records_.ranks.end() || !rank->second.started.contains(entry.queue) ||
-          rank->second.started.at(entry.queue) <= entry.sequence) {
-        absent.push_back(member);
-      }
-    }
-    return absent;
-  }
-
-  /// Something that one rank finished alone, such as a small send.
-  Finding unmet() const {
-    for (const auto& [number, rank] : records_.ranks) {
-      for (const Entry& entry : rank.entries) {
-        if (!entry.description.is_pairwise()) continue;
-        for (const int absent : absent_from(entry)) {
-          const auto other = records_.ranks.find(absent);
-          if (other == records_.ranks.end() || other->second.ending != Ending::returned) continue;
-          return text("rank {} returned without meeting the {} of rank {}", absent,
-                      records_.describe(entry), number);
-        }
-      }
-    }
-    return std::nullopt;
-  }
-
-  /// The first rank to time out, or else any that waits.
-  std::optional<int> first_waiter() const {
-    std::optional<std::tuple<bool, bool, int64_t, int>> first;
-    for (const auto& [number, rank] : records_.ranks) {
-      const Entry* open = open_entry(rank);
-      if (open == nullptr) continue;
-      const std::tuple key(rank.ending != Ending::timed_out, open->state != State::awaited,
-                           open->began, number);
-      if (!first || key < *first) first = key;
-    }
-    return first ? std::optional(std::get<int>(*first)) : std::nullopt;
-  }
-
-  /// Follows who waits for whom, until a rank that does not wait, or round a circle.
-  Finding absence() const {
-    const std::optional<int> start = first_waiter();
-    if (!start) return std::nullopt;
-    std::vector<int> chain = {*start};
-    while (true) {
-      const Entry& entry = *open_entry(records_.ranks.at(chain.back()));
-      const std::vector<int> absent = absent_from(entry);
-      if (absent.empty()) return unfinished(entry);
-      std::vector<int> roots;
-      std::copy_if(absent.begin(), absent.end(), std::back_inserter(roots),
-                   [this](int rank) { return !is_blocked(rank); });
-      if (!roots.empty()) {
-        const Entry& first = *open_entry(records_.ranks.at(*start));
-        return never_arrived(roots, entry) +
-               (chain.size() == 1 ? ""
-                                  : text("; that keeps {} from {}", name_ranks(absent_from(first)),
-                                         records_.describe(first)));
-      }
-      const auto again = std::find(chain.begin(), chain.end(), absent[0]);
-      if (again != chain.end()) return circle({again, chain.end()});
-      chain.push_back(absent[0]);
-    }
-  }
-
-  bool is_blocked(int number) const {
-    const auto rank = records_.ranks.find(number);
-    const Entry* open = rank == records_.ranks.end() ? nullptr : open_entry(rank->second);
-    return open != nullptr &&
-           (open->state == State::awaited || rank->second.ending == Ending::timed_out);
-  }
-
-  /// Only a whole record shows that a rank has not arrived.
-  std::string never_arrived(const std::vector<int>& absent, const Entry& entry) const {
-    std::vector<int> known;
-    std::vector<int> silent;
-    std::vector<int> cut;
-    for (const int number : absent) {
-      const auto rank = records_.ranks.find(number);
-      if (rank == records_.ranks.end()) {
-        silent.push_back(number);
-      } else {
-        const bool may_have =
-            rank->second.is_cut_short && !rank->second.started.contains(entry.queue);
-        (may_have ? cut : known).push_back(number);
-      }
-    }
-    if (known.empty() && silent.empty()) {
-      return text("{} left too little of a record to tell who is missing from {}", name_ranks(cut),
-                  records_.describe(entry));
-    }
-    if (known.empty()) {
-      return text("{} {} while awaited in {}: stopped, killed or cut off", name_ranks(silent),
-                  silence(), records_.describe(entry));
-    }
-    const Rank& rank = records_.ranks.at(known[0]);
-    return text("{} never arrived at {}: {} {} {}{}", name_ranks(known), records_.describe(entry),
-                known.size() == 1 ? "it" : text("rank {}", known[0]),
-                rank.ending == Ending::returned ? "returned" : "was busy elsewhere",
-                describe_position(records_, rank),
-                silent.empty() ? "" : text("; {} {}", name_ranks(silent), silence()));
-  }
-
-  std::string circle(const std::vector<int>& ranks) const {
-    constexpr size_t kMostLinks = 4;
-    std::vector<std::string> links;
-    for (size_t i = 0; i < std::min(ranks.size(), kMostLinks); ++i) {
-      links.push_back(text("rank {} for rank {} in {}", ranks[i], ranks[(i + 1) % ranks.size()],
-                           records_.describe(*open_entry(records_.ranks.at(ranks[i])))));
-    }
-    return text("{} wait for each other: {}{}", name_ranks(ranks), join(links, ", and "),
-                ranks.size() > kMostLinks ? ", ..." : "");
-  }
-
-  std::string unfinished(const Entry& entry) const {
-    std::pair<int64_t, int> latest(entry.began, -1);
-    for (const auto& [number, rank] : records_.ranks) {
-      for (const Entry& other : rank.entries) {
-        if (other.queue != entry.queue || other.sequence != entry.sequence) continue;
-        latest = std::max(latest, {other.began, number});
-      }
-    }
-    const double late = static_cast<double>(latest.first - entry.began) / 1e9;
-    if (late > 0.5) {
-      return text("rank {} came {:.1f} s late to {}", latest.second, late,
-                  records_.describe(entry));
-    }
-    return text(
-        "{} did not finish, though all its members started it: a process was stopped or a "
-        "link is down",
-        records_.describe(entry));
   }
 
   const FlightRecords& records_;

@@ -25,10 +25,7 @@ std::string first_difference(const Tensor& a, const Tensor& b) {
 }  // namespace
 
 const Tensor& LocalTensor::operator[](int rank) const {
-  if (rank < 0 || rank >= size()) {
-    detail::fail("LocalTensor: there is no rank {} among {}", rank, size());
-  }
-  return by_rank_[rank];
+  return by_rank_[detail::check_index("LocalTensor", "rank", rank, size())];
 }
 
 Tensor LocalTensor::reconcile() const {

@@ -1,9 +1,11 @@
 #include <cerrno>
+#include <thread>
 
 #include "tessera/base/detail/format.h"
 #include "tessera/base/rank_context.h"
 #include "tessera/collectives/cuda/gpu_backend.h"
 #include "tessera/collectives/detail/ending.h"
+#include "tessera/collectives/detail/watchdog.h"
 #include "tessera/collectives/mpi/mpi_backend.h"
 #include "tessera/collectives/mpi/run.h"
 
@@ -22,10 +24,13 @@ std::unique_ptr<Watchdog> deadline_for(std::string_view stage, int rank, const s
   } catch (const Error&) {
     // The ranks refuse the setting together, once they can talk.
   }
-  return std::make_unique<Watchdog>(
-      seconds + 3 * std::min(rank, 4), name,
-      text("rank {} gave up after {} s (TESSERA_TIMEOUT) in {}, which some rank has not reached",
-           rank, seconds, stage));
+  return std::make_unique<Watchdog>(seconds + 3 * std::min(rank, 4), [=] {
+    print_failure(
+        name,
+        text("rank {} gave up after {} s (TESSERA_TIMEOUT) in {}, which some rank has not reached",
+             rank, seconds, stage));
+    exit_now();
+  });
 }
 
 /// Collective. Launches on parts of a host program's world may run side by side, each with a rank

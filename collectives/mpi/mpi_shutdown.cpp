@@ -4,6 +4,7 @@
 
 #include "tessera/base/detail/format.h"
 #include "tessera/collectives/detail/ending.h"
+#include "tessera/collectives/detail/watchdog.h"
 #include "tessera/collectives/flight/diagnosis.h"
 
 namespace tessera::detail {
@@ -118,7 +119,7 @@ void Shutdown::speak(const Notice& report) {
   };
   if (running > 0 && !listen(notices_, kTimeToAnswer, is_last)) {
     // It waits for the launcher, which may be out of reach.
-    const Watchdog deadline(5, program_name_, {});
+    const Watchdog deadline(5, exit_now);
     MPI_Abort(comm_, 1);
   }
   tell_all(Kind::stopped);

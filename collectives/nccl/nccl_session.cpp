@@ -54,17 +54,11 @@ bool is_error(ncclResult_t result) { return result != ncclSuccess && result != n
 
 }  // namespace
 
-double NcclSession::Stopwatch::seconds() {
-  const auto now = std::chrono::steady_clock::now();
-  const std::chrono::duration<double> lap = now - std::exchange(last_, now);
-  return seconds_ += std::min(lap.count(), 1.0);
-}
-
 NcclSession::NcclSession(Backend& host)
     : host_(host),
       gpu_(cuda::Gpu::current().shared_from_this()),
       timeout_(timeout_seconds()),
-      sentry_(timeout_ + kTimeForPeer.count(), [this] { give_up_unanswered(); }),
+      watchdog_(timeout_ + kTimeForPeer.count(), [this] { give_up_unanswered(); }),
       thread_([this] { keep_watch(); }) {}
 
 NcclSession::~NcclSession() {
@@ -158,12 +152,12 @@ void NcclSession::check(ncclResult_t result, const Naming& what, Lock& lock) {
 
 /// Until this, a call may not have reached the stream, and no other may be made.
 void NcclSession::settle(ncclComm_t communicator, const Naming& what, Lock& lock) {
-  for (Stopwatch waiting;;) {
-    sentry_.reassure();
+  for (WaitClock waiting;;) {
+    watchdog_.reassure();
     if (failure_) fail(*failure_, lock);
     const ncclResult_t state = state_of(communicator);
     if (state != ncclInProgress) return check(state, what, lock);
-    const double seconds = waiting.seconds();
+    const double seconds = waiting.look();
     if (seconds > timeout_) give_up(what(), lock);
     lock.unlock();
     seconds < 0.01 ? std::this_thread::yield() : std::this_thread::sleep_for(100us);
@@ -186,7 +180,7 @@ void NcclSession::keep_watch() {
   };
   Lock lock(mutex_);
   while (!alarm_.wait_for(lock, 20ms, [this] { return stops_ || failure_; })) {
-    sentry_.reassure();
+    watchdog_.reassure();
     try {
       retire_passed();
     } catch (const Error& error) {
@@ -196,7 +190,7 @@ void NcclSession::keep_watch() {
     if (watched_.empty()) continue;
     for (const auto& [ranks, communicator] : communicators_)
       check(state_of(communicator), oldest, lock);
-    if (oldest_waits_.seconds() <= timeout_) continue;
+    if (oldest_waits_.look() <= timeout_) continue;
     watched_.front().ticket.mark.advance(FlightEntry::State::awaited);
     give_up(oldest(), lock);
   }

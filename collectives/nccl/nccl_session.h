@@ -9,8 +9,9 @@
 #include <thread>
 
 #include "tessera/collectives/detail/backend.h"
+#include "tessera/collectives/detail/wait_clock.h"
+#include "tessera/collectives/detail/watchdog.h"
 #include "tessera/collectives/nccl/nccl_library.h"
-#include "tessera/collectives/nccl/nccl_sentry.h"
 #include "tessera/collectives/nccl/nccl_transfer.h"
 #include "tessera/tensor/cuda/gpu.h"
 
@@ -24,7 +25,7 @@ namespace tessera::detail {
 /// and every call of NCCL holds one mutex.
 ///
 /// The watcher's own calls of CUDA can hang, on a lock of the driver that the rank holds while it
-/// waits for a stuck collective. So a sentry, which calls neither library, watches the watcher.
+/// waits for a stuck collective. So a watchdog, which calls neither library, watches the watcher.
 class NcclSession {
  public:
   explicit NcclSession(Backend& host);
@@ -58,16 +59,6 @@ class NcclSession {
     std::shared_ptr<const cuda::Event> end;
   };
 
-  /// Counts waited time, but not that for which the whole job was suspended.
-  class Stopwatch {
-   public:
-    double seconds();
-
-   private:
-    std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
-    double seconds_ = 0;
-  };
-
   ncclResult_t state_of(ncclComm_t communicator) const;
   void check(ncclResult_t result, const Naming& what, Lock& lock);
   void settle(ncclComm_t communicator, const Naming& what, Lock& lock);
@@ -87,10 +78,10 @@ class NcclSession {
   std::condition_variable alarm_;
   std::map<std::vector<int>, ncclComm_t> communicators_;
   std::deque<Watched> watched_;
-  Stopwatch oldest_waits_;
+  WaitClock oldest_waits_;
   std::optional<Failure> failure_;
   bool stops_ = false;
-  Sentry sentry_;
+  Watchdog watchdog_;
   std::thread thread_;
 };
 

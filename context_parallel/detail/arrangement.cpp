@@ -53,7 +53,7 @@ const Op kAttention("attention", [](const Signature& call) {
       .work(4 / static_cast<double>(q[3]));
 });
 
-DimLayout outside(const DimLayout& dim, MeshDims dims) {
+DimLayout outside(const DimLayout& dim, MeshDimSet dims) {
   return dim.keeping(dim.mesh_dims() - dims);
 }
 
@@ -75,11 +75,11 @@ Arrangement at_home(const AttentionCall& call, const Signature& signature) {
   }
   const std::vector<DimLayout> factors = propagate(rule, signature, uncut, call.links).factors;
   // The cuts of the queries stay, so that the result follows them.
-  const MeshDims sequence = call.sources[0].cut_dims(kSequence);
+  const MeshDimSet sequence = call.sources[0].cut_dims(kSequence);
 
   Arrangement home{outside(factors[0], sequence), outside(factors[1], sequence),
                    outside(factors[2], sequence), call.sources[0].dims()[kSequence], DimLayout()};
-  const MeshDims taken =
+  const MeshDimSet taken =
       home.batch.mesh_dims() | home.key_heads.mesh_dims() | home.group.mesh_dims();
   home.keys = outside(stored_keys(call), taken);
   return home;
@@ -87,7 +87,7 @@ Arrangement at_home(const AttentionCall& call, const Signature& signature) {
 
 /// Moves the cuts along `dims` from the sequences to the heads. Where there are too few key heads
 /// to go round, it cuts their groups, and those ranks then have the same keys.
-Arrangement ulysses(Arrangement arrangement, MeshDims dims, const Shape& mesh) {
+Arrangement ulysses(Arrangement arrangement, MeshDimSet dims, const Shape& mesh) {
   arrangement.queries = outside(arrangement.queries, dims);
   arrangement.keys = outside(arrangement.keys, dims);
   for (const int dim : dims.list()) {
@@ -101,7 +101,7 @@ Arrangement ulysses(Arrangement arrangement, MeshDims dims, const Shape& mesh) {
 
 Arrangement arrange(AttentionMethod method, Arrangement home, const AttentionCall& call) {
   const Shape& mesh = call.sources[0].mesh_shape();
-  const MeshDims cut = home.queries.mesh_dims() | home.keys.mesh_dims();
+  const MeshDimSet cut = home.queries.mesh_dims() | home.keys.mesh_dims();
   switch (method) {
     case AttentionMethod::all_gather:
       home.keys = DimLayout(home.keys.extent());
@@ -116,9 +116,9 @@ Arrangement arrange(AttentionMethod method, Arrangement home, const AttentionCal
       return ulysses(home, cut, mesh);
     case AttentionMethod::ulysses_in_ring: {
       const DimLayout& sequence = home.keys.is_cut() ? home.keys : home.queries;
-      MeshDims innermost;
+      MeshDimSet innermost;
       for (const Factor& factor : sequence.factors()) {
-        if (!factor.cuts.empty()) innermost = MeshDims::of(factor.cuts.back().mesh_dim);
+        if (!factor.cuts.empty()) innermost = MeshDimSet::of(factor.cuts.back().mesh_dim);
       }
       return ulysses(home, innermost, mesh);
     }

@@ -20,9 +20,9 @@ struct Arrangement {
   DimLayout queries;
   DimLayout keys;
 
-  MeshDims ring_dims() const { return queries.mesh_dims() & keys.mesh_dims(); }
-  MeshDims merged_dims() const { return keys.mesh_dims() - queries.mesh_dims(); }
-  MeshDims summed_dims() const {
+  MeshDimSet ring_dims() const { return queries.mesh_dims() & keys.mesh_dims(); }
+  MeshDimSet merged_dims() const { return keys.mesh_dims() - queries.mesh_dims(); }
+  MeshDimSet summed_dims() const {
     return (queries.mesh_dims() | group.mesh_dims()) - keys.mesh_dims();
   }
 

@@ -24,7 +24,7 @@ Tensor as_rows(const Tensor& shard) {
 }
 
 Tensor wide_zeros_like(const Tensor& x) {
-  return Tensor::full(x.shape(), 0, compute_type(x.dtype()), x.device());
+  return Tensor::zeros(x.shape(), compute_type(x.dtype()), x.device());
 }
 
 }  // namespace
@@ -60,7 +60,7 @@ LocalAttention::Result LocalAttention::forward(const Tensor& q, const KeysAndVal
   shape[3] = own.v.shape()[3];
   const DType wide = compute_type(q.dtype());
   const Result result{
-      Tensor::full(shape, 0, wide, q.device()),
+      Tensor::zeros(shape, wide, q.device()),
       Tensor::full(shape.slice(0, 3), -std::numeric_limits<double>::infinity(), wide, q.device())};
   ring_.forward(own, [&](const KeysAndValues& block, const Runs& keys) {
     if (const auto* run = kernels(result.out)) {

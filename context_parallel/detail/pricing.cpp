@@ -88,7 +88,7 @@ double attention_seconds(const AttentionCall& call, const Arrangement& working,
   seconds +=
       2 * visitors * latency + std::max(compute, compute / (visitors + 1) + travel - latency);
 
-  const MeshDims merged = working.merged_dims();
+  const MeshDimSet merged = working.merged_dims();
   if (merged.empty()) return seconds;
   return seconds + 2 * transfer_seconds(call.links, merged, 0) +
          direct_plan(out.with_pending({merged}), out, compute_type(call.dtype), call.links)

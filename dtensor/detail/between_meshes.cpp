@@ -37,7 +37,7 @@ class Suppliers {
       : mesh_(mesh),
         target_mesh_(target_mesh),
         absent_(absent),
-        replicated_(MeshDims::of(all_dims(mesh.ndim())) - layout.cut_dims()) {}
+        replicated_(MeshDimSet::all(mesh.ndim()) - layout.cut_dims()) {}
 
   /// The receiver itself, or else one on its host, or else any; receivers take turns among them.
   int choose(const Coordinate& shard, const Coordinate& receiver_at) const {
@@ -59,7 +59,7 @@ class Suppliers {
   const DeviceMesh& mesh_;
   const DeviceMesh& target_mesh_;
   const std::set<int>& absent_;
-  MeshDims replicated_;
+  MeshDimSet replicated_;
 };
 
 Route::Step exchange(const DeviceMesh& source_mesh, const Layout& source,
@@ -84,7 +84,7 @@ Route::Step exchange(const DeviceMesh& source_mesh, const Layout& source,
   if (source_mesh.is_member()) {
     const Coordinate& at = source_mesh.coordinate();
     for (Overlap& overlap : overlaps(target, source.indices(at), origin(target_mesh.shape()),
-                                     MeshDims::of(all_dims(target_mesh.ndim())))) {
+                                     MeshDimSet::all(target_mesh.ndim()))) {
       const int receiver = target_mesh.rank_at(overlap.at);
       if (absent.contains(receiver) || suppliers.choose(at, overlap.at) != world.rank()) continue;
       step.sends.push_back({member(receiver), std::move(overlap.positions)});

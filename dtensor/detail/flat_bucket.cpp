@@ -6,7 +6,7 @@
 
 namespace tessera::detail {
 
-bool FlatBucket::fits(const Layout& coarse, const Layout& fine, MeshDims dims) {
+bool FlatBucket::fits(const Layout& coarse, const Layout& fine, MeshDimSet dims) {
   if (dims.empty()) return coarse.dims() == fine.dims();
   return coarse.ndim() > 0 &&
          std::equal(coarse.dims().begin() + 1, coarse.dims().end(), fine.dims().begin() + 1) &&

@@ -12,10 +12,10 @@ namespace tessera::detail {
 /// then stretches of the coarse buffer, which so needs no unpacking.
 class FlatBucket {
  public:
-  FlatBucket(DeviceMesh mesh, MeshDims dims) : mesh_(std::move(mesh)), dims_(dims) {}
+  FlatBucket(DeviceMesh mesh, MeshDimSet dims) : mesh_(std::move(mesh)), dims_(dims) {}
 
   /// Whether two layouts are related in that way, or for no `dims` have the same cuts.
-  static bool fits(const Layout& coarse, const Layout& fine, MeshDims dims);
+  static bool fits(const Layout& coarse, const Layout& fine, MeshDimSet dims);
   void add(const Layout& coarse, const Layout& fine);
 
   /// Copies and converts shards into a new buffer, letting go of each on the way.
@@ -42,7 +42,7 @@ class FlatBucket {
   Collective begin(CollectiveKind kind, const Tensor& from, int64_t result) const;
 
   DeviceMesh mesh_;
-  MeshDims dims_;
+  MeshDimSet dims_;
   std::vector<Entry> entries_;
 };
 

@@ -66,10 +66,11 @@ Layout layout_of_pieces(std::string_view op, const std::vector<TensorType>& piec
                      [&](int m) { return is_plain(*placements[m].shard()); })) {
       continue;
     }
-    dims[dim] = DimLayout(mesh.shape(), shape[dim], MeshDims::of(order), [&](const Coordinate& at) {
-      const int64_t i = ravel(pick(at, order), pick(mesh.shape(), order));
-      return Runs::range(starts[dim][i], starts[dim][i + 1]);
-    });
+    dims[dim] =
+        DimLayout(mesh.shape(), shape[dim], MeshDimSet::of(order), [&](const Coordinate& at) {
+          const int64_t i = position_along(mesh.shape(), order, at);
+          return Runs::range(starts[dim][i], starts[dim][i + 1]);
+        });
   }
   Layout layout(mesh.shape(), std::move(dims), stated.pending());
   for (int i = 0; i < mesh.size(); ++i) {

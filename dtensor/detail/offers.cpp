@@ -9,7 +9,7 @@ void add_once(std::vector<DimLayout>& layouts, const DimLayout& layout) {
   if (std::find(layouts.begin(), layouts.end(), layout) == layouts.end()) layouts.push_back(layout);
 }
 
-DimLayout chunked(DimLayout layout, MeshDims dims, const Shape& mesh_shape) {
+DimLayout chunked(DimLayout layout, MeshDimSet dims, const Shape& mesh_shape) {
   for (const int dim : dims.list()) layout = layout.cut_by(mesh_shape, dim);
   return layout;
 }
@@ -38,7 +38,7 @@ struct WindowLayout {
 
 /// A layout of the whole factor in which those `windows` that `dims` cut keep their data. An index
 /// outside them goes with the one before it, or the first.
-DimLayout around_windows(int64_t extent, const std::vector<WindowLayout>& windows, MeshDims dims,
+DimLayout around_windows(int64_t extent, const std::vector<WindowLayout>& windows, MeshDimSet dims,
                          const Shape& mesh) {
   const auto number = [&](const Coordinate& at) { return position_along(mesh, dims, at); };
   std::map<int64_t, int64_t> owner_from;
@@ -83,9 +83,9 @@ std::vector<std::vector<DimLayout>> collect_offers(const Rule& rule,
     }
   }
   for (size_t factor = 0; factor < count; ++factor) {
-    std::vector<MeshDims> tried;
+    std::vector<MeshDimSet> tried;
     for (const WindowLayout& known : windows[factor]) {
-      const MeshDims dims = known.layout.mesh_dims();
+      const MeshDimSet dims = known.layout.mesh_dims();
       if (std::find(tried.begin(), tried.end(), dims) != tried.end()) continue;
       tried.push_back(dims);
       add_once(offers[factor],
@@ -104,7 +104,7 @@ std::vector<std::vector<DimLayout>> collect_offers(const Rule& rule,
   return offers;
 }
 
-std::vector<DimLayout> layouts_along(const std::vector<DimLayout>& offers, MeshDims dims,
+std::vector<DimLayout> layouts_along(const std::vector<DimLayout>& offers, MeshDimSet dims,
                                      const Shape& mesh_shape) {
   std::vector<DimLayout> layouts;
   for (const DimLayout& offer : offers) {

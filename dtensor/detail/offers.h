@@ -13,7 +13,7 @@ std::vector<std::vector<DimLayout>> collect_offers(const Rule& rule,
                                                    const std::vector<Layout>& operands);
 
 /// The layouts that a factor with these offers can have if exactly `dims` cut it.
-std::vector<DimLayout> layouts_along(const std::vector<DimLayout>& offers, MeshDims dims,
+std::vector<DimLayout> layouts_along(const std::vector<DimLayout>& offers, MeshDimSet dims,
                                      const Shape& mesh_shape);
 
 /// The dims of a tensor whose factors are laid out as `factors`.

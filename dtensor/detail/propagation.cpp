@@ -32,7 +32,7 @@ bool has_factor(const Rule::Term& term, Rule::Factor factor) {
 }
 
 /// Adds mesh dims to a pending reduction, unless it is of another kind.
-bool extend(Pending& pending, MeshDims dims, ReduceOp op) {
+bool extend(Pending& pending, MeshDimSet dims, ReduceOp op) {
   if (dims.empty()) return true;
   if (!pending.empty() && pending.op != op) return false;
   pending = {pending.dims | dims, op};
@@ -123,17 +123,17 @@ class Search {
 
   /// Takes on a use for each mesh dim. False if they would leave two kinds of reduction pending.
   bool assign(const std::vector<std::vector<Use>>& uses, const Coordinate& choice) {
-    std::fill(cutting_.begin(), cutting_.end(), MeshDims());
+    std::fill(cutting_.begin(), cutting_.end(), MeshDimSet());
     std::fill(operand_pending_.begin(), operand_pending_.end(), Pending());
     Pending carried;
     for (int mesh_dim = 0; mesh_dim < mesh_.size(); ++mesh_dim) {
       const Use use = uses[mesh_dim][choice[mesh_dim]];
-      if (use.kind == Use::Kind::cut) cutting_[use.index] |= MeshDims::of(mesh_dim);
+      if (use.kind == Use::Kind::cut) cutting_[use.index] |= MeshDimSet::of(mesh_dim);
       if (use.kind != Use::Kind::carry) continue;
       const Rule::Permission& permission = rule_.permissions()[use.index];
-      if (!extend(carried, MeshDims::of(mesh_dim), permission.op)) return false;
+      if (!extend(carried, MeshDimSet::of(mesh_dim), permission.op)) return false;
       for (const int operand : permission.operands) {
-        extend(operand_pending_[operand], MeshDims::of(mesh_dim), permission.op);
+        extend(operand_pending_[operand], MeshDimSet::of(mesh_dim), permission.op);
       }
     }
     result_pending_.assign(rule_.results().size(), carried);
@@ -150,7 +150,7 @@ class Search {
   bool drops_a_cut() const {
     for (size_t i = 0; i < sources_.size(); ++i) {
       for (int d = 0; numel(sources_[i].shape()) > 0 && d < sources_[i].ndim(); ++d) {
-        MeshDims kept;
+        MeshDimSet kept;
         for (const Rule::Factor factor : rule_.operands()[i][d].factors) kept |= cutting_[factor];
         if (!kept.contains(sources_[i].cut_dims(d))) return true;
       }
@@ -227,7 +227,7 @@ class Search {
   std::vector<std::vector<DimLayout>> offers_;
 
   // The candidate that is being built.
-  std::vector<MeshDims> cutting_;
+  std::vector<MeshDimSet> cutting_;
   std::vector<Pending> operand_pending_;
   std::vector<Pending> result_pending_;
   std::vector<DimLayout> factors_;

@@ -14,14 +14,6 @@ namespace {
 
 using Kind = RedistributionStep::Kind;
 
-Selection positions_in(const Selection& whole, const Selection& part) {
-  Selection positions;
-  for (size_t dim = 0; dim < whole.size(); ++dim) {
-    positions.push_back(whole[dim].positions_of(part[dim]));
-  }
-  return positions;
-}
-
 void describe_make_partial(Route::Step& step, const Pending& from, const Pending& to,
                            const DeviceMesh& mesh) {
   step.op = to.op;
@@ -54,7 +46,7 @@ Route::Step local_part(const RedistributionStep& planned, const DeviceMesh& mesh
   };
   switch (planned.kind) {
     case Kind::slice:
-      step.kept = positions_in(from.indices(at), to.indices(at));
+      step.kept = positions_of(from.indices(at), to.indices(at));
       break;
     case Kind::make_partial:
       describe_make_partial(step, from.pending(), to.pending(), mesh);

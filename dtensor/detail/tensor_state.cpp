@@ -36,8 +36,8 @@ Shape shard_shape(const DeviceMesh& mesh, const Layout& layout) {
 
 DTensor zeros_view(const DeviceMesh& mesh, const Layout& layout, DType dtype) {
   const Layout reduced = layout.reduced();
-  return wrap(Tensor::full({}, 0, dtype, shard_device(mesh)).expand(shard_shape(mesh, reduced)),
-              mesh, reduced);
+  return wrap(Tensor::zeros({}, dtype, shard_device(mesh)).expand(shard_shape(mesh, reduced)), mesh,
+              reduced);
 }
 
 void check_layout(std::string_view op, const Layout& layout, const DeviceMesh& mesh, DType dtype) {

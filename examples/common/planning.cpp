@@ -23,12 +23,9 @@ std::vector<int64_t> divisors(int64_t value) {
 }
 
 int64_t count_weights(const nn::Module& model) {
-  std::vector<nn::Parameter> seen;
   int64_t count = 0;
-  for (const nn::NamedParameter& named : model.named_parameters()) {
-    if (std::find(seen.begin(), seen.end(), named.parameter) != seen.end()) continue;
-    count += numel(seen.emplace_back(named.parameter).shape());
-  }
+  for (const nn::NamedParameter& named : model.distinct_parameters())
+    count += numel(named.parameter.shape());
   return count;
 }
 

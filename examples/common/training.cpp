@@ -2,7 +2,9 @@
 
 #include "tessera/autograd/backward.h"
 #include "tessera/base/error.h"
+#include "tessera/nn/clipping.h"
 #include "tessera/nn/fully_shard.h"
+#include "tessera/nn/mixed_precision.h"
 #include "tessera/ops/ops.h"
 
 namespace tessera::examples {

@@ -52,7 +52,7 @@ class Sketcher {
   };
 
   bool is_cut(int dim) const { return !layout_.cut_dims(dim).empty(); }
-  MeshDims cuts(int dim) const { return dim < 0 ? MeshDims() : layout_.cut_dims(dim); }
+  MeshDimSet cuts(int dim) const { return dim < 0 ? MeshDimSet() : layout_.cut_dims(dim); }
 
   std::vector<Held> bands(int dim, Sketch::Side& side) const {
     std::vector<Held> all;
@@ -74,10 +74,10 @@ class Sketcher {
   }
 
   /// The ranks that agree with `at` along `fixed`; all of them if they are `most` or fewer.
-  std::string holders(const Coordinate& at, MeshDims fixed, size_t most) const {
-    const MeshDims terms = layout_.pending().dims;
+  std::string holders(const Coordinate& at, MeshDimSet fixed, size_t most) const {
+    const MeshDimSet terms = layout_.pending().dims;
     std::vector<std::string> copies;
-    for_each_along(mesh_, MeshDims::of(all_dims(mesh_.size())) - fixed - terms, at,
+    for_each_along(mesh_, MeshDimSet::all(mesh_.size()) - fixed - terms, at,
                    [&](const Coordinate& copy) {
                      std::vector<int> ranks;
                      for_each_along(mesh_, terms, copy, [&](const Coordinate& term) {
@@ -96,7 +96,7 @@ class Sketcher {
     Sketch::Grid grid;
     const std::vector<Held> rows = bands(row_dim, grid.rows);
     const std::vector<Held> columns = bands(column_dim, grid.columns);
-    const MeshDims fixed = cuts(row_dim) | cuts(column_dim);
+    const MeshDimSet fixed = cuts(row_dim) | cuts(column_dim);
     // Few columns leave room for more names, without which a strip could not be crossed.
     const size_t most = std::max<size_t>(16 / columns.size(), 4);
     for (int row = 0; row < std::ssize(rows); ++row) {

@@ -89,7 +89,7 @@ DTensor with_unequal_terms(const Tensor& whole, const DeviceMesh& mesh,
   const Layout layout(whole.shape(), mesh.shape(), placements);
   Tensor mine = whole;
   if (!layout.pending().empty() && mesh.is_member()) {
-    const MeshDims dims = layout.pending().dims;
+    const MeshDimSet dims = layout.pending().dims;
     mine = (is_floating(whole.dtype())
                 ? term_of<double>
                 : term_of<int64_t>)(whole, layout.pending().op,

@@ -117,9 +117,9 @@ Layout lift(const Layout& layout, const DeviceMesh& mesh, const DeviceMesh& comm
     fail("{} is not a slice of {}; redistribute the tensor to that mesh first", mesh, common);
   }
   const std::vector<Dims>& parts = *found;
-  const auto lifted = [&](MeshDims dims) {
-    MeshDims all;
-    for (const int dim : dims.list()) all |= MeshDims::of(parts[dim]);
+  const auto lifted = [&](MeshDimSet dims) {
+    MeshDimSet all;
+    for (const int dim : dims.list()) all |= MeshDimSet::of(parts[dim]);
     return all;
   };
   std::vector<DimLayout> dims;
@@ -128,7 +128,7 @@ Layout lift(const Layout& layout, const DeviceMesh& mesh, const DeviceMesh& comm
                       [&](const Coordinate& at) {
                         Coordinate own;
                         for (const Dims& part : parts) {
-                          own.push_back(ravel(pick(at, part), pick(common.shape(), part)));
+                          own.push_back(position_along(common.shape(), part, at));
                         }
                         return dim.indices(own);
                       });

@@ -12,15 +12,15 @@ namespace {
 /// The meshes that a rank has made, by the hash of their grid.
 using MeshTable = std::unordered_multimap<uint64_t, std::shared_ptr<const MeshState>>;
 
-MeshDims dims_crossing_hosts(const World& world, const Shape& shape,
-                             const std::vector<int>& ranks) {
-  MeshDims crossing;
+MeshDimSet dims_crossing_hosts(const World& world, const Shape& shape,
+                               const std::vector<int>& ranks) {
+  MeshDimSet crossing;
   const Shape strides = row_major_strides(shape);
   for (int dim = 0; dim < shape.size(); ++dim) {
     for (int64_t i = 0; i < std::ssize(ranks) && !crossing.contains(dim); ++i) {
       if (i / strides[dim] % shape[dim] > 0 &&
           world.host_of(ranks[i]) != world.host_of(ranks[i - strides[dim]])) {
-        crossing |= MeshDims::of(dim);
+        crossing |= MeshDimSet::of(dim);
       }
     }
   }
@@ -102,7 +102,7 @@ DeviceMesh MeshState::intern(MeshState state, const Shape& shape, std::vector<in
   if (!state.grid) {
     const int64_t own = std::find(ranks.begin(), ranks.end(), state.world.rank()) - ranks.begin();
     const bool is_member = own < std::ssize(ranks);
-    const MeshDims crossing = dims_crossing_hosts(state.world, shape, ranks);
+    const MeshDimSet crossing = dims_crossing_hosts(state.world, shape, ranks);
     state.grid = std::make_shared<const Grid>(Grid{shape, std::move(ranks), device, hash, is_member,
                                                    unravel(is_member ? own : 0, shape), crossing,
                                                    Layout::replicated({}, shape)});

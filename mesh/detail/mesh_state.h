@@ -29,7 +29,7 @@ struct Grid {
   bool is_member;
   /// The origin for a rank that is no member: it plans as the first rank does.
   Coordinate at;
-  MeshDims crossing_hosts;
+  MeshDimSet crossing_hosts;
   Layout scalar_layout;
   mutable std::map<uint32_t, Communicator> communicators = {};
 };

@@ -14,7 +14,8 @@ namespace tessera::detail {
 /// the same on every rank.
 class Gatherer : public std::enable_shared_from_this<Gatherer> {
  public:
-  Gatherer(DeviceMesh mesh, int mesh_dim) : mesh_(std::move(mesh)), dims_(MeshDims::of(mesh_dim)) {}
+  Gatherer(DeviceMesh mesh, int mesh_dim)
+      : mesh_(std::move(mesh)), dims_(MeshDimSet::of(mesh_dim)) {}
 
   void add_unit(const std::vector<nn::Parameter>& parameters);
 
@@ -52,7 +53,7 @@ class Gatherer : public std::enable_shared_from_this<Gatherer> {
   int expected_after(int unit, bool in_backward) const;
 
   DeviceMesh mesh_;
-  MeshDims dims_;
+  MeshDimSet dims_;
   std::vector<Unit> units_;
   std::optional<Gathered> current_;
   std::optional<Gathered> coming_;

@@ -9,7 +9,9 @@ using Kind = RedistributionStep::Kind;
 
 bool adds(ReduceOp op) { return op == ReduceOp::sum || op == ReduceOp::avg; }
 
-Pending without(const Pending& pending, MeshDims dims) { return {pending.dims - dims, pending.op}; }
+Pending without(const Pending& pending, MeshDimSet dims) {
+  return {pending.dims - dims, pending.op};
+}
 
 }  // namespace
 
@@ -18,22 +20,23 @@ Moves::Moves(const Layout& source, const Layout& target, DType dtype, const Link
   const Pending& have = source.pending();
   const Pending& want = target.pending();
   const bool carries_over = have.op == want.op || (adds(have.op) && adds(want.op));
-  const Pending kept{carries_over ? have.dims & want.dims : MeshDims(), have.op};
+  const Pending kept{carries_over ? have.dims & want.dims : MeshDimSet(), have.op};
   goal_ = want.empty() || kept == want ? target : target.with_pending(kept);
 }
 
 std::vector<Moves::Step> Moves::from(const Layout& layout) const {
-  const MeshDims open = unreduced(layout);
+  const MeshDimSet open = unreduced(layout);
   if (open.empty()) return {exchange(layout, goal_)};
   std::vector<Step> steps = {obvious(layout)};
-  std::vector<MeshDims> groups = {open};
-  for (const int dim : open.size() > 1 ? open.list() : Dims()) groups.push_back(MeshDims::of(dim));
-  for (const MeshDims group : groups) {
+  std::vector<MeshDimSet> groups = {open};
+  for (const int dim : open.size() > 1 ? open.list() : Dims())
+    groups.push_back(MeshDimSet::of(dim));
+  for (const MeshDimSet group : groups) {
     steps.push_back(all_reduce(layout, group));
     if (layout.ndim() > 0) steps.push_back(reduce_scatter(layout, group));
   }
   for (const int dim : sliceable(layout).list()) {
-    steps.push_back(exchange(layout, refine(layout, MeshDims::of(dim))));
+    steps.push_back(exchange(layout, refine(layout, MeshDimSet::of(dim))));
   }
   // Moving the terms first can turn what is left into a plain reduce-scatter.
   std::vector<DimLayout> dims;
@@ -43,12 +46,12 @@ std::vector<Moves::Step> Moves::from(const Layout& layout) const {
 }
 
 Moves::Step Moves::obvious(const Layout& layout) const {
-  const MeshDims open = unreduced(layout);
+  const MeshDimSet open = unreduced(layout);
   if (open.empty()) return exchange(layout, goal_);
-  if (const MeshDims dims = sliceable(layout); !dims.empty()) {
+  if (const MeshDimSet dims = sliceable(layout); !dims.empty()) {
     return exchange(layout, refine(layout, dims));
   }
-  const MeshDims scattered = open & goal_.cut_dims();
+  const MeshDimSet scattered = open & goal_.cut_dims();
   return scattered.empty() ? all_reduce(layout, open) : reduce_scatter(layout, scattered);
 }
 
@@ -57,17 +60,17 @@ RedistributionPlan Moves::finish(std::vector<Step> path) const {
   return {std::move(path)};
 }
 
-MeshDims Moves::sliceable(const Layout& layout) const {
+MeshDimSet Moves::sliceable(const Layout& layout) const {
   return goal_.cut_dims() - layout.cut_dims() - layout.pending().dims;
 }
 
-Layout Moves::refine(const Layout& layout, MeshDims dims) const {
+Layout Moves::refine(const Layout& layout, MeshDimSet dims) const {
   const Shape& mesh = layout.mesh_shape();
   std::vector<DimLayout> refined = layout.dims();
   for (int dim = 0; dim < layout.ndim(); ++dim) {
-    const MeshDims added = goal_.cut_dims(dim) & dims;
+    const MeshDimSet added = goal_.cut_dims(dim) & dims;
     if (added.empty()) continue;
-    const MeshDims all = refined[dim].mesh_dims() | added;
+    const MeshDimSet all = refined[dim].mesh_dims() | added;
     const DimLayout like_goal = goal_.dims()[dim].keeping(all);
     if (like_goal.mesh_dims() == all && refined[dim].contains(like_goal)) {
       refined[dim] = like_goal;
@@ -86,25 +89,25 @@ Layout Moves::refine(const Layout& layout, MeshDims dims) const {
 }
 
 Moves::Step Moves::exchange(const Layout& layout, const Layout& next) const {
-  const MeshDims dims = moving_dims(layout, next);
+  const MeshDimSet dims = moving_dims(layout, next);
   if (dims.empty()) return {Kind::slice, layout, next, {}};
   const Kind kind = (dims & next.cut_dims()).empty() ? Kind::all_gather : Kind::all_to_all;
   return priced(kind, layout, next, dims, mean_lacking(layout, next));
 }
 
-Moves::Step Moves::all_reduce(const Layout& layout, MeshDims dims) const {
+Moves::Step Moves::all_reduce(const Layout& layout, MeshDimSet dims) const {
   const auto ranks = static_cast<double>(group_size(layout.mesh_shape(), dims));
   return priced(Kind::all_reduce, layout, layout.with_pending(without(layout.pending(), dims)),
                 dims, 2 * (ranks - 1) / ranks * mean_held(layout));
 }
 
-Moves::Step Moves::reduce_scatter(const Layout& layout, MeshDims dims) const {
+Moves::Step Moves::reduce_scatter(const Layout& layout, MeshDimSet dims) const {
   const auto ranks = static_cast<double>(group_size(layout.mesh_shape(), dims));
   return priced(Kind::reduce_scatter, layout, refine(layout, dims), dims,
                 (ranks - 1) / ranks * mean_held(layout));
 }
 
-Moves::Step Moves::priced(Kind kind, const Layout& from, const Layout& to, MeshDims dims,
+Moves::Step Moves::priced(Kind kind, const Layout& from, const Layout& to, MeshDimSet dims,
                           double elements) const {
   const double bytes = elements * static_cast<double>(item_size(dtype_));
   return {kind, from, to, dims, bytes, transfer_seconds(links_, dims, bytes)};

@@ -18,7 +18,7 @@ class Moves {
 
   const Layout& goal() const { return goal_; }
   /// The mesh dims that must still be reduced.
-  MeshDims unreduced(const Layout& layout) const {
+  MeshDimSet unreduced(const Layout& layout) const {
     return layout.pending().dims - goal_.pending().dims;
   }
 
@@ -30,12 +30,12 @@ class Moves {
 
  private:
   /// `layout` cut along `dims` too, as like the target as its own cuts allow.
-  Layout refine(const Layout& layout, MeshDims dims) const;
-  MeshDims sliceable(const Layout& layout) const;
+  Layout refine(const Layout& layout, MeshDimSet dims) const;
+  MeshDimSet sliceable(const Layout& layout) const;
   Step exchange(const Layout& layout, const Layout& next) const;
-  Step all_reduce(const Layout& layout, MeshDims dims) const;
-  Step reduce_scatter(const Layout& layout, MeshDims dims) const;
-  Step priced(Step::Kind kind, const Layout& from, const Layout& to, MeshDims dims,
+  Step all_reduce(const Layout& layout, MeshDimSet dims) const;
+  Step reduce_scatter(const Layout& layout, MeshDimSet dims) const;
+  Step priced(Step::Kind kind, const Layout& from, const Layout& to, MeshDimSet dims,
               double elements) const;
 
   Layout target_;

@@ -47,7 +47,7 @@ Factor nest(const Partition& partition) {
   while (order.size() < partition.dims.size()) {
     std::optional<Cut> best;
     std::vector<Runs> best_pieces;
-    for (const int mesh_dim : (partition.dims - MeshDims::of(order)).list()) {
+    for (const int mesh_dim : (partition.dims - MeshDimSet::of(order)).list()) {
       Dims longer = order;
       longer.push_back(mesh_dim);
       std::vector<Runs> pieces = coarsen(partition, longer);

@@ -5,14 +5,14 @@
 namespace tessera::detail {
 
 std::vector<Overlap> overlaps(const Layout& layout, const Selection& shard, const Coordinate& at,
-                              MeshDims varied) {
+                              MeshDimSet varied) {
   const Shape& mesh = layout.mesh_shape();
   std::vector<Overlap> found;
   for_each_along(mesh, varied - layout.cut_dims(), at, [&](const Coordinate& replica) {
     found.push_back({replica, {}});
   });
   for (int dim = 0; dim < layout.ndim(); ++dim) {
-    const MeshDims cutting = layout.cut_dims(dim) & varied;
+    const MeshDimSet cutting = layout.cut_dims(dim) & varied;
     const Dims cutting_list = cutting.list();
     std::vector<Overlap> longer;
     for_each_along(mesh, cutting, at, [&](const Coordinate& holder) {
@@ -29,18 +29,18 @@ std::vector<Overlap> overlaps(const Layout& layout, const Selection& shard, cons
   return found;
 }
 
-MeshDims moving_dims(const Layout& source, const Layout& target) {
-  MeshDims moving;
+MeshDimSet moving_dims(const Layout& source, const Layout& target) {
+  MeshDimSet moving;
   if (numel(source.shape()) == 0) return moving;
   for (int dim = 0; dim < source.ndim(); ++dim) {
     const DimLayout& have = source.dims()[dim];
     const DimLayout& want = target.dims()[dim];
     if (have.contains(want)) continue;
     // Leading cuts whose pieces already hold the target's take no part.
-    MeshDims settled;
+    MeshDimSet settled;
     for (const Factor& factor : have.factors()) {
       for (const Cut& cut : factor.cuts) {
-        const MeshDims more = settled | MeshDims::of(cut.mesh_dim);
+        const MeshDimSet more = settled | MeshDimSet::of(cut.mesh_dim);
         if (!want.mesh_dims().contains(more) || !have.keeping(more).contains(want)) break;
         settled = more;
       }

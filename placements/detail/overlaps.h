@@ -16,11 +16,11 @@ struct Overlap {
 /// differ from `at` only along `varied`. The work is that of the peers found plus the sizes of the
 /// cuts of each dim, not their product.
 std::vector<Overlap> overlaps(const Layout& layout, const Selection& shard, const Coordinate& at,
-                              MeshDims varied);
+                              MeshDimSet varied);
 
 /// The mesh dims along which data must move to get from the cuts of `source` to those of `target`.
 /// It leaves out replicas, so each rank takes from the nearest copy and all copies share the load.
-MeshDims moving_dims(const Layout& source, const Layout& target);
+MeshDimSet moving_dims(const Layout& source, const Layout& target);
 
 /// The elements that a rank holds, on average.
 double mean_held(const Layout& layout);

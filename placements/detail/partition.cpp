@@ -39,7 +39,7 @@ std::optional<std::pair<Runs, Runs>> as_product(const Runs& piece, int64_t width
 /// Tries to give the rows to the mesh dims `outer_dims` and the columns to the others.
 std::optional<std::pair<Partition, Partition>> separate(
     const Partition& whole, const std::vector<std::pair<Runs, Runs>>& products, int64_t width,
-    MeshDims outer_dims) {
+    MeshDimSet outer_dims) {
   const Shape& mesh = whole.mesh_shape;
   Partition outer{mesh, whole.extent / width, outer_dims, {}};
   Partition inner{mesh, width, whole.dims - outer_dims, {}};
@@ -87,10 +87,10 @@ Runs indices_of(const Shape& mesh_shape, std::span<const Factor> factors, const 
   return indices;
 }
 
-MeshDims mesh_dims_of(std::span<const Factor> factors) {
-  MeshDims dims;
+MeshDimSet mesh_dims_of(std::span<const Factor> factors) {
+  MeshDimSet dims;
   for (const Factor& factor : factors) {
-    for (const Cut& cut : factor.cuts) dims |= MeshDims::of(cut.mesh_dim);
+    for (const Cut& cut : factor.cuts) dims |= MeshDimSet::of(cut.mesh_dim);
   }
   return dims;
 }
@@ -120,9 +120,9 @@ std::optional<std::pair<Partition, Partition>> factorize(const Partition& partit
   // Counting up meets a set of inner mesh dims before any of its supersets.
   const Dims dims = partition.dims.list();
   for (uint32_t choice = 0; choice < 1U << dims.size(); ++choice) {
-    MeshDims outer_dims;
+    MeshDimSet outer_dims;
     for (int i = 0; i < dims.size(); ++i) {
-      if ((choice >> i & 1U) == 0) outer_dims |= MeshDims::of(dims[i]);
+      if ((choice >> i & 1U) == 0) outer_dims |= MeshDimSet::of(dims[i]);
     }
     if (auto sides = separate(partition, products, inner, outer_dims)) return sides;
   }

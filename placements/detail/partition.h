@@ -16,13 +16,13 @@ namespace tessera::detail {
 struct Partition {
   Shape mesh_shape;
   int64_t extent;
-  MeshDims dims;
+  MeshDimSet dims;
   std::vector<Runs> pieces;
 };
 
 Runs indices_of(const Shape& mesh_shape, const Factor& factor, const Coordinate& at);
 Runs indices_of(const Shape& mesh_shape, std::span<const Factor> factors, const Coordinate& at);
-MeshDims mesh_dims_of(std::span<const Factor> factors);
+MeshDimSet mesh_dims_of(std::span<const Factor> factors);
 int64_t extent_of(std::span<const Factor> factors);
 
 Partition tabulate(const Shape& mesh_shape, std::span<const Factor> factors);

@@ -11,19 +11,6 @@ namespace {
 /// So many tiles of queries visit a tile of keys while it is in the cache.
 constexpr size_t kBand = 4;
 
-/// The tiles of queries. One ends early at a long jump in the positions, as in a zigzag, since its
-/// rows before the jump would compute scores that only those after it see.
-std::vector<Run> query_tiles(std::span<const int64_t> positions) {
-  std::vector<Run> tiles;
-  for (int64_t i = 0; i < std::ssize(positions); ++i) {
-    const bool jumps = i > 0 && positions[i] - positions[i - 1] > kKeyTile &&
-                       tiles.back().size() >= kQueryTile / 8;
-    if (i == 0 || jumps || tiles.back().size() == kQueryTile) tiles.push_back({i, i});
-    ++tiles.back().end;
-  }
-  return tiles;
-}
-
 /// Every `every`-th of some things, from `first`.
 struct Comb {
   int64_t first = 0;
@@ -94,7 +81,7 @@ void run_pass(const AttentionProblem& problem, const AttentionResults& results, 
   const Shape& k = problem.k.shape();
   const int64_t heads = q[0] * q[1];
   const int64_t group = q[1] / k[1];
-  const std::vector<Run> tiles = query_tiles(problem.query_positions);
+  const std::vector<Run> tiles = query_tiles(problem.query_positions, kQueryTile, kKeyTile);
   const int threads = threads_for(heads * q[2] * k[2] * q[3] / 4);
   const int64_t each = k[0] * k[1] / threads * group;
   const auto run = [&](const Share& share) { run_share<T>(problem, results, tiles, share, pass); };

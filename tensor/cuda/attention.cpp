@@ -62,7 +62,7 @@ class Operands {
                          ceil_div(tile.keys.size(), 8) * 8};
     const bool vanishes = a.shape()[2] == 0;
     const DType wide = compute_type(dtype);
-    Tensor out = vanishes ? Tensor::full(shape, 0, wide, Device::cuda)
+    Tensor out = vanishes ? Tensor::zeros(shape, wide, Device::cuda)
                           : Tensor::empty(shape, wide, Device::cuda);
     out = out.narrow(2, 0, tile.keys.size());
     if (!vanishes)

@@ -8,7 +8,7 @@
 namespace tessera::detail::cuda {
 
 Check DeferredChecks::add(std::string_view words, bool of_indices) {
-  if (open_.empty()) fault_ = Tensor::full({sizeof(Fault)}, 0, DType::uint8, Device::cuda);
+  if (open_.empty()) fault_ = Tensor::zeros({sizeof(Fault)}, DType::uint8, Device::cuda);
   auto found = std::find_if(open_.begin(), open_.end(), [&](const Open& open) {
     return open.words == words && open.of_indices == of_indices;
   });

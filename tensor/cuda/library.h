@@ -13,7 +13,6 @@ class Library {
   Library(const std::string& file, const std::string& folder, const char* sign);
 
   bool loaded() const { return why_not_.empty(); }
-  const std::string& why_not() const { return why_not_; }
 
   template <class Function>
   Function* find(const char* name) const {

@@ -331,9 +331,9 @@ RANKS_TEST("an export holds each weight whole, and a tied one under its first na
     const TinyModel model;
     nn::parallelize(model, mesh["tp"], TinyModel::plan());
     nn::initialize(model, mesh["tp"]);
-    CHECK_ERROR(export_safetensors(world, model, folder.path + "/no/file"), "no/file",
+    CHECK_ERROR(export_safetensors(world, folder.path + "/no/file", model), "no/file",
                 "cannot write");
-    export_safetensors(world, model, folder.path + "/model.safetensors");
+    export_safetensors(world, folder.path + "/model.safetensors", model);
     const SafetensorsReader file = SafetensorsReader::open(folder.path);
     CHECK(file.names().size() == 5);
     for (const nn::NamedParameter& named : model.named_parameters()) {

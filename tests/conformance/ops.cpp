@@ -162,8 +162,8 @@ std::vector<DTensor> results_of(const std::string& op, S s) {
   if (kAlongDim.contains(op)) return {kAlongDim.at(op)(s[0], s.dim())};
   if (kOneResult.contains(op)) return {kOneResult.at(op)(s)};
   if (op == "split") return split(s[0], s("sizes").get<std::vector<int64_t>>(), s.dim());
-  if (op == "topk") return both(topk(s[0], s("k"), {s.dim(), s("largest")}));
-  if (op == "sort") return both(sort(s[0], {s.dim(), s("descending")}));
+  if (op == "topk") return both(topk(s[0], s("k"), s.dim(), {.largest = s("largest")}));
+  if (op == "sort") return both(sort(s[0], s.dim(), {.descending = s("descending")}));
   if (op == "manual_seed") {
     manual_seed(s("seed"));
   } else if (op == "backward") {

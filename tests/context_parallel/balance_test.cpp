@@ -68,7 +68,7 @@ RANKS_TEST("a batch is placed in one layout, with positions counted in each docu
       const PlacedBatch batch =
           place_batch({.tokens = tokens, .labels = tokens, .documents = ids}, mesh,
                       {.batch_dims = {"dp"}, .sequence_dim = "cp", .balance = balance});
-      CHECK(batch.tokens.layout().cut_dims(1) == MeshDims::of(1));
+      CHECK(batch.tokens.layout().cut_dims(1) == MeshDimSet::of(1));
       for (const DTensor& part : {batch.labels, batch.positions, batch.documents}) {
         CHECK(part.layout() == batch.tokens.layout());
       }

@@ -155,6 +155,7 @@ TEST_CASE("a thread that works for a rank may start with a product") {
 
 TEST_CASE("a rank keeps its GPU, and a mesh its device") {
   on_fresh_rank([](World& world) {
+    CHECK(cuda::is_available());
     CHECK_ERROR(cuda::set_device(cuda::device_count()), "set_device", "there is no GPU");
     const DeviceMesh gpus(world, {1}, {.device = kGpu});
     const DTensor x = ones({2}, gpus);

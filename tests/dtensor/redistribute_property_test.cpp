@@ -92,7 +92,7 @@ void check_holds_its_indices(const DTensor& x, const DeviceMesh& mesh, const Dra
   }
   REQUIRE(x.local().shape() == layout.local_shape(mesh.coordinate()));
   const Indices expected = own_elements(mesh, layout);
-  const std::vector<double> all = mesh.communicator(MeshDims::of(layout.pending_dims()))
+  const std::vector<double> all = mesh.communicator(MeshDimSet::of(layout.pending_dims()))
                                       .all_gather(x.local().reshape({x.local().numel()}))
                                       .wait()
                                       .to_vector<double>();

@@ -210,7 +210,7 @@ TEST_CASE("a dry run resumes from a checkpoint's index, and writes nothing") {
       load_checkpoint(world, run, state);
       CHECK(step == 7);
       CHECK(model.weight.stored().local().shape() == Shape{5, 6});
-      export_safetensors(world, model, folder / "model.safetensors");
+      export_safetensors(world, folder / "model.safetensors", model);
     } else {
       nn::initialize(model, mesh);
     }

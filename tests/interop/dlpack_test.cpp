@@ -57,3 +57,15 @@ TEST_CASE("a writable export is nobody else's") {
   CHECK(identical(kept, iota({3})));
   CHECK_ERROR(to_dlpack(Tensor::empty({1}, DType::uint8, Device::meta)), "to_dlpack", "meta");
 }
+
+#ifdef DLPACK_MAJOR_VERSION
+TEST_CASE("a versioned export is read-only, and another major version is refused") {
+  const Tensor x = iota({2, 3});
+  DLManagedTensorVersioned* managed = to_versioned_dlpack(x);
+  CHECK(managed->flags == DLPACK_FLAG_BITMASK_READ_ONLY);
+  ++managed->version.major;
+  CHECK_ERROR(from_dlpack(managed), "from_dlpack", "version");
+  --managed->version.major;
+  CHECK(identical(from_dlpack(managed), x));
+}
+#endif

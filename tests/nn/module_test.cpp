@@ -16,6 +16,8 @@ TEST_CASE("a tied weight has both names, and is one parameter") {
   CHECK_EQ(names, std::vector<std::string>{"body.embedding.weight", "body.layers.0.weight",
                                            "body.layers.0.bias", "body.layers.1.weight",
                                            "body.layers.1.bias", "head.weight"});
+  CHECK_EQ(model.distinct_parameters().size(), 5);
+  CHECK_EQ(model.distinct_parameters().front().name, "body.embedding.weight");
   on_ranks({1}, [&](World& world) {
     const TinyModel own;
     nn::initialize(own, DeviceMesh(world, {1}));
@@ -41,6 +43,7 @@ TEST_CASE("a module refuses misuse") {
   CHECK_ERROR(Twice(), "\"norm\"", "taken");
   const TinyModel model;
   CHECK_ERROR(nn::Linear(7, 3, {.tied_weight = model.embedding.weight}), "[3, 7]", "[7, 3]");
+  CHECK_ERROR(nn::ModuleList<nn::RMSNorm>()[0], "ModuleList", "no module 0 among 0");
   CHECK_ERROR(model.parameters(), "no value yet", "initialize");
   CHECK_ERROR(model.head.weight.initialize(), "on no mesh");
 }

@@ -25,6 +25,7 @@ RANKS_TEST("SGD has momentum, decay, groups and a factor for the rate") {
     CHECK(w[1].to_vector<float>() == std::vector<float>(3, 1 - 0.5 * 3 - 0.25 * 3.5));
     CHECK(w[2].to_vector<float>() == std::vector<float>(3, -0.5 - 0.25 * 1.5));
     CHECK_ERROR(optimizer.add_group({w[0]}, {}), "stands twice");
+    CHECK_ERROR(optimizer.options(3), "SGD", "no group 3 among 3");
     CHECK_ERROR(optimizer.step(-1), "SGD", "-1");
   });
 }

@@ -288,8 +288,8 @@ RANKS_TEST("PyTorch's values: sorting") {
     IS((topk(a, 2).indices), int64, {2, 2}, {2, 0, 0, 2});
     IS((min(a, 0, {.keepdim = true}).indices), int64, {1, 3}, {0, 0, 0});
     IS((argsort(o)), int64, {5}, {2, 0, 3, 4, 1});
-    IS((argsort(o, {.descending = true})), int64, {5}, {1, 4, 0, 3, 2});
-    IS((topk(n, 2, {.largest = false}).indices), int64, {2}, {1, 2});
+    IS((argsort(o, 0, {.descending = true})), int64, {5}, {1, 4, 0, 3, 2});
+    IS((topk(n, 2, 0, {.largest = false}).indices), int64, {2}, {1, 2});
   });
 }
 

@@ -129,9 +129,9 @@ TEST_CASE("a window of a dim holds the positions whose indices were there") {
 TEST_CASE("keeping some cuts gives a layout along just those mesh dims") {
   for_seeds([](Dice& dice, const Shape& mesh) {
     const DimLayout dim = draw_dims(dice, {draw_extent(dice)}, mesh)[0];
-    MeshDims dims;
+    MeshDimSet dims;
     for (int mesh_dim = 0; mesh_dim < mesh.size(); ++mesh_dim) {
-      dims |= dice.one_in(2) ? MeshDims::of(mesh_dim) : MeshDims();
+      dims |= dice.one_in(2) ? MeshDimSet::of(mesh_dim) : MeshDimSet();
     }
     const DimLayout kept = dim.keeping(dims);
     REQUIRE(kept.mesh_dims() == (dim.mesh_dims() & dims));
@@ -140,7 +140,7 @@ TEST_CASE("keeping some cuts gives a layout along just those mesh dims") {
     const detail::Factor& last_cut =
         *std::find_if(dim.factors().rbegin(), dim.factors().rend(),
                       [](const detail::Factor& factor) { return !factor.cuts.empty(); });
-    const MeshDims finest = MeshDims::of(last_cut.cuts.back().mesh_dim);
+    const MeshDimSet finest = MeshDimSet::of(last_cut.cuts.back().mesh_dim);
     REQUIRE(dim.keeping(dim.mesh_dims() - finest).contains(dim));
   });
 }

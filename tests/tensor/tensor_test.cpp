@@ -23,6 +23,11 @@ TEST_CASE("views show the right elements without allocating") {
   CHECK_EQ(views[4].to_vector<double>(), Values{1, 2, 4, 5});
 }
 
+TEST_CASE("zeros and ones take a shape and a dtype") {
+  CHECK(identical(Tensor::zeros({2}), Tensor::from<float>({0, 0})));
+  CHECK(identical(Tensor::ones({3}, DType::int64), Tensor::from<int64_t>({1, 1, 1})));
+}
+
 TEST_CASE("what strides cannot express is copied in row-major order") {
   const Tensor x = iota({2, 3});
   CHECK_EQ(x.transpose(0, 1).reshape({2, 3}).to_vector<double>(), Values{0, 3, 1, 4, 2, 5});

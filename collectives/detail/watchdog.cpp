@@ -1,10 +1,10 @@
-#include "tessera/collectives/nccl/nccl_sentry.h"
+#include "tessera/collectives/detail/watchdog.h"
 
 #include <chrono>
 
 namespace tessera::detail {
 
-Sentry::Sentry(double seconds, std::function<void()> alarm)
+Watchdog::Watchdog(double seconds, std::function<void()> alarm)
     : thread_([this, seconds, alarm = std::move(alarm)] {
         constexpr std::chrono::duration<double> kRound(0.25);
         std::unique_lock lock(mutex_);
@@ -13,7 +13,7 @@ Sentry::Sentry(double seconds, std::function<void()> alarm)
         }
       }) {}
 
-Sentry::~Sentry() {
+Watchdog::~Watchdog() {
   std::unique_lock lock(mutex_);
   relieved_ = true;
   lock.unlock();

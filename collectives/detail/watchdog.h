@@ -8,14 +8,14 @@
 
 namespace tessera::detail {
 
-/// A thread that calls `alarm` once it has not been reassured for `seconds`, not counting time for
-/// which the process was suspended.
-class Sentry {
+/// A deadline for calls that have none: a thread that calls `alarm` once it has not been reassured
+/// for `seconds`, not counting time for which the process was suspended.
+class Watchdog {
  public:
-  Sentry(double seconds, std::function<void()> alarm);
-  Sentry(const Sentry&) = delete;
-  Sentry& operator=(const Sentry&) = delete;
-  ~Sentry();
+  Watchdog(double seconds, std::function<void()> alarm);
+  Watchdog(const Watchdog&) = delete;
+  Watchdog& operator=(const Watchdog&) = delete;
+  ~Watchdog();
 
   void reassure() { silent_rounds_ = 0; }
 
