@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <iostream>
+#include <thread>
 
 #include "tessera/base/detail/format.h"
 #include "tessera/base/detail/settings.h"
@@ -10,6 +11,7 @@
 #include "tessera/collectives/local_tensor/launch_simulation.h"
 #include "tessera/collectives/mpi/run.h"
 #include "tessera/inspect/dry_run.h"
+#include "tessera/launch/detail/misspelt_settings.h"
 
 namespace tessera {
 namespace {
@@ -47,6 +49,10 @@ int launch(int argc, char** argv, const Program& program, const LaunchOptions& o
   const std::string path = argc > 0 ? argv[0] : "tessera";
   const std::string name = path.substr(path.rfind('/') + 1);
   const std::optional<Launcher> launcher = find_launcher();
+  if (!launcher || launcher->rank == 0) {
+    for (const std::string& line : detail::misspelt_settings())
+      detail::print_failure(name, "warning: " + line);
+  }
   try {
     if (const auto ranks = detail::integer_setting("TESSERA_DRY_RUN", 1, kMaxDryRunRanks)) {
       if (launcher && launcher->size != 1) {
