@@ -15,7 +15,7 @@ if(TESSERA_USE_ONEDNN AND TESSERA_ONEDNN_INCLUDE_DIR AND TESSERA_ONEDNN_LIBRARY)
   set(TESSERA_HAS_ONEDNN ON)
   message(STATUS "Tessera: oneDNN: ${TESSERA_ONEDNN_LIBRARY}")
 else()
-  message(STATUS "Tessera: oneDNN: not used; Eigen does all matrix products")
+  message(STATUS "Tessera: oneDNN: not used; matrix products use Tessera's own kernels")
 endif()
 
 if(TESSERA_USE_MPI)

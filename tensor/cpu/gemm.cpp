@@ -13,6 +13,8 @@ namespace {
 constexpr int64_t kFewRows = 4;
 /// Up to so many, a stays in the cache while b passes once.
 constexpr int64_t kSomeRows = 96;
+/// Up to so many columns of b, packing a costs more than it gains.
+constexpr int64_t kFewColumns = 32;
 /// Multiplications for each step of a simple loop, as `parallel_for` counts work.
 constexpr int64_t kMultiplications = 8;
 
@@ -49,14 +51,19 @@ void multiply_alone(const Product<float, B>& p) {
 template <class T, class B>
 void multiply(const Product<T, B>& p) {
   if constexpr (std::is_same_v<B, float>) {
-    const bool is_large = p.m > kSomeRows && p.n > kFewRows;
-    if (is_large && multiply_with_onednn(p, threads_for(p.m * p.n * p.k / kMultiplications)))
+    if (p.m > kSomeRows && p.n > kFewRows && prefers_onednn() &&
+        multiply_with_onednn(p, threads_for(p.m * p.n * p.k / kMultiplications))) {
       return;
+    }
   }
   // Each thread streams its own part of the larger operand.
   const int64_t work = std::max(p.k, std::min(p.m, p.n) * p.k / kMultiplications);
   parallel_for(std::max(p.m, p.n), work, [&](int64_t begin, int64_t end) {
-    multiply_alone(p.m > p.n ? p.rows(begin, end) : p.columns(begin, end));
+    const Product<T, B> part = p.m > p.n ? p.rows(begin, end) : p.columns(begin, end);
+    if constexpr (std::is_same_v<B, float>) {
+      if (p.m > kSomeRows && p.n > kFewColumns) return multiply_packed(part);
+    }
+    multiply_alone(part);
   });
 }
 

@@ -2,6 +2,8 @@
 
 namespace tessera::detail::cpu {
 
+bool prefers_onednn() { return false; }
+
 bool multiply_with_onednn(const Product<float>& /*product*/, int /*threads*/) { return false; }
 
 }  // namespace tessera::detail::cpu

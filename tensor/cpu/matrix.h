@@ -52,16 +52,20 @@ struct Product {
 void multiply_cached(const Product<float>& product);
 void multiply_cached(const Product<double>& product);
 
-// These three run on one thread. `B` is float or a half type.
+// These four run on one thread. `B` is float or a half type.
 
 /// For an `a` that is not transposed.
 template <class B>
 void multiply_few_rows(const Product<float, B>& product);
 template <class B>
 void multiply_in_tiles(const Product<float, B>& product);
+/// For a large one.
+void multiply_packed(const Product<float>& product);
 void multiply_with_eigen(const Product<double>& product);
 
-/// With oneDNN. False in a build without it, or on a processor that it has no kernel for.
+/// Whether oneDNN is there, and faster than `multiply_packed` on this processor.
+bool prefers_onednn();
+/// False in a build without oneDNN, or on a processor that it has no kernel for.
 bool multiply_with_onednn(const Product<float>& product, int threads);
 
 }  // namespace tessera::detail::cpu

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "tessera/base/rank_context.h"
+#include "tessera/tensor/cpu/matrix.h"
 #include "tessera/tensor/detail/fused_kernels.h"
 #include "tessera/tensor/detail/local_ops.h"
 
@@ -83,17 +84,36 @@ TEST_CASE_FIXTURE(TwoThreads, "gemm is right for all strides, below and above th
   }
 }
 
-TEST_CASE_FIXTURE(TwoThreads, "gemm is right where rows are a power of two apart, across slabs") {
-  for (const Shape& size : {Shape{128, 260, 128}, Shape{1152, 9, 128}, Shape{99, 5, 1152}}) {
-    for (const int a_kind : {0, 1}) {
-      INFO(to_string(size), " strides ", a_kind);
-      const Tensor a = strided(a_kind, 1, size[0], size[1], float32);
-      const Tensor b = strided(0, 1, size[1], size[2], float32);
+TEST_CASE_FIXTURE(TwoThreads, "both large kernels are right across their slabs and at every edge") {
+  std::vector<Shape> sizes = {{128, 390, 128}, {1063, 9, 47}, {99, 5, 1152}};
+  for (int trial = 0; trial < 24; ++trial)
+    sizes.push_back({1 + dice.below(20), 1 + dice.below(30), 1 + dice.below(140)});
+  for (const Shape& size : sizes) {
+    for (const int kinds : {0, 1, 2, 3}) {
+      INFO(to_string(size), " strides ", kinds);
+      const Tensor a = strided(kinds / 2, 1, size[0], size[1], float32);
+      const Tensor b = strided(kinds % 2, 1, size[1], size[2], float32);
       const Tensor wanted = naive_product(a, b);
-      Tensor total = local::batched_matmul(a, b);
-      CHECK_EQ(distance(total, wanted), 0);
-      local::add_batched_matmul(total, a, b);
-      CHECK_EQ(distance(total, local::map(MapOp::add, float32, {&wanted, &wanted})), 0);
+      const Tensor twice = local::map(MapOp::add, float32, {&wanted, &wanted});
+      const auto matrix = [](const Tensor& x, bool transposed) {
+        return cpu::Matrix<float>{x.data<float>(), x.size(transposed ? 1 : 2), transposed};
+      };
+      // Whichever this processor prefers, both run.
+      for (const bool with_onednn : {false, true}) {
+        Tensor total = Tensor::full(wanted.shape(), NAN);
+        cpu::Product<float> product{size[0],
+                                    size[2],
+                                    size[1],
+                                    matrix(a, kinds / 2 == 1),
+                                    matrix(b, kinds % 2 == 1),
+                                    total.mutable_data<float>(),
+                                    size[2]};
+        for (const bool adds : {false, true}) {
+          product.accumulate = adds;
+          if (!with_onednn || !cpu::multiply_with_onednn(product, 2)) cpu::multiply_packed(product);
+          CHECK_EQ(distance(total, adds ? twice : wanted), 0);
+        }
+      }
     }
   }
 }
