@@ -35,15 +35,36 @@ void Scheduler::dispatch() {
   while (Rank* next = choose()) sem_post(&next->turn);
 }
 
+// Left to itself the system picks an idle core, which must wake up and has cold caches.
+void Scheduler::wake_on_this_core(Rank& next) {
+  const int core = sched_getcpu();
+  cpu_set_t own;
+  if (!next.thread || core < 0 || pthread_getaffinity_np(*next.thread, sizeof own, &own) != 0 ||
+      !CPU_ISSET(core, &own)) {
+    return;
+  }
+  cpu_set_t here;
+  CPU_ZERO(&here);
+  CPU_SET(core, &here);
+  if (pthread_setaffinity_np(*next.thread, sizeof here, &here) == 0) next.own_cores = own;
+}
+
 void Scheduler::wait_for_turn(int rank, Lock& lock) {
+  Rank& own = ranks_[rank];
+  own.thread = pthread_self();
   Rank* next = choose();
   dispatch();
+  if (next && next != &own && schedule_ != Schedule::parallel) wake_on_this_core(*next);
   // The next one would wake only to wait for the lock.
   lock.unlock();
   if (next) sem_post(&next->turn);
-  while (sem_wait(&ranks_[rank].turn) != 0) {
+  while (sem_wait(&own.turn) != 0) {
   }
   lock.lock();
+  // The program never runs bound, so it and the threads that it starts can use every core.
+  if (const std::optional<cpu_set_t> cores = std::exchange(own.own_cores, {})) {
+    sched_setaffinity(0, sizeof *cores, &*cores);
+  }
 }
 
 }  // namespace tessera::detail

@@ -2,9 +2,11 @@
 
 #include <deque>
 #include <mutex>
+#include <optional>
 #include <random>
 #include <vector>
 
+#include <pthread.h>
 #include <semaphore.h>
 
 #include "tessera/collectives/simulate.h"
@@ -42,10 +44,15 @@ class Scheduler {
 
     State state = State::ready;
     sem_t turn{};
+    /// Known from its first wait on.
+    std::optional<pthread_t> thread;
+    /// The cores that it may run on, while it is bound to one for waking.
+    std::optional<cpu_set_t> own_cores;
   };
 
   /// The next rank to run, if one may.
   Rank* choose();
+  static void wake_on_this_core(Rank& next);
 
   Schedule schedule_;
   std::mt19937_64 random_;

@@ -189,6 +189,21 @@ TEST_CASE("too few or too many ranks are refused") {
 }
 
 // The thread sanitizer takes minutes over so many threads at once.
+TEST_CASE("a simulated rank may run on all the cores of the process, after a wait too") {
+  const int cores = available_cores();
+  for (const Schedule schedule : {Schedule::sequential, Schedule::seeded}) {
+    const auto fewest_cores = [cores](World& world) {
+      int fewest = cores;
+      for (int turn = 0; turn < 4; ++turn) {
+        world.communicator().barrier().wait();
+        fewest = std::min(fewest, available_cores());
+      }
+      return fewest;
+    };
+    CHECK_EQ(simulate(5, fewest_cores, {.schedule = schedule}), std::vector(5, cores));
+  }
+}
+
 TEST_CASE("the simulator holds 1,024 ranks" *
           doctest::skip(std::getenv("TESSERA_TEST_PARALLEL") != nullptr)) {
   const std::vector<bool> right = simulate(1024, [](World& world) {
