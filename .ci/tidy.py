@@ -24,6 +24,7 @@ ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tessera" / "tidy"
 TIDY, SCAN, COMPILER = "clang-tidy-16", "clang-scan-deps-16", "clang++-16"
 NEEDS_CUDA = re.compile(r"/(cuda|nccl)/(?!without_)")
+PRECOMPILED = "cmake_pch"
 KEEP_SECONDS = 30 * 24 * 3600
 
 
@@ -35,10 +36,12 @@ def run(*command: str) -> str:
 
 
 def flags_for_clang(command: str) -> list[str]:
-    """The flags of a compile command. Warnings are left to the compiler, whose flags differ."""
+    """The flags of a compile command, without GCC's warnings and its precompiled header."""
     words = shlex.split(command)
     flags = words[1 : words.index("-o")]
-    return [flag for flag in flags if not flag.startswith("-W")]
+    if "-include" in flags and PRECOMPILED in flags[at := flags.index("-include") + 1]:
+        del flags[at - 1 : at + 1]
+    return [flag for flag in flags if not flag.startswith(("-W", "-fpch-"))]
 
 
 def read_flags(build: Path) -> dict[Path, list[str]]:
@@ -49,6 +52,7 @@ def read_flags(build: Path) -> dict[Path, list[str]]:
     flags = {
         Path(entry["file"]).resolve(): flags_for_clang(entry["command"])
         for entry in json.loads(database.read_text())
+        if PRECOMPILED not in entry["file"]
     }
     tracked = run("git", "-c", f"safe.directory={ROOT}", "-C", str(ROOT), "ls-files", "-z", "*.cpp")
     for source in (ROOT / name for name in tracked.split("\0") if name):

@@ -40,6 +40,7 @@ endif()
 add_library(tessera ${sources})
 add_library(Tessera::tessera ALIAS tessera)
 tessera_configure_target(tessera)
+tessera_precompile_headers(tessera)
 target_include_directories(tessera PUBLIC "$<BUILD_INTERFACE:${include_root}>")
 target_include_directories(tessera SYSTEM PRIVATE "${TESSERA_RANDOM123_INCLUDE_DIR}")
 target_compile_definitions(tessera PRIVATE EIGEN_DONT_PARALLELIZE)
@@ -64,7 +65,8 @@ include(${CMAKE_CURRENT_LIST_DIR}/cpu_features.cmake)
 set(kernels ${sources})
 list(FILTER kernels INCLUDE REGEX "^tensor/cpu/")
 list(REMOVE_ITEM kernels tensor/cpu/processor_check.cpp)
-set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS "${TESSERA_KERNEL_FLAGS}")
+set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS "${TESSERA_KERNEL_FLAGS}"
+                                                  SKIP_PRECOMPILE_HEADERS ON)
 set_source_files_properties(tensor/cpu/processor_check.cpp PROPERTIES
   COMPILE_DEFINITIONS "TESSERA_CPU_FEATURES=${TESSERA_CPU_FEATURES}")
 # Nothing calls the check, so a static link must be told to keep it.

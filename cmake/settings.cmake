@@ -8,7 +8,8 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
   find_program(TESSERA_CCACHE ccache)
   if(TESSERA_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-    set(CMAKE_CXX_COMPILER_LAUNCHER "${TESSERA_CCACHE}")
+    # Without this it would not keep what is compiled with a precompiled header.
+    set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros "${TESSERA_CCACHE}")
     set(CMAKE_CUDA_COMPILER_LAUNCHER "${TESSERA_CCACHE}")
   endif()
 endif()
@@ -19,4 +20,16 @@ function(tessera_configure_target target)
   # Option structs are meant to be filled in part.
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers
     $<$<CONFIG:Release>:-O2> $<$<BOOL:${TESSERA_WARNINGS_AS_ERRORS}>:-Werror>)
+endfunction()
+
+# Reading the standard headers takes a third of a cold build. They never change, so an edit rebuilds
+# no more than without this. clang-tidy reads the sources without it, and finds a missing include.
+function(tessera_precompile_headers target)
+  if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    return()
+  endif()
+  target_precompile_headers(${target} PRIVATE <algorithm> <array> <atomic> <chrono> <cmath>
+    <functional> <map> <memory> <mutex> <optional> <ostream> <set> <span> <string> <unordered_map>
+    <variant> <vector> <fmt/core.h> ${ARGN})
+  target_compile_options(${target} PRIVATE -fpch-preprocess)
 endfunction()

@@ -15,6 +15,7 @@ configure_file(common/manual_text.cpp.in manual_text.cpp @ONLY)
 file(GLOB sources CONFIGURE_DEPENDS models/*.cpp common/*.cpp)
 add_library(tessera-examples STATIC ${sources} "${CMAKE_CURRENT_BINARY_DIR}/manual_text.cpp")
 tessera_configure_target(tessera-examples)
+tessera_precompile_headers(tessera-examples)
 target_link_libraries(tessera-examples PUBLIC tessera tessera-text CLI11::CLI11)
 
 foreach(name generate plan train)
@@ -25,7 +26,8 @@ endforeach()
 
 # These only read flags, and optimising the parser would take longer than compiling the models.
 set_source_files_properties(generate.cpp plan.cpp train.cpp common/command_line.cpp
-  common/train_flags.cpp common/export_folder.cpp PROPERTIES COMPILE_OPTIONS -O0)
+  common/train_flags.cpp common/export_folder.cpp PROPERTIES COMPILE_OPTIONS -O0
+  SKIP_PRECOMPILE_HEADERS ON)
 
 add_executable(tessera-packed-attention packed_attention.cpp)
 tessera_configure_target(tessera-packed-attention)

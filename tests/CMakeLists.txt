@@ -16,6 +16,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR
 list(FILTER sources EXCLUDE REGEX "^cuda/")
 add_executable(tessera-tests ${sources})
 tessera_configure_target(tessera-tests)
+tessera_precompile_headers(tessera-tests <doctest/doctest.h>)
 target_link_libraries(tessera-tests PRIVATE tessera-test-support)
 
 # In two halves, which the sanitizers' presets run side by side.
