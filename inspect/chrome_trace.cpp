@@ -32,7 +32,8 @@ int64_t first_time(const Trace& trace) {
 }
 
 /// The rank's events, each followed by a comma.
-std::string events_of(const Trace& trace, int rank, int64_t origin) {
+std::string events_of(const Trace& trace, const World& world, int64_t origin) {
+  const int rank = world.rank();
   std::string events;
   const auto add = [&](Json event) {
     // Perfetto takes process 0 for the system's idle task.
@@ -52,7 +53,9 @@ std::string events_of(const Trace& trace, int rank, int64_t origin) {
          {"dur", std::max(length, 0.0)},
          {"args", args}});
   };
-  const std::string track = detail::text("rank {}", rank);
+  // Perfetto sorts the tracks by name, and writes the number of the process after it.
+  const std::string track =
+      detail::text("rank {:0{}}, track", rank, std::to_string(world.size() - 1).size());
   add({{"ph", "M"}, {"name", "process_name"}, {"args", {{"name", track}}}});
   add({{"ph", "M"}, {"name", "process_sort_index"}, {"args", {{"sort_index", rank}}}});
   add({{"ph", "M"}, {"name", "thread_name"}, {"args", {{"name", "ops"}}}});
@@ -113,7 +116,7 @@ void save_chrome_trace(const World& world, const std::string& path, const Trace&
   const detail::Scoped<std::vector<detail::EventSink*>> unwatched(RankContext::current().sinks, {});
   const Communicator all = world.communicator();
   const int64_t origin = detail::reduce_numbers(kName, all, {first_time(trace)}, ReduceOp::min)[0];
-  std::string events = events_of(trace, world.rank(), origin);
+  std::string events = events_of(trace, world, origin);
   if (!world.is_dry_run()) {
     const Tensor own = Tensor::from(std::vector<uint8_t>(events.begin(), events.end()));
     const Tensor joined =

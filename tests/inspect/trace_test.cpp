@@ -110,7 +110,7 @@ RANKS_TEST("a Chrome trace has a track for each rank, and users' text stays text
       if (event["ph"] == "b") CHECK(event["args"]["mesh_dims"] == "t\"p");
       ++phases[event["ph"]];
     }
-    CHECK(tracks == std::set<std::string>{"rank 0", "rank 1", "rank 2"});
+    CHECK(tracks == std::set<std::string>{"rank 0, track", "rank 1, track", "rank 2, track"});
     CHECK((phases["b"] == 3 * collectives && phases["e"] == 3 * collectives));
     CHECK(phases["X"] == 3 * (trace.ops().size() + collectives));
   });
