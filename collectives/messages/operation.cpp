@@ -196,7 +196,7 @@ bool Operation::accept(const Envelope& envelope, const std::byte* enclosed, Tran
     std::copy_n(enclosed, envelope.bytes, at->into);
   } else if (const std::byte* lent = transport.borrow(envelope); lent == nullptr) {
     if (!transport.fetch(envelope, at->into, *this)) return true;
-  } else if (phases_[phase_].reduction) {
+  } else if (holds_loans()) {
     at->borrowed = lent;
   } else {
     cpu_kernels().unpack(lent, region, first_, part_size(region));

@@ -32,6 +32,8 @@ class Operation final : public Request {
   bool begin_round(Transport& transport);
   bool round_is_complete() const { return open_ == 0; }
   void end_round(Transport& transport);
+  /// Whether the current round keeps what it borrows until it ends, and so until its sends have.
+  bool holds_loans() const { return phases_[phase_].reduction.has_value(); }
 
   /// Throws unless the sender called the same collective.
   void check_agreement(const Envelope& envelope) const;

@@ -43,11 +43,14 @@ bool WindowTransport::send(int to, Envelope envelope, const Part& part, Operatio
   const std::byte* lent = lend(envelope, part);
   envelope.tag = lent ? -static_cast<int32_t>(lent - outbox_memory_)
                       : mpi_.offer(to, part.dense(), envelope.bytes, operation);
+  // Going ahead overlaps packing with reading. A send does not, to behave as on other transports.
+  // A round that holds loans always does: two that waited for their own to return would deadlock.
+  if (lent != nullptr && !envelope.description.is_pairwise() &&
+      (operation.holds_loans() || outbox_.bytes_lent() <= Outbox::kBytes / 2)) {
+    return post(place, envelope, part, &operation);
+  }
   post(place, envelope, part, nullptr);
   if (lent == nullptr) return false;
-  // Going ahead overlaps packing with reading. A send does not, to behave as on other transports.
-  if (!envelope.description.is_pairwise() && outbox_.bytes_lent() <= Outbox::kBytes / 2)
-    return true;
   outbox_.keep(lent);
   unread_.push_back({lent, &operation});
   return false;

@@ -32,6 +32,12 @@ endif()
 add_test(NAME mpi-small-pieces COMMAND ${mpirun} 3 ${collective_tests})
 set_tests_properties(mpi-small-pieces PROPERTIES ENVIRONMENT TESSERA_PIECE_BYTES=8203)
 
+# From nine ranks on, or with such pieces, one round fills half of a rank's outbox.
+set(load_test $<TARGET_FILE:tessera-tests> "--source-file=*/load_test.cpp")
+add_test(NAME mpi-many-ranks COMMAND ${mpirun} 9 ${load_test})
+add_test(NAME mpi-large-pieces COMMAND ${mpirun} 2 ${load_test})
+set_tests_properties(mpi-large-pieces PROPERTIES ENVIRONMENT TESSERA_PIECE_BYTES=2097152)
+
 add_test(NAME mpi-without-window COMMAND ${mpirun} 3 ${moving_tests})
 set_tests_properties(mpi-without-window PROPERTIES ENVIRONMENT TESSERA_SHARED_MEMORY=0)
 # Enough for Open MPI's own segments, and not for a window too.
