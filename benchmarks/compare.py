@@ -6,6 +6,7 @@ import argparse
 import json
 import math
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -25,12 +26,12 @@ TARGETS = {
     "reduce_scatter_16m": (2.5, "floor_memcpy"),
     "all_gather_16m": (1.4, "floor_memcpy"),
     "all_to_all_16m": (1.8, "floor_memcpy"),
-    "attention": (1.1, "floor_gemm"),
-    "train_tp": (1.7, "floor_gemm"),
-    "train_fsdp": (1.7, "floor_gemm"),
+    "attention": (1.1, "floor_fma"),
+    "train_tp": (1.7, "floor_fma"),
+    "train_fsdp": (1.7, "floor_fma"),
     "decode": (1.25, "floor_read"),
 }
-RATES = {"floor_gemm": "GFLOP/s", "floor_read": "GB/s", "floor_memcpy": "GB/s"}
+RATES = {"floor_fma": "GFLOP/s", "floor_read": "GB/s", "floor_memcpy": "GB/s"}
 # Odd and large sizes, and the workload whose cost for each unit of work they are held against.
 NEIGHBOURS = {
     "attention_4095": "attention",
@@ -70,11 +71,14 @@ def run(command: list[str], names: list[str], best: Results) -> None:
         done = subprocess.run(command + names, check=True, stdout=subprocess.PIPE, text=True)
     except (OSError, subprocess.CalledProcessError) as error:
         sys.exit(f"compare.py: {error}")
-    for line in done.stdout.splitlines():
-        if line.startswith("{"):
-            row = json.loads(line)
-            name = row.pop("name")
-            best[name] = min(Result(**row), best.get(name, ABSENT))
+    lines = [line for line in done.stdout.splitlines() if line.startswith("{")]
+    rows = {row["name"]: row for row in map(json.loads, lines)}
+    for name in names:
+        if name not in rows:
+            sys.exit(f"compare.py: `{' '.join(command)}` gave no time for {name}")
+        row = rows[name]
+        result = Result(row["seconds"], row.get("work", 0), row.get("peak_bytes", 0))
+        best[name] = min(result, best.get(name, ABSENT))
 
 
 def run_on_ranks(command: list[str], names: list[str], best: Results) -> None:
@@ -146,6 +150,9 @@ def main() -> int:
         parser.error(f"{unknown[0]} is no workload; use {', '.join(TARGETS)}")
     if args.rounds < 1:
         parser.error(f"--rounds is {args.rounds}; give 1 or more")
+    for flag in ("tessera", "torch", "jax"):
+        if shutil.which(path := getattr(args, flag)) is None:
+            parser.error(f"--{flag} is {path}, which is no program; give the path of one")
     os.environ.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
 
     names = args.names or list(TARGETS)

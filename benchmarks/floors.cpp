@@ -14,13 +14,6 @@ namespace {
 /// Makes the compiler believe that the memory is read and written here.
 void keep(const void* memory) { asm volatile("" : : "r"(memory) : "memory"); }
 
-Result gemm(const Bench& bench) {
-  constexpr int64_t kSide = 1536;
-  const DTensor a = randn({kSide, kSide}, bench.mesh().local());
-  return {bench.median_seconds([&] { matmul(a, a); }),
-          2.0 * kSide * kSide * kSide * bench.world.size()};
-}
-
 /// One word of each cache line, in four streams.
 Result read(const Bench& bench) {
   constexpr int64_t kWords = int64_t{32} << 20;
@@ -90,7 +83,7 @@ Result swap(const Bench& bench) {
 }  // namespace
 
 Workloads floor_workloads() {
-  return {{"floor_gemm", gemm},
+  return {{"floor_fma", multiply_adds},
           {"floor_read", read},
           {"floor_memcpy", copy},
           {"floor_dispatch", bare_addition},

@@ -18,15 +18,27 @@ Workloads all_workloads() {
   return all;
 }
 
+std::string usage(const Workloads& workloads) {
+  std::string text =
+      "Start it with `mpirun -n 2`: alone it has one rank, and nothing is communicated.\n"
+      "But first_plan, simulate, their floors, floor_swap and plan_transposition need\n"
+      "no launcher.\n";
+  int count = 0;
+  for (const auto& [name, workload] : workloads)
+    text += fmt::format("{}  {:24}", count++ % 3 == 0 ? "\n" : "", name);
+  return text;
+}
+
 void run(const Bench& bench, const Workloads& workloads, const std::vector<std::string>& names) {
   for (const std::string& name : names) {
     release_cached_memory();
     reset_peak_memory();
     const Result result = workloads.at(name)(bench);
     if (bench.world.rank() != 0) continue;
-    examples::print_now(
-        fmt::format("{{\"name\": \"{}\", \"seconds\": {}, \"work\": {}, \"peak_bytes\": {}}}\n",
-                    name, result.seconds, result.work, memory_stats(bench.device).peak_bytes));
+    examples::print_now(fmt::format(
+        "{{\"name\": \"{}\", \"ranks\": {}, \"seconds\": {}, \"work\": {}, \"peak_bytes\": {}}}\n",
+        name, bench.world.size(), result.seconds, result.work,
+        memory_stats(bench.device).peak_bytes));
   }
 }
 
@@ -39,7 +51,10 @@ int main(int argc, char** argv) {
   std::vector<std::string> names;
   std::string device_name = "cpu";
   CLI::App flags("Times workloads, and prints the median seconds of each.", "tessera-bench");
-  flags.add_option("names", names, "The workloads")->required()->check(CLI::IsMember(workloads));
+  flags.add_option("names", names, "The workloads")
+      ->required()
+      ->check(CLI::IsMember(workloads).description(""));
+  flags.footer(benchmarks::usage(workloads));
   flags.add_option("--device", device_name, "cpu or cuda")->capture_default_str();
   return examples::run_with_flags(
       flags, argc, argv, [] { return 0; },

@@ -36,6 +36,9 @@ struct Result {
 /// By name. docs/benchmarks.md says what they do.
 using Workloads = std::map<std::string, std::function<Result(const Bench&)>>;
 
+/// The floor of arithmetic: nothing but multiply-adds, on registers.
+Result multiply_adds(const Bench& bench);
+
 Workloads attention_workloads();
 Workloads engine_workloads();
 Workloads floor_workloads();
