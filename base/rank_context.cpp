@@ -4,7 +4,7 @@
 #include <atomic>
 #include <utility>
 
-#include <sched.h>
+#include "tessera/base/detail/cores.h"
 
 namespace tessera {
 
@@ -12,7 +12,7 @@ RankContext::Scope::Scope(RankContext& context) : before_(std::exchange(active, 
 
 RankContext::Scope::~Scope() { active = before_; }
 
-RankContext::RankContext() : threads(available_cores()) {}
+RankContext::RankContext() : threads(detail::threads_for_cores(available_cores())) {}
 
 RankContext::~RankContext() = default;
 
@@ -27,10 +27,8 @@ size_t RankContext::new_slot() {
 }
 
 int available_cores() {
-  // Launchers bind ranks to cores, which std::thread::hardware_concurrency() does not see.
-  cpu_set_t mask;
-  if (sched_getaffinity(0, sizeof mask, &mask) != 0) return 1;
-  return std::max(1, CPU_COUNT(&mask));
+  const cpu_set_t cores = detail::usable_cores();
+  return std::max(1, CPU_COUNT(&cores));
 }
 
 }  // namespace tessera

@@ -24,6 +24,11 @@ set(second_half "*/tests/ops/*,*/tests/placements/*,*/tests/tensor/*")
 add_test(NAME simulated COMMAND tessera-tests "--source-file-exclude=${second_half}")
 add_test(NAME simulated-ops COMMAND tessera-tests "--source-file=${second_half}")
 add_test(NAME custom-op COMMAND tessera-custom-op)
+add_test(NAME bound-threads COMMAND tessera-tests --no-skip "--source-file=*/cores_test.cpp")
+set_tests_properties(bound-threads PROPERTIES ENVIRONMENT OMP_PROC_BIND=true)
+add_test(NAME comparison-without-times COMMAND "${PROJECT_SOURCE_DIR}/benchmarks/compare.py" simulate
+                                               --tessera true --torch true --jax true)
+set_tests_properties(comparison-without-times PROPERTIES PASS_REGULAR_EXPRESSION "no time for simulate")
 
 if(TESSERA_HAS_MPI)
   set(mpirun "${CMAKE_CURRENT_SOURCE_DIR}/support/mpirun" "${MPIEXEC_EXECUTABLE}")

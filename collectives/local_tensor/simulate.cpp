@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <thread>
 
+#include "tessera/base/detail/cores.h"
 #include "tessera/base/detail/format.h"
 #include "tessera/base/rank_context.h"
 #include "tessera/collectives/cuda/gpu_backend.h"
@@ -155,7 +156,7 @@ class Simulation : public std::enable_shared_from_this<Simulation> {
       const RankThread thread(keeper_, rank);
       RankContext context;
       const RankContext::Scope scope(context);
-      context.threads = std::max(1, context.threads / size());
+      context.threads = threads_for_cores(available_cores() / size());
       const auto backend = with_gpus(std::make_shared<RankBackend>(shared_from_this(), rank), {});
       World world(backend);
       {

@@ -1,7 +1,6 @@
 #include "tessera/collectives/mpi/mpi_hosts.h"
 
-#include <sched.h>
-
+#include "tessera/base/detail/cores.h"
 #include "tessera/collectives/mpi/mpi_transport.h"
 
 namespace tessera::detail {
@@ -21,8 +20,7 @@ Hosts survey_hosts(MPI_Comm comm, uint64_t job, bool wants_window) {
   check_mpi(MPI_Allgather(&lowest, 1, MPI_INT, hosts.host_of_rank.data(), 1, MPI_INT, comm),
             "MPI_Allgather");
 
-  cpu_set_t mask;
-  if (sched_getaffinity(0, sizeof mask, &mask) != 0) CPU_ZERO(&mask);
+  const cpu_set_t mask = usable_cores();
   std::vector<int> users(CPU_SETSIZE);
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) users[cpu] = CPU_ISSET(cpu, &mask) ? 1 : 0;
   check_mpi(MPI_Allreduce(MPI_IN_PLACE, users.data(), CPU_SETSIZE, MPI_INT, MPI_SUM, host),

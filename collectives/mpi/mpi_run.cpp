@@ -1,6 +1,7 @@
 #include <cerrno>
 #include <thread>
 
+#include "tessera/base/detail/cores.h"
 #include "tessera/base/detail/format.h"
 #include "tessera/base/rank_context.h"
 #include "tessera/collectives/cuda/gpu_backend.h"
@@ -79,7 +80,7 @@ std::optional<MpiJob> prepare(MPI_Comm comm, bool may_use_thread, const std::str
 void run_rank(const MpiJob& job, const Program& program) {
   RankContext context;
   const RankContext::Scope scope(context);
-  context.threads = std::max(1, static_cast<int>(job.hosts.cores));
+  context.threads = threads_for_cores(static_cast<int>(job.hosts.cores));
   const LastWords last_words(*job.keeper, job.hosts.host_of_rank.size() > 1);
   int rank = 0;
   MPI_Comm_rank(job.comm, &rank);

@@ -188,7 +188,6 @@ TEST_CASE("too few or too many ranks are refused") {
   CHECK_ERROR(simulate(1 << 30, [](World&) { return 1; }), "1 to 4096");
 }
 
-// The thread sanitizer takes minutes over so many threads at once.
 TEST_CASE("a simulated rank may run on all the cores of the process, after a wait too") {
   const int cores = available_cores();
   for (const Schedule schedule : {Schedule::sequential, Schedule::seeded}) {
@@ -204,6 +203,7 @@ TEST_CASE("a simulated rank may run on all the cores of the process, after a wai
   }
 }
 
+// The thread sanitizer takes minutes over so many threads at once.
 TEST_CASE("the simulator holds 1,024 ranks" *
           doctest::skip(std::getenv("TESSERA_TEST_PARALLEL") != nullptr)) {
   const std::vector<bool> right = simulate(1024, [](World& world) {
