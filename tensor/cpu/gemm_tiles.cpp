@@ -218,18 +218,18 @@ void multiply_slab(const Product<float>& p, float* strips) {
 
 }  // namespace
 
-void multiply_packed(const Product<float>& whole) {
-  const int64_t rows = equal_part(whole.m, 176 * kRows, kRows);
-  const int64_t depth = equal_part(whole.k, kMostDepth, kWidth);
+void multiply_packed(const Product<float>& product) {
+  const int64_t rows = equal_part(product.m, 176 * kRows, kRows);
+  const int64_t depth = equal_part(product.k, kMostDepth, kWidth);
   thread_local std::vector<float> strips;
   strips.resize(std::max<size_t>(strips.size(), rows / kRows * (depth + kWidth) * kStrip));
-  for (int64_t i = 0; i < whole.m; i += rows) {
-    for (int64_t l = 0; l < whole.k; l += depth) {
-      Product<float> slab = whole.rows(i, std::min(i + rows, whole.m));
-      slab.k = std::min(depth, whole.k - l);
+  for (int64_t i = 0; i < product.m; i += rows) {
+    for (int64_t l = 0; l < product.k; l += depth) {
+      Product<float> slab = product.rows(i, std::min(i + rows, product.m));
+      slab.k = std::min(depth, product.k - l);
       slab.a = slab.a.from(0, l);
       slab.b = slab.b.from(l, 0);
-      slab.accumulate = whole.accumulate || l > 0;
+      slab.accumulate = product.accumulate || l > 0;
       multiply_slab(slab, strips.data());
     }
   }
