@@ -61,6 +61,8 @@ class GpuBackend final : public Backend {
     std::abort();
   }
 
+  void doom_job(const Failure& failure) override { host_->doom_job(failure); }
+
   void finish_device_work() override {
     if (nccl_) nccl_->finish();
     if (cuda::Gpu::started()) cuda::Gpu::current().synchronize();

@@ -138,6 +138,7 @@ void MpiBackend::heed_notices() {
                            notice->text.substr(sizeof place), notice->source)});
     }
   }
+  shutdown_.fail_if_doomed();
   if (const auto fault = has_returned_ ? engine_.unclaimed_mail(rank_) : std::nullopt) {
     shutdown_.fail({*fault});
   }

@@ -38,6 +38,7 @@ class MpiBackend final : public Backend {
   void wait(Request& request) override;
   bool done(Request& request) override;
   [[noreturn]] void fail_job(const Failure& failure) override;
+  void doom_job(const Failure& failure) override { shutdown_.doom(failure); }
 
   /// Waits for all that the program has started. From then on, whoever waits for more from this
   /// rank ends the job at once.

@@ -41,8 +41,24 @@ Shutdown::Shutdown(Notices& notices, FlightKeeper& keeper, MPI_Comm comm, std::s
   MPI_Comm_size(comm, &size_);
 }
 
-void Shutdown::fail(const Failure& failure) {
-  keeper_.log(rank_).end(failure.is_timeout ? Ending::timed_out : Ending::failed, failure.cause);
+Failure Shutdown::doom(const Failure& failure) {
+  const std::lock_guard lock(first_failure_mutex_);
+  if (!first_failure_) {
+    first_failure_ = failure;
+    keeper_.log(rank_).end(failure.is_timeout ? Ending::timed_out : Ending::failed, failure.cause);
+  }
+  return *first_failure_;
+}
+
+void Shutdown::fail_if_doomed() {
+  std::unique_lock lock(first_failure_mutex_);
+  const std::optional<Failure> failure = first_failure_;
+  lock.unlock();
+  if (failure) fail(*failure);
+}
+
+void Shutdown::fail(const Failure& latest) {
+  const Failure failure = doom(latest);
   const Kind kind = failure.is_timeout  ? Kind::timed_out
                     : keeper_.is_used() ? Kind::failed
                                         : Kind::refused;

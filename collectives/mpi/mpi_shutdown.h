@@ -1,5 +1,7 @@
 #pragma once
 
+#include <mutex>
+#include <optional>
 #include <string>
 
 #include "tessera/collectives/detail/backend.h"
@@ -11,12 +13,16 @@ namespace tessera::detail {
 /// Ends the job after a failure, so that the first cause is printed once, every rank saves its
 /// record and none is left waiting. Rank 0 speaks: after a timeout it asks all ranks where they
 /// are, then it prints and tells them to stop. Whoever gets no word from it speaks in its place.
-/// Callers hold the back end's lock.
+/// Callers hold the back end's lock, except for `doom`.
 class Shutdown {
  public:
   Shutdown(Notices& notices, FlightKeeper& keeper, MPI_Comm comm, std::string program_name);
 
-  [[noreturn]] void fail(const Failure& failure);
+  /// Notes a failure of this rank, and gives its first one: the later ones are its effects.
+  Failure doom(const Failure& failure);
+  /// Ends the job with this rank's first failure.
+  [[noreturn]] void fail(const Failure& latest);
+  void fail_if_doomed();
   /// Answers a question, or ends the process if another rank has failed.
   void heed(const Notice& notice);
 
@@ -33,6 +39,8 @@ class Shutdown {
   std::string program_name_;
   int rank_ = 0;
   int size_ = 0;
+  std::mutex first_failure_mutex_;
+  std::optional<Failure> first_failure_;
 };
 
 }  // namespace tessera::detail

@@ -213,9 +213,17 @@ void NcclSession::give_up_unanswered() {
   const std::string cause = text(
       "rank {} gave up after {} s (TESSERA_TIMEOUT) on NCCL, while CUDA or NCCL did not answer",
       host_.rank(), timeout_);
-  gpu_->condemn(cause);
   // No inquiry, which would blame a collective whose end the watcher could not note.
-  host_.fail_job({cause});
+  const Failure failure{cause};
+  condemn(failure);
+  host_.fail_job(failure);
+}
+
+/// In this order, since a rank that finds its GPU condemned throws, and would end the job knowing
+/// less than is known here.
+void NcclSession::condemn(const Failure& failure) {
+  host_.doom_job(failure);
+  gpu_->condemn(failure.cause);
 }
 
 void NcclSession::give_up(const std::string& what, Lock& lock) {
@@ -229,8 +237,8 @@ void NcclSession::fail(const Failure& failure, Lock& lock) {
   if (!failure_) {
     failure_ = failure;
     // First, since the aborted kernels leave garbage and let the stream run on.
-    gpu_->condemn(failure.cause);
-    // An abort is slow, and wakes a rank that would then report less than is known here.
+    condemn(failure);
+    // An abort is slow, and may hang.
     std::thread([this] {
       const Lock inside_nccl(mutex_);
       abort_all();

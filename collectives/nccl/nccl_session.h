@@ -67,6 +67,7 @@ class NcclSession {
   void stop_watching();
   void abort_all();
   void give_up_unanswered();
+  void condemn(const Failure& failure);
   [[noreturn]] void give_up(const std::string& what, Lock& lock);
   [[noreturn]] void fail(const Failure& failure, Lock& lock);
 

@@ -35,6 +35,14 @@ void play(const std::string& scene, World& world) {
   } else if (scene == "network") {
     emulation::controls.network_is_down = odd;
     result = all.all_reduce(ones_on_gpu(7)).wait();
+  } else if (scene == "network-then-wait" || scene == "absent-then-wait") {
+    // NCCL fails while the rank waits for something else, whose deadline comes later.
+    if (odd) std::this_thread::sleep_for(std::chrono::minutes(1));
+    auto sum = all.all_reduce(ones_on_gpu(7));
+    emulation::controls.network_is_down = scene == "network-then-wait";
+    if (scene == "absent-then-wait") std::this_thread::sleep_for(std::chrono::seconds(2));
+    all.barrier().wait();
+    result = sum.wait();
   } else if (scene == "memory") {
     // The result fits, but not the members' terms.
     const Tensor large = ones_on_gpu(1 << 20);

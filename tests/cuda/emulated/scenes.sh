@@ -47,6 +47,10 @@ if ((${#mpirun[@]})); then
   expect 0 "the result is 2" -- env EMULATED_MIG=1 "${mpirun[@]}" 2 "$program" sums
   expect 0 "NCCL 2.26.2 is known" -- env EMULATED_NCCL=22602 "${mpirun[@]}" 2 "$program" sums
   expect 1 "NCCL failed in all_reduce(float32[7]" -- "${mpirun[@]}" 2 "$program" network
+  expect 1 "NCCL failed in all_reduce(float32[7]" -- \
+    env TESSERA_TIMEOUT=20 "${mpirun[@]}" 2 "$program" network-then-wait
+  expect 1 "gave up after 4 s (TESSERA_TIMEOUT) in all_reduce(float32[7]" "rank 1 never arrived" -- \
+    env TESSERA_TIMEOUT=4 "${mpirun[@]}" 2 "$program" absent-then-wait
   expect 1 "rank 1: out of memory" -- "${mpirun[@]}" 2 "$program" memory
   expect 1 "rank 1 passes NaN" -- "${mpirun[@]}" 2 "$program" nan
   checked=(env TESSERA_CHECK_NCCL=1 "${mpirun[@]}" 2 "$program")
