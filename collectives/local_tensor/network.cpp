@@ -2,6 +2,8 @@
 
 #include <unordered_map>
 
+#include "tessera/tensor/cpu/copy_bytes.h"
+
 namespace tessera::detail {
 
 class Network::Endpoint final : public Transport {
@@ -32,7 +34,7 @@ class Network::Endpoint final : public Transport {
   bool fetch(const Envelope& envelope, std::byte* into, Operation& /*operation*/) override {
     const Offer offer =
         network_.endpoints_[envelope.source]->offers_.extract(envelope.tag).mapped();
-    std::memcpy(into, offer.data, envelope.bytes);
+    cpu::copy_bytes(into, offer.data, envelope.bytes);
     network_.deliveries_.push_back({envelope.source, offer.operation});
     return true;
   }

@@ -2,6 +2,7 @@
 
 #include "tessera/base/detail/hash.h"
 #include "tessera/collectives/detail/rank_list.h"
+#include "tessera/tensor/cpu/copy_bytes.h"
 #include "tessera/tensor/cpu/streaming.h"
 #include "tessera/tensor/detail/kernels.h"
 
@@ -193,7 +194,7 @@ bool Operation::accept(const Envelope& envelope, const std::byte* enclosed, Tran
   }
   at->arrived = true;
   if (envelope.encloses_data()) {
-    std::copy_n(enclosed, envelope.bytes, at->into);
+    cpu::copy_bytes(at->into, enclosed, envelope.bytes);
   } else if (const std::byte* lent = transport.borrow(envelope); lent == nullptr) {
     if (!transport.fetch(envelope, at->into, *this)) return true;
   } else if (holds_loans()) {

@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "tessera/tensor/cpu/copy_bytes.h"
 #include "tessera/tensor/cpu/cpu_kernels.h"
 #include "tessera/tensor/cpu/own_eigen.h"
 #include "tessera/tensor/cpu/rows.h"
@@ -64,7 +65,7 @@ void convert(const std::byte* from, DType from_type, int64_t from_stride, std::b
   if (from_type == to_type) {
     // The C library writes long rows without first reading their place into the cache.
     if (from_stride == 1 && to_stride == 1 && count >= kBlock) {
-      return void(std::memmove(to, from, count * item_size(to_type)));
+      return copy_bytes(to, from, count * item_size(to_type));
     }
     return with_item_type(item_size(to_type), [&](auto item) { run(item, item); });
   }

@@ -1,4 +1,5 @@
 #include "tessera/base/detail/format.h"
+#include "tessera/tensor/cpu/copy_bytes.h"
 #include "tessera/tensor/cpu/cpu_kernels.h"
 
 namespace tessera::detail::cpu {
@@ -48,7 +49,10 @@ void CpuKernels::gather(const Tensor& x, const Tensor& positions, const Tensor& 
   with_item_type(item_size(x.dtype()), [&]<class T>(T) {
     for_each_stretch(positions, x.shape()[1], [&](int64_t dense, int64_t indexed, int64_t count) {
       T* to = output<T>(out) + dense;
-      indexed < 0 ? std::fill_n(to, count, T(0)) : std::copy_n(input<T>(x) + indexed, count, to);
+      if (indexed < 0) return void(std::fill_n(to, count, T(0)));
+      if (count == 1) return void(*to = input<T>(x)[indexed]);
+      copy_bytes(reinterpret_cast<std::byte*>(to), x.bytes() + indexed * sizeof(T),
+                 count * int64_t{sizeof(T)});
     });
   });
 }

@@ -9,7 +9,9 @@
 #include <thread>
 
 #include "tessera/base/rank_context.h"
+#include "tessera/tensor/cpu/copy_bytes.h"
 #include "tessera/tensor/cpu/matrix.h"
+#include "tessera/tensor/cpu/streaming.h"
 #include "tessera/tensor/detail/fused_kernels.h"
 #include "tessera/tensor/detail/local_ops.h"
 
@@ -195,6 +197,32 @@ TEST_CASE_FIXTURE(TwoThreads, "reduce sums over any dims") {
       }
       CHECK_EQ(distance(local::reduce(ReduceOp::sum, x, dims, float32), Tensor::from(wanted, kept)),
                0);
+    }
+  }
+}
+
+TEST_CASE("copies move just their bytes, wherever in a page the two ends lie") {
+  constexpr int64_t kPage = 4096;
+  constexpr int64_t kRoom = 4 * kPage;
+  Tensor memory = Tensor::empty({2 * kRoom}, uint8);
+  std::byte* bytes = memory.mutable_bytes();
+  const auto pattern = [](int64_t i) { return static_cast<std::byte>(i % 251); };
+  const auto copies = [&](int64_t from, int64_t to, int64_t count, bool streams) {
+    for (int64_t i = 0; i < 2 * kRoom; ++i) bytes[i] = pattern(i);
+    streams ? cpu::pack_past_caches(Region(memory), from, count, bytes + to)
+            : cpu::copy_bytes(bytes + to, bytes + from, count);
+    for (int64_t i = 0; i < 2 * kRoom; ++i) {
+      if (bytes[i] != pattern(i >= to && i < to + count ? i - to + from : i)) return false;
+    }
+    return true;
+  };
+  for (const int64_t from : {0, 1, 60}) {
+    for (const int64_t lead : {-4, 0, 1, 12, 63, 64}) {
+      for (const int64_t count : {0, 1, 127, 128, 191, 320, 1024, 1087, 9001}) {
+        INFO(from, " ", lead, " ", count);
+        CHECK(copies(from, kRoom + from + lead, count, false));
+        CHECK(copies(from, kRoom + from + lead, count, true));
+      }
     }
   }
 }
