@@ -18,6 +18,8 @@ constexpr int kRows = 6;
 constexpr int kVectors = kVectorBytes == 64 ? 4 : 2;
 constexpr int kColumns = kVectors * kWidth;
 constexpr int64_t kMostDepth = 24 * 1024 / (kColumns * sizeof(float));
+/// Of a slab of a. It bounds a thread's packed copy, while each panel of b still serves many tiles.
+constexpr int64_t kMostRows = int64_t{176} * kRows;
 
 /// The distance of the columns in a packed strip of a. Where one vector covers a column, its
 /// spare lanes are overwritten by the next.
@@ -219,7 +221,7 @@ void multiply_slab(const Product<float>& p, float* strips) {
 }  // namespace
 
 void multiply_packed(const Product<float>& product) {
-  const int64_t rows = equal_part(product.m, 176 * kRows, kRows);
+  const int64_t rows = equal_part(product.m, kMostRows, kRows);
   const int64_t depth = equal_part(product.k, kMostDepth, kWidth);
   thread_local std::vector<float> strips;
   strips.resize(std::max<size_t>(strips.size(), rows / kRows * (depth + kWidth) * kStrip));
