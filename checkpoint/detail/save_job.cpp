@@ -120,6 +120,14 @@ void SaveJob::wait() {
       const std::string failure = written_.get_future().get();
       if (!failure.empty()) throw Error(failure);
     });
+  } catch (const Error&) {
+    cancelled_ = true;
+    // Giving up clears the folder, so then it is the cause of the slow ranks' failures.
+    on_every_rank(world_, [&] {
+      join();
+      if (timed_out_) throw Error(failure_);
+    });
+    throw;
   } catch (...) {
     cancelled_ = true;
     throw;
@@ -177,13 +185,14 @@ void SaveJob::write_share() {
   write_index(path_of(rank_, RankFile::manifest), manifest);
 }
 
-void SaveJob::await_others() const {
+void SaveJob::await_others() {
   WaitClock clock;
   for (int rank = 1; rank < size_; ++rank) {
     while (::access(path_of(rank, RankFile::busy).c_str(), F_OK) == 0) {
       const double waited = clock.look();
       if (cancelled_) fail("{}: the save was given up", dir_);
       if (waited > timeout_) {
+        timed_out_ = true;
         fail("{}: gave up after {} s of waiting for rank {} to write; TESSERA_TIMEOUT sets that",
              dir_, timeout_, rank);
       }

@@ -50,7 +50,7 @@ class SaveJob {
   std::string path_of(int rank, RankFile kind) const;
   void run();
   void write_share();
-  void await_others() const;
+  void await_others();
   void commit();
   void join();
 
@@ -66,6 +66,7 @@ class SaveJob {
   /// Set to what went wrong in `write_share`, if anything.
   std::promise<std::string> written_;
   std::string failure_;
+  bool timed_out_ = false;
   bool reported_ = false;
   std::atomic<bool> cancelled_ = false;
   std::thread thread_;

@@ -32,12 +32,12 @@ class StuckData final : public detail::Allocator {
                                 true};
 };
 
-/// While it lives, whatever reads `TESSERA_TIMEOUT` gets a twentieth of a second.
+/// While it lives, whatever reads `TESSERA_TIMEOUT` gets a millisecond.
 class ShortTimeout {
  public:
   ShortTimeout() {
     if (const char* set = std::getenv(kName)) before_ = set;
-    setenv(kName, "0.05", 1);
+    setenv(kName, "0.001", 1);
   }
   ShortTimeout(const ShortTimeout&) = delete;
   ShortTimeout& operator=(const ShortTimeout&) = delete;
@@ -49,8 +49,9 @@ class ShortTimeout {
 };
 
 TEST_CASE("a save gives up on a rank that does not finish writing, and keeps the last checkpoint") {
+  constexpr int64_t kLarge = 1 << 23;
   const TemporaryFolder folder;
-  StuckData stuck(folder / "data-2/rank-2.busy");
+  StuckData stuck(folder / "data-2/rank-1.busy");
   std::optional<ShortTimeout> timeout;
   simulate(3, [&](World& world) {
     const DeviceMesh mesh(world, {-1});
@@ -59,13 +60,17 @@ TEST_CASE("a save gives up on a rank that does not finish writing, and keeps the
     if (world.rank() == 0) timeout.emplace();
     world.communicator().barrier().wait();
 
-    // It writes nothing but its manifest.
+    // Rank 1 is stuck after writing. Rank 2 is slow, and finds the folder gone.
     detail::Snapshot snapshot;
     snapshot.manifest.generators = {RankContext::current().generator};
     snapshot.manifest.tensors["x"] = {DType::float32, {1}};
-    if (world.rank() == 2) snapshot.shards["x"] = {stuck.tensor(), {Runs{{0, 1}}}, false};
+    snapshot.manifest.tensors["large"] = {DType::float32, {kLarge}};
+    if (world.rank() == 1) snapshot.shards["x"] = {stuck.tensor(), {Runs{{0, 1}}}, false};
+    if (world.rank() == 2) {
+      snapshot.shards["large"] = {Tensor::zeros({kLarge}), {Runs{{0, kLarge}}}, true};
+    }
     const auto job = detail::SaveJob::start(world, folder.path(), std::move(snapshot));
-    CHECK_ERROR(job->wait(), "gave up after 0.05 s", "rank 2", "TESSERA_TIMEOUT");
+    CHECK_ERROR(job->wait(), "gave up after 0.001 s", "waiting for rank 1", "TESSERA_TIMEOUT");
 
     const DTensor x = zeros({4}, mesh);
     load_checkpoint(world, folder.path(), only(x));
