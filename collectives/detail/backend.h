@@ -78,7 +78,7 @@ class Backend {
   /// Ends the job on all ranks. Under MPI any thread may call it.
   [[noreturn]] virtual void fail_job(const Failure& failure) = 0;
   /// For a thread beside the rank's own, before it does anything that the rank could notice: the
-  /// job will end with this failure, whichever thread ends it. It never blocks.
+  /// job will end with this failure, whichever thread ends it. It waits for no collective.
   virtual void doom_job(const Failure& /*failure*/) {}
 
   /// When the rank's program has returned: waits for its GPU, and throws what that has found.

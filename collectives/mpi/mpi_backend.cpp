@@ -127,6 +127,7 @@ void MpiBackend::remind_sender(const Operation& operation) {
 }
 
 void MpiBackend::heed_notices() {
+  shutdown_.fail_if_doomed();
   while (const std::optional<Notice> notice = notices_.receive()) {
     shutdown_.heed(*notice);
     if (notice->kind != Notice::Kind::awaited || !has_returned_) continue;
@@ -138,7 +139,6 @@ void MpiBackend::heed_notices() {
                            notice->text.substr(sizeof place), notice->source)});
     }
   }
-  shutdown_.fail_if_doomed();
   if (const auto fault = has_returned_ ? engine_.unclaimed_mail(rank_) : std::nullopt) {
     shutdown_.fail({*fault});
   }

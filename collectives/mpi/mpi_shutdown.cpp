@@ -43,10 +43,7 @@ Shutdown::Shutdown(Notices& notices, FlightKeeper& keeper, MPI_Comm comm, std::s
 
 Failure Shutdown::doom(const Failure& failure) {
   const std::lock_guard lock(first_failure_mutex_);
-  if (!first_failure_) {
-    first_failure_ = failure;
-    keeper_.log(rank_).end(failure.is_timeout ? Ending::timed_out : Ending::failed, failure.cause);
-  }
+  if (!first_failure_) first_failure_ = failure;
   return *first_failure_;
 }
 
@@ -59,6 +56,7 @@ void Shutdown::fail_if_doomed() {
 
 void Shutdown::fail(const Failure& latest) {
   const Failure failure = doom(latest);
+  keeper_.log(rank_).end(failure.is_timeout ? Ending::timed_out : Ending::failed, failure.cause);
   const Kind kind = failure.is_timeout  ? Kind::timed_out
                     : keeper_.is_used() ? Kind::failed
                                         : Kind::refused;
