@@ -1,7 +1,9 @@
 // tessera-cuda-scenes-emulated SCENE: what needs a process or a job of its own. scenes.sh judges
 // it.
 
+#include <algorithm>
 #include <cmath>
+#include <csignal>
 #include <cstdio>
 #include <thread>
 
@@ -19,6 +21,16 @@ Tensor ones_on_gpu(int64_t count, DType dtype = DType::float32) {
   return Tensor::full({count}, 1, dtype, Device::cuda);
 }
 
+/// Until NCCL's watcher has seen the end of a collective, it would blame that one for a fault.
+void let_watcher_catch_up(const World& world) {
+  const auto is_done = [](const FlightEntry& entry) {
+    return entry.state == FlightEntry::State::done;
+  };
+  while (!std::ranges::all_of(world.flight_recorder().entries(), is_done)) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
 void play(const std::string& scene, World& world) {
   if (scene == "choice" || scene == "chosen") {
     std::printf("GPU %d\n", cuda::current_device());
@@ -27,8 +39,12 @@ void play(const std::string& scene, World& world) {
   const Communicator all = world.communicator();
   const bool odd = world.rank() == 1;
   all.all_reduce(ones_on_gpu(4)).wait().to_vector<double>();
+  let_watcher_catch_up(world);
   Tensor result;
-  if (scene == "absent" || scene == "locked") {
+  if (scene == "absent" || scene == "locked" || scene == "stopped") {
+    // So that the first collective is over for all before one of them stops.
+    all.barrier().wait();
+    if (odd && scene == "stopped") std::raise(SIGSTOP);
     emulation::controls.driver_is_locked = scene == "locked" && !odd;
     if (odd) std::this_thread::sleep_for(std::chrono::minutes(1));
     result = all.all_reduce(ones_on_gpu(7)).wait();
