@@ -1,51 +1,12 @@
-#ifdef __SSE2__
-#include <immintrin.h>
-#endif
-
 #include "tessera/tensor/cpu/copy_bytes.h"
 #include "tessera/tensor/cpu/cpu_kernels.h"
 #include "tessera/tensor/cpu/rows.h"
+#include "tessera/tensor/cpu/stream_writer.h"
 #include "tessera/tensor/cpu/streaming.h"
 #include "tessera/tensor/detail/region.h"
 
 namespace tessera::detail::cpu {
 namespace {
-
-#ifdef __SSE2__
-constexpr int64_t kLine = 64;
-
-/// All loads come first, since a load waits for a store to its place in a page.
-void stream_line(std::byte* to, const std::byte* from) {
-#ifdef __AVX__
-  const auto* source = reinterpret_cast<const __m256i*>(from);
-  const __m256i low = _mm256_loadu_si256(source);
-  const __m256i high = _mm256_loadu_si256(source + 1);
-  _mm256_stream_si256(reinterpret_cast<__m256i*>(to), low);
-  _mm256_stream_si256(reinterpret_cast<__m256i*>(to) + 1, high);
-#else
-  __m128i line[kLine / sizeof(__m128i)];
-  std::memcpy(line, from, kLine);
-  for (size_t i = 0; i < std::size(line); ++i) {
-    _mm_stream_si128(reinterpret_cast<__m128i*>(to) + i, line[i]);
-  }
-#endif
-}
-
-/// A copy that writes past the caches, and so need not first read the lines that it overwrites.
-void stream(std::byte* to, const std::byte* from, int64_t bytes) {
-  const int64_t head = -reinterpret_cast<intptr_t>(to) & (kLine - 1);
-  const int64_t end = head + (bytes - head) / kLine * kLine;
-  std::memcpy(to, from, head);
-  for (int64_t i = head; i < end; i += kLine) stream_line(to + i, from + i);
-  std::memcpy(to + end, from + end, bytes - end);
-}
-
-void finish_streaming() { _mm_sfence(); }
-#else
-void stream(std::byte* to, const std::byte* from, int64_t bytes) { copy_bytes(to, from, bytes); }
-
-void finish_streaming() {}
-#endif
 
 /// Moves some consecutive elements of a region to or from dense memory.
 class Packer {
@@ -64,7 +25,7 @@ class Packer {
     } else {
       walk(0, region_.base(), region_.numel(), first, first + count);
     }
-    if (streams_) finish_streaming();
+    if (streams_) writer_.finish();
   }
 
  private:
@@ -93,7 +54,7 @@ class Packer {
 
   void move_row(std::byte* row, int64_t stride, int64_t count) {
     if (stride == 1 && streams_ && count * item_ >= 1024) {
-      stream(packing_ ? dense_ : row, packing_ ? row : dense_, count * item_);
+      writer_.write(packing_ ? dense_ : row, packing_ ? row : dense_, count * item_);
     } else if (stride == 1) {
       copy_bytes(packing_ ? dense_ : row, packing_ ? row : dense_, count * item_);
     } else if (packing_) {
@@ -110,6 +71,7 @@ class Packer {
   int64_t item_;
   bool packing_;
   bool streams_ = false;
+  StreamWriter writer_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "tessera/tensor/detail/kernels.h"
 
 #include <cmath>
+#include <cstring>
 #include <filesystem>
 #include <limits>
 #include <set>
@@ -224,6 +225,34 @@ TEST_CASE("copies move just their bytes, wherever in a page the two ends lie") {
         CHECK(copies(from, kRoom + from + lead, count, true));
       }
     }
+  }
+}
+
+TEST_CASE("streamed rows are whole at their seams, of whatever widths") {
+  for (const int64_t width : {1024, 1025, 1087, 2051}) {
+    Tensor source = Tensor::empty({cpu::kStreamedBytes / width, width + 70}, uint8);
+    auto* values = source.mutable_data<uint8_t>();
+    std::generate_n(values, source.numel(), [i = 0]() mutable { return i++ % 251 + 1; });
+    // Two runs that are streamed around one that is too short for it, where the row has room.
+    const Runs columns =
+        width > 2048 ? Runs{{1, 1025}, {1030, 1033}, {1040, 1040 + 1024}} : Runs{{3, 3 + width}};
+    const Selection selection = {Runs{{0, source.size(0)}}, columns};
+    const Region region(source, selection);
+    Tensor packed = Tensor::empty({region.numel()}, uint8);
+    cpu::pack_past_caches(region, 0, region.numel(), packed.mutable_bytes());
+    Tensor unpacked = Tensor::zeros(source.shape(), uint8);
+    cpu_kernels().unpack(packed.bytes(), Region(unpacked, selection), 0, region.numel());
+
+    std::vector<uint8_t> dense;
+    std::vector<uint8_t> spread(source.numel());
+    for (int64_t row = 0; row < source.numel(); row += source.size(1)) {
+      for (const Run run : columns) {
+        dense.insert(dense.end(), values + row + run.begin, values + row + run.end);
+        std::copy_n(values + row + run.begin, run.size(), &spread[row + run.begin]);
+      }
+    }
+    CHECK(std::memcmp(packed.bytes(), dense.data(), dense.size()) == 0);
+    CHECK(std::memcmp(unpacked.bytes(), spread.data(), spread.size()) == 0);
   }
 }
 
