@@ -16,7 +16,7 @@ class StreamWriter {
  public:
   static constexpr int64_t kLine = 64;
 
-  /// Of at least `kLine` bytes.
+  /// Of at least `kLine` bytes. All rows come from one buffer.
   void write(std::byte* to, const std::byte* from, int64_t bytes) {
     const int64_t head = -reinterpret_cast<intptr_t>(to) & (kLine - 1);
     if (held_ > 0 && to == held_for_ + held_) {
@@ -27,7 +27,13 @@ class StreamWriter {
       std::memcpy(to, from, head);
     }
     const int64_t end = head + (bytes - head) / kLine * kLine;
-    for (int64_t i = head; i < end; i += kLine) write_line(to + i, from + i);
+    // The processor's own prefetching starts anew at each row and page, which short rows feel.
+    const int64_t next_row = last_from_ && bytes <= kShortRow ? from - last_from_ : 0;
+    last_from_ = from;
+    for (int64_t i = head; i < end; i += kLine) {
+      __builtin_prefetch(from + next_row + i);
+      write_line(to + i, from + i);
+    }
     held_for_ = to + end;
     held_ = bytes - end;
     std::memcpy(line_.data(), from + end, held_);
@@ -42,6 +48,8 @@ class StreamWriter {
   }
 
  private:
+  static constexpr int64_t kShortRow = 16 << 10;
+
   void write_held() {
     if (held_ > 0) std::memcpy(held_for_, line_.data(), held_);
     held_ = 0;
@@ -69,6 +77,7 @@ class StreamWriter {
   std::array<std::byte, kLine> line_;
   std::byte* held_for_ = nullptr;
   int64_t held_ = 0;
+  const std::byte* last_from_ = nullptr;
 };
 
 }  // namespace tessera::detail::cpu
