@@ -174,7 +174,6 @@ void MpiBackend::drain() {
 }
 
 void MpiBackend::end_program() {
-  drain();
   const Lock lock = enter();
   has_returned_ = true;
 }

@@ -40,8 +40,9 @@ class MpiBackend final : public Backend {
   [[noreturn]] void fail_job(const Failure& failure) override;
   void doom_job(const Failure& failure) override { shutdown_.doom(failure); }
 
-  /// Waits for all that the program has started. From then on, whoever waits for more from this
-  /// rank ends the job at once.
+  /// Waits for all that has been started.
+  void drain();
+  /// From now on, whoever waits for more from this rank ends the job at once.
   void end_program();
   /// Refuses messages that nobody received.
   void check_mail();
@@ -56,7 +57,6 @@ class MpiBackend final : public Backend {
   /// `awaited()` gives the operation to blame, or null.
   template <class IsOver, class Awaited>
   void poll_until(const IsOver& is_over, const Awaited& awaited);
-  void drain();
   [[noreturn]] void time_out(const Operation* operation);
   void remind_sender(const Operation& operation);
   void heed_notices();

@@ -92,16 +92,18 @@ void run_rank(const MpiJob& job, const Program& program) {
     World world(gpus);
     program(world);
     gpus->finish_device_work();
-    backend->end_program();
+    backend->drain();
     // MPI_Finalize hangs while a peer is in a collective. This one meets it, and they disagree.
     const auto meet = [&] {
-      world.communicator()
-          .start({.description = {CollectiveKind::exit, DType::uint8, {}}, .is_control = true})
-          .wait();
+      return world.communicator().start(
+          {.description = {CollectiveKind::exit, DType::uint8, {}}, .is_control = true});
     };
-    meet();
+    // It starts first, so that the record shows the program's end before a failure can freeze it.
+    Work meeting = meet();
+    backend->end_program();
+    meeting.wait();
     backend->check_mail();
-    meet();
+    meet().wait();
     gpus->release_devices();
     backend->close();
   } catch (const std::exception& error) {

@@ -68,7 +68,7 @@ FAULTS = [
     Fault(
         "group-order", r"wait for each other(?=.*rank @ for rank).*for rank @", "each other", SHORT
     ),
-    Fault("returns", ENDED, LEFT, first_too=True),
+    Fault("returns", ENDED, r"rank @ .*(end of its program|returned)", first_too=True),
     Fault("returns-from-pair", ENDED, LEFT),
     Fault("returns-from-receive", ENDED, LEFT),
     Fault("stray-message", r"ended without meeting the send.* of rank @", "of rank @"),
