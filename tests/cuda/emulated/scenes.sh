@@ -40,9 +40,8 @@ expect 1 "no GPU" 'CUDA_VISIBLE_DEVICES is "9"' -- \
 
 if ((${#mpirun[@]})); then
   expect 0 "GPU 5" -- "${mpirun[@]}" 2 "$program" chosen
-  expect 1 "gave up after 4 s" "all_reduce(float32[7]" "on NCCL" "rank 1 never arrived" -- \
-    env TESSERA_TIMEOUT=4 "${mpirun[@]}" 3 "$program" absent
-  # The end of a job does not wait for the abort, but here it waits seconds for an answer.
+  expect 1 "gave up after 4 s" "all_reduce(float32[7]" "on NCCL" "rank 1 never arrived" \
+    "is aborted" -- env TESSERA_TIMEOUT=4 "${mpirun[@]}" 3 "$program" absent
   expect 1 "gave up after 3 s" "on NCCL" "rank 1 gave no answer" "is aborted" -- \
     env TESSERA_TIMEOUT=3 "${mpirun[@]}" 2 "$program" stopped
   expect 1 "gave up after 3 s" "did not answer" -- \
