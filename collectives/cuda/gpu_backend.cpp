@@ -61,8 +61,6 @@ class GpuBackend final : public Backend {
     std::abort();
   }
 
-  void doom_job(const Failure& failure) override { host_->doom_job(failure); }
-
   void finish_device_work() override {
     if (nccl_) nccl_->finish();
     if (cuda::Gpu::started()) cuda::Gpu::current().synchronize();
