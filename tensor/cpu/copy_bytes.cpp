@@ -7,7 +7,6 @@
 namespace tessera::detail::cpu {
 namespace {
 
-constexpr int64_t kLine = 64;
 constexpr int64_t kPage = 4096;
 
 /// The C library copies with `rep movsb`, which on Zen 3 is 15 to 30 times slower if the target
@@ -15,16 +14,16 @@ constexpr int64_t kPage = 4096;
 bool lies_just_past(const std::byte* to, const std::byte* from) {
   const uintptr_t lead =
       (reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(from)) % kPage;
-  return lead > 0 && lead < kLine;
+  return lead > 0 && lead < kLineBytes;
 }
 
 }  // namespace
 
 void copy_bytes(std::byte* to, const std::byte* from, int64_t bytes) {
   int64_t done = 0;
-  if (bytes >= 2 * kLine && lies_just_past(to, from)) {
-    done = -reinterpret_cast<intptr_t>(to) & (kLine - 1);
-    std::memcpy(to, from, kLine);
+  if (bytes >= 2 * kLineBytes && lies_just_past(to, from)) {
+    done = bytes_to_line(to);
+    std::memcpy(to, from, kLineBytes);
     // Several loads before their stores, since a load waits for a store to its place in a page.
     std::array<Vector<uint8_t>, 4> block;
     for (; done + int64_t{sizeof block} <= bytes; done += sizeof block) {

@@ -175,7 +175,7 @@ class Prefetcher {
   }
 
  private:
-  static constexpr int64_t kLine = 64 / sizeof(float);
+  static constexpr int64_t kLine = kLineBytes / sizeof(float);
 
   const float* row_;
   int64_t leading_;

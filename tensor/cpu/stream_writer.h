@@ -8,17 +8,17 @@
 #include <immintrin.h>
 #endif
 
+#include "tessera/tensor/cpu/vector.h"
+
 namespace tessera::detail::cpu {
 
 /// Copies rows past the caches, and so need not first read the lines that it overwrites. Only whole
 /// lines go that way, so the end of a row waits to see whether the next one completes its line.
 class StreamWriter {
  public:
-  static constexpr int64_t kLine = 64;
-
-  /// Of at least `kLine` bytes. All rows come from one buffer.
+  /// Of at least `kLineBytes` bytes. All rows come from one buffer.
   void write(std::byte* to, const std::byte* from, int64_t bytes) {
-    const int64_t head = -reinterpret_cast<intptr_t>(to) & (kLine - 1);
+    const int64_t head = bytes_to_line(to);
     if (held_ > 0 && to == held_for_ + held_) {
       std::memcpy(&line_[held_], from, head);
       write_line(held_for_, line_.data());
@@ -26,11 +26,11 @@ class StreamWriter {
       write_held();
       std::memcpy(to, from, head);
     }
-    const int64_t end = head + (bytes - head) / kLine * kLine;
+    const int64_t end = head + (bytes - head) / kLineBytes * kLineBytes;
     // The processor's own prefetching starts anew at each row and page, which short rows feel.
     const int64_t next_row = last_from_ && bytes <= kShortRow ? from - last_from_ : 0;
     last_from_ = from;
-    for (int64_t i = head; i < end; i += kLine) {
+    for (int64_t i = head; i < end; i += kLineBytes) {
       __builtin_prefetch(from + next_row + i);
       write_line(to + i, from + i);
     }
@@ -64,17 +64,17 @@ class StreamWriter {
     _mm256_stream_si256(reinterpret_cast<__m256i*>(to), low);
     _mm256_stream_si256(reinterpret_cast<__m256i*>(to) + 1, high);
 #elif defined(__SSE2__)
-    __m128i parts[kLine / sizeof(__m128i)];
-    std::memcpy(parts, from, kLine);
+    __m128i parts[kLineBytes / sizeof(__m128i)];
+    std::memcpy(parts, from, kLineBytes);
     for (size_t i = 0; i < std::size(parts); ++i) {
       _mm_stream_si128(reinterpret_cast<__m128i*>(to) + i, parts[i]);
     }
 #else
-    std::memcpy(to, from, kLine);
+    std::memcpy(to, from, kLineBytes);
 #endif
   }
 
-  std::array<std::byte, kLine> line_;
+  std::array<std::byte, kLineBytes> line_;
   std::byte* held_for_ = nullptr;
   int64_t held_ = 0;
   const std::byte* last_from_ = nullptr;

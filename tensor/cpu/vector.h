@@ -2,6 +2,7 @@
 
 // The widest vector that the kernels are compiled for.
 
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
@@ -20,6 +21,13 @@ constexpr int kVectorBytes = 32;
 #else
 constexpr int kVectorBytes = 16;
 #endif
+
+constexpr int64_t kLineBytes = 64;
+
+/// How far it is from `at` to the start of a cache line.
+inline int64_t bytes_to_line(const std::byte* at) {
+  return -reinterpret_cast<intptr_t>(at) & (kLineBytes - 1);
+}
 
 template <class T>
 constexpr int kLanes = kVectorBytes / sizeof(T);
