@@ -60,6 +60,8 @@ class RankContext {
 
   bool grad_enabled = true;
   GeneratorState generator;
+  /// How often the program has set it.
+  int64_t seedings = 0;
   bool is_dry_run = false;
   /// The op on whose behalf collectives are being issued.
   std::string_view current_op;

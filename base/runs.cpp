@@ -59,6 +59,15 @@ std::vector<int64_t> Runs::to_vector() const {
   return indices;
 }
 
+Runs Runs::within(Run range) const {
+  Runs inside;
+  const Run* run = std::ranges::upper_bound(runs_, range.begin, {}, &Run::end);
+  for (; run != end() && run->begin < range.end; ++run) {
+    inside.append({std::max(run->begin, range.begin), std::min(run->end, range.end)});
+  }
+  return inside;
+}
+
 Runs Runs::take(const Runs& positions) const {
   Runs taken;
   const Run* own = begin();

@@ -42,6 +42,8 @@ class Runs {
   int64_t first() const { return empty() ? 0 : runs_.front().begin; }
   std::vector<int64_t> to_vector() const;
 
+  /// The members that lie in `range`. Its time grows with their runs, not with all.
+  Runs within(Run range) const;
   /// The members at `positions`, where the lowest member has position 0.
   Runs take(const Runs& positions) const;
   /// The positions of those members that are also in `other`. `take` undoes it.

@@ -9,6 +9,10 @@
 #include <vector>
 
 namespace tessera {
+namespace detail {
+/// What a `position` outside [0, size) stands for. Unless it counts from the end, it is refused.
+[[gnu::cold]] int position_from_end(int position, int size);
+}  // namespace detail
 
 /// A vector of plain values that needs no allocation for up to `N` of them.
 template <class T, int N = 6>
@@ -61,11 +65,12 @@ class SmallVector {
   T* end() { return data_ + size_; }
   const T* begin() const { return data_; }
   const T* end() const { return data_ + size_; }
-  T& operator[](int i) { return data_[i]; }
-  const T& operator[](int i) const { return data_[i]; }
-  const T& front() const { return data_[0]; }
-  T& back() { return data_[size_ - 1]; }
-  const T& back() const { return data_[size_ - 1]; }
+  /// A negative position counts from the end, and one that does not exist is an error.
+  T& operator[](int i) { return data_[checked(i)]; }
+  const T& operator[](int i) const { return data_[checked(i)]; }
+  const T& front() const { return (*this)[0]; }
+  T& back() { return (*this)[size_ - 1]; }
+  const T& back() const { return (*this)[size_ - 1]; }
 
   /// The position of the first `value`, or -1.
   int find(const T& value) const {
@@ -77,7 +82,7 @@ class SmallVector {
   /// The values at positions [first, last).
   SmallVector slice(int first, int last) const {
     SmallVector part;
-    for (int i = first; i < last; ++i) part.push_back(data_[i]);
+    for (int i = first; i < last; ++i) part.push_back((*this)[i]);
     return part;
   }
 
@@ -103,12 +108,19 @@ class SmallVector {
   friend bool operator==(const SmallVector& a, const SmallVector& b) {
     if (a.size_ != b.size_) return false;
     for (int i = 0; i < a.size_; ++i) {
-      if (!(a[i] == b[i])) return false;
+      if (!(a.data_[i] == b.data_[i])) return false;
     }
     return true;
   }
 
  private:
+  int checked(int i) const {
+    if (static_cast<unsigned>(i) < static_cast<unsigned>(size_)) [[likely]] {
+      return i;
+    }
+    return detail::position_from_end(i, size_);
+  }
+
   void reserve(int capacity) {
     if (capacity > capacity_) grow(std::max(capacity, 2 * capacity_));
   }

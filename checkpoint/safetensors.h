@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "tessera/base/handle.h"
 #include "tessera/tensor/tensor.h"
 
 namespace tessera {
@@ -42,7 +43,8 @@ class SafetensorsReader {
   struct State;
   explicit SafetensorsReader(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
-  std::shared_ptr<State> state_;
+  static constexpr char kType[] = "SafetensorsReader";
+  detail::Handle<State, kType> state_;
 };
 
 /// Writes one safetensors file. `path` holds either what it held before or the whole new file.

@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "tessera/base/handle.h"
 #include "tessera/base/reduce_op.h"
 #include "tessera/tensor/tensor.h"
 
@@ -88,7 +89,8 @@ class Communicator {
 
   explicit Communicator(std::shared_ptr<detail::Group> group) : group_(std::move(group)) {}
 
-  std::shared_ptr<detail::Group> group_;
+  static constexpr char kType[] = "Communicator";
+  detail::Handle<detail::Group, kType> group_;
 };
 
 }  // namespace tessera

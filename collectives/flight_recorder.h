@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tessera/base/dtype.h"
+#include "tessera/base/handle.h"
 #include "tessera/base/reduce_op.h"
 #include "tessera/base/shape.h"
 
@@ -64,7 +65,8 @@ class FlightRecorder {
   explicit FlightRecorder(std::shared_ptr<detail::Backend> backend)
       : backend_(std::move(backend)) {}
 
-  std::shared_ptr<detail::Backend> backend_;
+  static constexpr char kType[] = "FlightRecorder";
+  detail::Handle<detail::Backend, kType> backend_;
 };
 
 struct DiagnoseOptions {

@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "tessera/base/handle.h"
 #include "tessera/collectives/communicator.h"
 #include "tessera/collectives/flight_recorder.h"
 
@@ -38,7 +39,8 @@ class World {
  private:
   struct State;
 
-  std::shared_ptr<State> state_;
+  static constexpr char kType[] = "World";
+  detail::Handle<State, kType> state_;
 };
 
 }  // namespace tessera

@@ -23,6 +23,20 @@ class DTensor {
  public:
   /// An undefined tensor, which stands for an absent one.
   DTensor() = default;
+  DTensor(const DTensor&) = default;
+  DTensor(DTensor&&) noexcept = default;
+  ~DTensor() = default;
+  /// Makes this handle name another tensor.
+  DTensor& operator=(const DTensor&) & = default;
+  DTensor& operator=(DTensor&&) & noexcept = default;
+  /// Assigning to a slice or another temporary would change nothing, so it does not compile.
+  template <class T = DTensor>
+  void operator=(
+      T&& /*value*/) && {  // NOLINT(*-unconventional-assign-operator,*-assignment-signature)
+    static_assert(detail::kNever<T>,
+                  "this DTensor is a temporary, so assigning to it would change nothing; write a "
+                  "part with write_slice_, a gradient with set_grad, a parameter with set_value");
+  }
 
   /// These are local.
   bool defined() const { return state_ != nullptr; }
@@ -73,6 +87,9 @@ class DTensor {
   bool is_leaf() const;
   /// A leaf's gradient, laid out like the leaf. Undefined until backward has reached it.
   DTensor grad() const;
+  /// Replaces it with `gradient`, which has the leaf's shape and dtype and any layout. An undefined
+  /// one removes it.
+  void set_grad(const DTensor& gradient) const;
   void zero_grad() const;
   /// The same values without a history.
   DTensor detach() const;

@@ -38,7 +38,7 @@ struct LocalMapOptions {
 using LocalFunction = std::function<std::vector<DTensor>(const std::vector<DTensor>&)>;
 
 /// Runs `function` on each rank's shards of `inputs`, which are on one mesh. Gradients flow
-/// through.
+/// through. A random draw for a shard is an error there: draw outside, and pass it as an input.
 std::vector<DTensor> local_map(const LocalFunction& function, const std::vector<DTensor>& inputs,
                                const LocalMapOptions& options);
 

@@ -10,7 +10,17 @@
 namespace tessera {
 namespace detail {
 struct OpPlan;
-}
+
+/// What a tensor inherits from the operands that it was computed from.
+struct Provenance {
+  /// A digest of the layouts that reductions have since removed from sight. It travels with the
+  /// tensor's collectives, so ranks that disagree about a shape that they only sum are found out.
+  uint64_t reduced_layouts = 0;
+  /// Of a local value that stands for a part of a larger tensor: how often the generator had been
+  /// set when the part was taken. Else -1.
+  int64_t part_since_seeding = -1;
+};
+}  // namespace detail
 
 /// An op as the engine knows it. Define each once, with static lifetime.
 class Op {
@@ -66,6 +76,9 @@ class Call {
 
  private:
   std::shared_ptr<const detail::OpPlan> plan_;
+  /// If set, `plan_` runs on remembered totals, and the results are made pending as in this plan.
+  std::shared_ptr<const detail::OpPlan> plan_of_terms_;
+  detail::Provenance provenance_;
   SmallVector<const Tensor*> shards_;
   /// Shards that had to move, and operands that were lifted to a common mesh.
   std::vector<Tensor> moved_;

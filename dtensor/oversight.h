@@ -6,7 +6,8 @@
 namespace tessera {
 
 /// While it lives, an op on this rank that would have to communicate is an error. Explicit calls
-/// such as `redistribute` and `item` still may.
+/// such as `redistribute` and `item` still may. Since a pending sum cannot be reduced here, it
+/// passes through every linear op, and an in-place op may leave its target pending.
 class StrictMode {
  public:
   explicit StrictMode(bool enabled = true);

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "tessera/base/handle.h"
 #include "tessera/dtensor/dtensor.h"
 #include "tessera/placements/planner.h"
 
@@ -24,7 +25,8 @@ class [[nodiscard]] PendingDTensor {
   PendingDTensor(const DTensor& x, const DeviceMesh& mesh, const Layout& layout,
                  std::shared_ptr<const Placements> given = nullptr);
 
-  std::shared_ptr<State> state_;
+  static constexpr char kType[] = "PendingDTensor";
+  detail::Handle<State, kType> state_;
 };
 
 /// Starts `x.redistribute(...)`, which then goes on while the rank computes.

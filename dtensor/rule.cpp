@@ -107,6 +107,16 @@ Rule& Rule::pin(int operand) {
   return *this;
 }
 
+Rule& Rule::guarded(Guard guard) {
+  for (Permission& permission : permissions_) permission.guard = guard;
+  return *this;
+}
+
+Rule& Rule::updates(int operand) {
+  in_place_ = true;
+  return pin(operand);
+}
+
 Rule& Rule::work(double operations) {
   work_ = operations;
   return *this;

@@ -57,9 +57,21 @@ class Rule {
     DType dtype;
   };
 
+  /// What else floating terms need to pass, outside strict mode. The library's own.
+  enum class Guard : uint8_t {
+    none,
+    /// No operand is a replica that would be added to one term.
+    all_pending,
+    /// The same for the first operand.
+    first_pending,
+    /// They never pass.
+    strict_only,
+  };
+
   struct Permission {
     ReduceOp op;
     Dims operands;
+    Guard guard = Guard::none;
   };
 
   /// A factor that may be cut, and that every result has.
@@ -108,6 +120,15 @@ class Rule {
   /// Refuses a rule that does not describe the call.
   void check(const Signature& call) const;
 
+  // The rest is the library's own, and no promise is made of it.
+
+  /// Restricts the permissions so far.
+  Rule& guarded(Guard guard);
+  /// Pins the target of an in-place op. Outside strict mode, the result has nothing pending that
+  /// the target has not.
+  Rule& updates(int operand);
+  bool is_in_place() const { return in_place_; }
+
  private:
   Factor add(FactorInfo factor);
 
@@ -116,6 +137,7 @@ class Rule {
   std::vector<Result> results_;
   std::vector<Permission> permissions_;
   bool widens_ = false;
+  bool in_place_ = false;
   std::optional<int> pinned_;
   double work_ = 16;
 };

@@ -25,7 +25,7 @@ class Optimizer {
   virtual ~Optimizer() = default;
 
   /// Updates the parameters that have a gradient, at their groups' rates times `lr_factor`.
-  /// Reductions that were put off are done first; otherwise it does not communicate.
+  /// It communicates only to carry out reductions that are still pending.
   void step(double lr_factor = 1);
   void zero_grad() const;
 
@@ -36,7 +36,7 @@ class Optimizer {
  protected:
   explicit Optimizer(std::string name) : name_(std::move(name)) {}
 
-  /// `parameters` are leaves that need gradients, with nothing pending.
+  /// `parameters` are floating leaves. One that is frozen is left alone until it has a gradient.
   void add_slots(const std::vector<DTensor>& parameters, int moments);
 
   using Update = detail::Update;

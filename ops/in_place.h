@@ -1,6 +1,7 @@
 #pragma once
 
-// An in-place op changes the one tensor that it is given, which keeps its shape, dtype and cuts.
+// An in-place op changes the one tensor that it is given, which keeps its shape, dtype and
+// placements; only inside `StrictMode` may it gain or lose a pending reduction.
 // Slices and other results are values of their own, so these do not compile on temporaries.
 
 #include "tessera/ops/binary.h"

@@ -20,7 +20,7 @@ using Groups = SmallVector<DimGroup>;
 Rule reshape_rule(const Signature& call) {
   const Shape& source = call.shapes[0];
   const auto groups = static_cast<int>(call.attributes[0]);
-  const int64_t* target = &call.attributes[1] + 2 * groups;
+  const int64_t* target = call.attributes.data() + 1 + 2 * groups;
   Rule rule;
   Rule::Term operand;
   Rule::Term result;

@@ -70,6 +70,8 @@ class DimLayout {
   DimLayout cut_by(const Shape& mesh_shape, int mesh_dim) const;
   /// The layout of a slice whose data stays where it is.
   DimLayout window(const Window& window) const;
+  /// The layout with `count` consecutive indices in place of each piece, or as many as that has.
+  DimLayout with_pieces_of_at_most(int64_t count) const;
   /// The layout of two dims merged into one, with the data staying where it is.
   static DimLayout merge(const DimLayout& outer, const DimLayout& inner);
   /// The reverse of `merge`, if the pieces are products. `inner` divides the extent.

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "tessera/base/handle.h"
 #include "tessera/placements/dim_layout.h"
 #include "tessera/placements/placement.h"
 
@@ -69,7 +70,8 @@ class Layout {
   };
   class Table;
 
-  std::shared_ptr<const Data> data_;
+  static constexpr char kType[] = "Layout";
+  detail::Handle<const Data, kType> data_;
 };
 
 /// "[5, 8] (Shard(0), Replicate)"

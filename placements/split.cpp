@@ -160,7 +160,7 @@ bool operator==(const Split& a, const Split& b) {
 
 std::string to_string(const Split& split) {
   using detail::text;
-  const Split::Table* table = split.table_.get();
+  const auto& table = split.table_;
   switch (split.kind_) {
     case Split::Kind::chunks:
       return "chunks";

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "tessera/base/handle.h"
 #include "tessera/base/runs.h"
 
 namespace tessera {
@@ -53,7 +54,8 @@ class Split {
   Split(Kind kind, Table table);
 
   Kind kind_ = Kind::chunks;
-  std::shared_ptr<const Table> table_;
+  static constexpr char kType[] = "Split";
+  detail::Handle<const Table, kType> table_;
 };
 
 }  // namespace tessera

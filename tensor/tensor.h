@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tessera/base/dtype.h"
+#include "tessera/base/handle.h"
 #include "tessera/base/runs.h"
 #include "tessera/base/scalar.h"
 #include "tessera/base/shape.h"
@@ -21,6 +22,19 @@ class Tensor {
  public:
   /// An undefined tensor, which stands for an absent one.
   Tensor() = default;
+  Tensor(const Tensor&) = default;
+  Tensor(Tensor&&) noexcept = default;
+  ~Tensor() = default;
+  Tensor& operator=(const Tensor&) & = default;
+  Tensor& operator=(Tensor&&) & noexcept = default;
+  /// Assigning to a view or another temporary would change nothing, so it does not compile.
+  template <class T = Tensor>
+  void operator=(
+      T&& /*value*/) && {  // NOLINT(*-unconventional-assign-operator,*-assignment-signature)
+    static_assert(detail::kNever<T>,
+                  "this Tensor is a temporary, so assigning to it would change nothing; write a "
+                  "part with write(), or a shard with from_local and copy_");
+  }
   /// A contiguous tensor at the start of `storage`, which is large enough.
   Tensor(detail::Storage storage, const Shape& shape, DType dtype);
 

@@ -32,6 +32,8 @@ struct TensorState {
     return *x.state_;
   }
   [[noreturn]] static void refuse_undefined();
+  /// How many handles name the tensor.
+  static int64_t handles(const DTensor& x) { return x.state_.use_count(); }
 
   static DTensor make(Tensor&& shard, const DeviceMesh& mesh, const Layout& layout) {
     DTensor x;
