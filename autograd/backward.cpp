@@ -85,7 +85,10 @@ class Pass {
     bool wanted = false;
     bool runs = false;
     bool captured = false;
+    /// The contributions to each result. Pending ones are added up apart from the others, so that
+    /// they are reduced once.
     std::vector<DTensor> grads;
+    std::vector<DTensor> pending;
   };
 
   struct Later {
@@ -102,6 +105,7 @@ class Pass {
     for (size_t i = 0; i < nodes_.size(); ++i) {
       Node* node = nodes_[i];
       visits_[node].grads.resize(node->results.size());
+      visits_[node].pending.resize(node->results.size());
       if (node->unit) ++open_leaves_[node->unit.get()];
       for (const Edge& edge : node->operands) {
         if (edge.node && visits_[edge.node.get()].consumers++ == 0) {
@@ -146,14 +150,18 @@ class Pass {
     if (fitted.mesh() != value.mesh && !common_mesh(fitted.mesh(), value.mesh)) {
       fitted = laid_out(value, value.layout.reduced(), fitted);
     }
-    accumulate(visits_[edge.node.get()].grads[edge.result], fitted);
+    Visit& visit = visits_[edge.node.get()];
+    const bool is_pending = !fitted.layout().pending().empty();
+    accumulate((is_pending ? visit.pending : visit.grads)[edge.result], fitted);
   }
 
   /// The sum that a contribution to `edge` will join. The first one for a leaf joins what earlier
   /// passes have left there, unless a hook or a conversion comes between.
   DTensor& total_for(const Edge& edge) {
     Node* node = edge.node.get();
-    DTensor& running = visits_[node].grads[edge.result];
+    Visit& visit = visits_[node];
+    DTensor& running =
+        (visit.pending[edge.result].defined() ? visit.pending : visit.grads)[edge.result];
     const Node::Result& value = node->results[edge.result];
     if (running.defined() || !stores_ || !value.hooks.empty()) return running;
     // This is how a module's parameter reaches its ops.
@@ -179,7 +187,29 @@ class Pass {
     }
   }
 
+  /// Adds the pending contributions to the others.
+  void join_pending(Node& node, Visit& visit) {
+    for (size_t i = 0; i < node.results.size(); ++i) {
+      DTensor pending = std::exchange(visit.pending[i], {});
+      const Node::Result& value = node.results[i];
+      DTensor& total = visit.grads[i];
+      if (!pending.defined()) continue;
+      if (!total.defined()) {
+        total = std::move(pending);
+      } else if (node.kind == Node::Kind::op) {
+        accumulate(total, laid_out(value, value.layout.reduced(), pending));
+      } else if (!reduces_) {
+        accumulate_unreduced(total, pending);
+      } else if (node.kind == Node::Kind::leaf && stores_ && value.hooks.empty()) {
+        store(node, std::move(pending));
+      } else {
+        accumulate(total, pending);
+      }
+    }
+  }
+
   void process(Node& node, Visit& visit) {
+    join_pending(node, visit);
     const auto arrived = [](const DTensor& grad) { return grad.defined(); };
     if (!node.always_runs && std::none_of(visit.grads.begin(), visit.grads.end(), arrived)) return;
     for (size_t i = 0; i < node.results.size(); ++i) {
@@ -212,10 +242,12 @@ class Pass {
   }
 
   void store(Node& leaf, DTensor grad) {
-    if (leaf.put_off && leaf.grad.defined()) accumulate(grad, std::exchange(leaf.grad, {}));
+    if (leaf.put_off && leaf.grad.defined()) {
+      accumulate_unreduced(grad, std::exchange(leaf.grad, {}));
+    }
     leaf.put_off = !reduces_;
     if (reduces_) return reducer_.add(leaf, std::move(grad));
-    accumulate(leaf.grad, grad.detach());
+    accumulate_unreduced(leaf.grad, grad.detach());
     note_use(UseEvent::Use::gradient, leaf.grad, &leaf);
   }
 

@@ -39,7 +39,7 @@ class Frame : public std::enable_shared_from_this<Frame> {
     DTensor result = function_(inputs);
     RankContext& context = RankContext::current();
     generator_after_ = context.generator;
-    writes_ = context.state<Recording>().writes;
+    writes_ = next_write();
     return result;
   }
 
@@ -74,7 +74,7 @@ class Frame : public std::enable_shared_from_this<Frame> {
     RankContext& context = RankContext::current();
     Recording& state = context.state<Recording>();
     const GradMode recording(true);
-    const Scoped<Run> unchanged(state.forbidden_writes, {writes_ + 1, state.writes + 1});
+    const Scoped<Run> unchanged(state.forbidden_writes, {writes_, next_write()});
     const Scoped<GeneratorState> same_draws(context.generator, generator_);
     size_t next = 0;
     const Scoped<Saver> saving(state.saver, [&](const DTensor& x) {
@@ -82,7 +82,7 @@ class Frame : public std::enable_shared_from_this<Frame> {
           slots_[next].dtype != x.dtype()) {
         refuse(next);
       }
-      if (const auto value = slots_[next++].value.lock()) *value = settled(x).detach();
+      if (const auto value = slots_[next++].value.lock()) *value = kept_for_backward(x);
       return nullptr;
     });
     function_(inputs);

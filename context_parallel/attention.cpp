@@ -5,8 +5,10 @@
 #include "tessera/base/detail/events.h"
 #include "tessera/base/detail/names.h"
 #include "tessera/context_parallel/detail/local_attention.h"
+#include "tessera/dtensor/detail/oversight.h"
 #include "tessera/dtensor/detail/recipe.h"
 #include "tessera/mesh/detail/common_mesh.h"
+#include "tessera/ops/detail/generator.h"
 #include "tessera/ops/detail/support.h"
 
 namespace tessera {
@@ -95,12 +97,17 @@ DTensor attention(const DTensor& q, const DTensor& k, const DTensor& v,
   std::vector<DTensor> operands = {q, k, v};
   AttentionOptions lifted = options;
   lift_to_one_mesh({&operands[0], &operands[1], &operands[2], &lifted.documents, &lifted.key_mask});
-  const DTensor sources[] = {settled(operands[0]), settled(operands[1]), settled(operands[2])};
+  std::vector<DTensor> sources = operands;
+  // Where reducing is an error, a total that is at hand does instead.
+  for (DTensor& x : sources) {
+    if (const DTensor* total = is_strict() ? remembered_total(x) : nullptr) x = DTensor(*total);
+  }
   const std::shared_ptr<const AttentionPlan> plan =
       plan_attention(sources[0], sources[1], sources[2], options);
   check_masks(q.shape(), k.shape(), options);
   const OpScope traced(kName, plan->mesh.is_member());
 
+  if (options.dropout > 0) check_is_whole(kName, q);
   const auto local = std::make_shared<const LocalAttention>(plan, lifted);
   const Tensor queries = working_shard(sources[0], plan->routes[0]);
   const KeysAndValues own{working_shard(sources[1], plan->routes[1]),
@@ -108,6 +115,7 @@ DTensor attention(const DTensor& q, const DTensor& k, const DTensor& v,
   const LocalAttention::Result result = local->forward(queries, own);
   DTensor y = moved(kName, wrap(result.out.to(q.dtype()), plan->mesh, plan->computed), plan->mesh,
                     plan->returned);
+  state_of(y).provenance.part_since_seeding = state_of(q).provenance.part_since_seeding;
   if (should_record(operands)) {
     std::vector<SavedTensor> saved;
     const Tensor* shards[] = {&queries, &own.k, &own.v};

@@ -21,6 +21,7 @@ struct OpPlan {
   DeviceMesh mesh;
   Signature call;
   uint64_t cost_model_version;
+  bool strict;
   /// Kept alive, since the key holds their addresses.
   std::vector<Layout> sources;
   Candidate chosen;
@@ -29,6 +30,8 @@ struct OpPlan {
   std::vector<Shape> shapes = {};
   std::vector<DType> dtypes = {};
   Device device = shard_device(mesh);
+  /// A digest of the sources if the op reduces some of their dims, and else zero.
+  uint64_t reduced_layouts = 0;
 };
 
 }  // namespace detail
@@ -40,12 +43,13 @@ using detail::MeshState;
 using detail::OpPlan;
 using detail::state_of;
 
-OpPlan make_plan(const Op& op, const Operands& operands, const Attributes& attributes,
+OpPlan make_plan(const Op& op, const Operands& operands, const Attributes& attributes, bool strict,
                  std::string* explanation) {
   OpPlan plan{&op,
               operands[0]->mesh(),
               {.op = op.name(), .attributes = attributes},
-              detail::cost_model_version()};
+              detail::cost_model_version(),
+              strict};
   Signature& call = plan.call;
   for (const DTensor* operand : operands) {
     call.shapes.push_back(operand->shape());
@@ -54,8 +58,8 @@ OpPlan make_plan(const Op& op, const Operands& operands, const Attributes& attri
   }
   const Rule rule = op.rule()(call);
   std::vector<detail::Candidate> all;
-  plan.chosen =
-      detail::propagate(rule, call, plan.sources, plan.mesh.links(), explanation ? &all : nullptr);
+  plan.chosen = detail::propagate(rule, call, plan.sources, plan.mesh.links(), strict,
+                                  explanation ? &all : nullptr);
   if (explanation) {
     *explanation += detail::describe_choice(op.name(), rule, plan.sources, std::move(all));
   }
@@ -70,6 +74,14 @@ OpPlan make_plan(const Op& op, const Operands& operands, const Attributes& attri
     plan.shapes.push_back(detail::shard_shape(plan.mesh, plan.chosen.results[i]));
     plan.dtypes.push_back(rule.results()[i].dtype);
   }
+  const auto is_reduced = [](const Rule::FactorInfo& factor) {
+    return factor.role == Rule::Role::reduced;
+  };
+  if (std::ranges::any_of(rule.factors(), is_reduced)) {
+    for (const Layout& source : plan.sources) {
+      plan.reduced_layouts = detail::mix(plan.reduced_layouts, source.hash());
+    }
+  }
   return plan;
 }
 
@@ -78,13 +90,13 @@ OpPlan make_plan(const Op& op, const Operands& operands, const Attributes& attri
 class PlanCache {
  public:
   const std::shared_ptr<const OpPlan>& get(const Op& op, const Operands& operands,
-                                           const Attributes& attributes) {
+                                           const Attributes& attributes, bool strict) {
     uint64_t digest = detail::key_of(&op);
     for (const DTensor* x : operands) digest = 3 * digest + key_of(state_of(*x));
     for (const int64_t attribute : attributes) digest = 5 * digest + attribute;
     std::shared_ptr<const OpPlan>& recent = recent_[detail::mix(0, digest) % recent_.size()];
-    if (!recent || !serves(*recent, op, operands, attributes)) {
-      recent = look_up(op, operands, attributes);
+    if (!recent || recent->strict != strict || !serves(*recent, op, operands, attributes)) {
+      recent = look_up(op, operands, attributes, strict);
     }
     return recent;
   }
@@ -110,16 +122,18 @@ class PlanCache {
   }
 
   [[gnu::noinline]] std::shared_ptr<const OpPlan> look_up(const Op& op, const Operands& operands,
-                                                          const Attributes& attributes) {
+                                                          const Attributes& attributes,
+                                                          bool strict) {
     detail::CacheKey key = {detail::key_of(&op),
                             detail::key_of(&MeshState::of(state_of(*operands[0]).mesh)),
-                            detail::cost_model_version(), static_cast<uint64_t>(operands.size())};
+                            detail::cost_model_version(), static_cast<uint64_t>(operands.size()),
+                            static_cast<uint64_t>(strict)};
     for (const DTensor* x : operands) key.push_back(key_of(state_of(*x)));
     key.append(attributes);
     return all_.get(key, [&] {
       // Now and then the plans in use must come here, or they would count as unused.
       if (++made_ % (detail::BoundedCache<OpPlan>::kGeneration / 2) == 0) recent_ = {};
-      return make_plan(op, operands, attributes, nullptr);
+      return make_plan(op, operands, attributes, strict, nullptr);
     });
   }
 
@@ -141,35 +155,78 @@ std::vector<DTensor> on_common_mesh(std::string_view op, const Operands& operand
   return lifted;
 }
 
+bool are_on_one_mesh(const Operands& operands) {
+  return std::all_of(operands.begin() + 1, operands.end(), [&](const DTensor* x) {
+    return state_of(*x).mesh == state_of(*operands[0]).mesh;
+  });
+}
+
+/// Operands on different slices keep their shards on the common mesh, so only the plan needs it.
+std::shared_ptr<const OpPlan> plan_for(const Op& op, const Operands& operands,
+                                       const Attributes& attributes, bool strict,
+                                       std::string* explanation) {
+  if (!are_on_one_mesh(operands)) {
+    const std::vector<DTensor> lifted = on_common_mesh(op.name(), operands);
+    return plan_for(op, lifted, attributes, strict, explanation);
+  }
+  if (explanation) {
+    return std::make_shared<const OpPlan>(make_plan(op, operands, attributes, strict, explanation));
+  }
+  return RankContext::current().state<PlanCache>().get(op, operands, attributes, strict);
+}
+
+/// Whether running `of_totals` and making its results pending gives what `of_terms` would.
+bool stands_in_for(const OpPlan& of_totals, const OpPlan& of_terms) {
+  const auto is_total = [](const Layout& total, const Layout& terms) {
+    return total == terms.reduced();
+  };
+  return !of_totals.chosen.communicates &&
+         std::ranges::equal(of_totals.chosen.results, of_terms.chosen.results, is_total);
+}
+
 }  // namespace
 
 Call::Call(const Op& op, const Operands& operands, const Attributes& attributes) {
   if (operands.empty()) fail("{}: there are no operands", op.name());
-  Operands sources = {};
   RankContext& context = RankContext::current();
   const detail::Recording& recording = context.state<detail::Recording>();
-  bool one_mesh = true;
   for (int i = 0; i < operands.size(); ++i) {
     if (!operands[i]->defined()) fail("{}: operand {} is undefined", op.name(), i);
-    const detail::TensorState& state = state_of(*operands[i]);
-    recording.check_unchanged(op.name(), state);
-    sources.push_back(state.reduced.defined() ? &detail::settled(*operands[i]) : operands[i]);
-    one_mesh = one_mesh && (i == 0 || state.mesh == state_of(*operands[0]).mesh);
+    recording.check_unchanged(op.name(), state_of(*operands[i]));
   }
-  if (!one_mesh) {
-    // Another slice may not remember the reduction that this one does, and all must plan alike.
-    lifted_ = on_common_mesh(op.name(), operands);
-    sources = Operands(lifted_);
+  const detail::Oversight& oversight = context.state<detail::Oversight>();
+  plan_ = plan_for(op, operands, attributes, oversight.strict, oversight.explanation);
+
+  provenance_.reduced_layouts = plan_->reduced_layouts;
+  for (const DTensor* x : operands) {
+    const detail::TensorState& state = state_of(*x);
+    provenance_.part_since_seeding =
+        std::max(provenance_.part_since_seeding, state.provenance.part_since_seeding);
+    // Another slice may have come to its operand in another way.
+    if (state.provenance.reduced_layouts != 0 && state.mesh == plan_->mesh) {
+      provenance_.reduced_layouts =
+          detail::mix(provenance_.reduced_layouts, state.provenance.reduced_layouts);
+    }
   }
 
-  const detail::Oversight& oversight = context.state<detail::Oversight>();
-  if (oversight.explanation) {
-    plan_ =
-        std::make_shared<const OpPlan>(make_plan(op, sources, attributes, oversight.explanation));
-  } else {
-    plan_ = context.state<PlanCache>().get(op, sources, attributes);
+  Operands sources = operands;
+  if (oversight.strict) {
+    // A program that has read a pending tensor may go on with it. The totals are used where the
+    // terms would be refused, or give the same layouts, so no layout depends on what was read.
+    Operands totals = operands;
+    for (const DTensor*& x : totals) {
+      if (const DTensor* total = detail::remembered_total(*x)) x = total;
+    }
+    if (totals != operands) {
+      auto of_totals = plan_for(op, totals, attributes, true, nullptr);
+      if (plan_->chosen.communicates || stands_in_for(*of_totals, *plan_)) {
+        if (!plan_->chosen.communicates) plan_of_terms_ = plan_;
+        plan_ = std::move(of_totals);
+        sources = totals;
+      }
+    }
+    detail::refuse_communication(op.name(), plan_->routes);
   }
-  if (oversight.strict) detail::refuse_communication(op.name(), plan_->routes);
   if (!context.sinks.empty()) {
     detail::emit(&detail::EventSink::on_op, {this, op.name(), plan_->mesh.is_member()});
   }
@@ -209,7 +266,15 @@ DTensor Call::wrap(Tensor shard, int result) const {
          plan_->op->name(), shard.dtype(), shard.shape(), shard.device(), dtype(result),
          shape(result), device());
   }
-  return detail::TensorState::make(std::move(shard), plan_->mesh, layout(result));
+  DTensor y = detail::TensorState::make(std::move(shard), plan_->mesh, layout(result));
+  if (plan_of_terms_) y = detail::made_pending(y, plan_of_terms_->chosen.results[result]);
+  detail::TensorState& state = state_of(y);
+  state.provenance = provenance_;
+  // No collective will come for a replica, and ranks may use one in ways of their own.
+  if (state.layout.cut_dims().empty() && state.layout.pending().empty()) {
+    state.provenance.reduced_layouts = 0;
+  }
+  return y;
 }
 
 }  // namespace tessera

@@ -88,6 +88,22 @@ DTensor DTensor::grad() const {
   return needs_grad() ? state_->history.node->grad : DTensor();
 }
 
+void DTensor::set_grad(const DTensor& gradient) const {
+  if (!needs_grad() || !is_leaf()) {
+    fail(
+        "set_grad: only a leaf keeps a gradient; call requires_grad() on a tensor without history");
+  }
+  if (!gradient.defined()) return zero_grad();
+  if (gradient.shape() != shape() || gradient.dtype() != dtype()) {
+    fail("set_grad: the leaf is {}{}, but the gradient {}{}; reshape or convert it", dtype(),
+         shape(), gradient.dtype(), gradient.shape());
+  }
+  detail::Node& leaf = *state_->history.node;
+  leaf.grad = gradient.detach().redistribute(mesh(), leaf.results[0].layout);
+  state_of(leaf.grad).given = leaf.given;
+  leaf.put_off = false;
+}
+
 void DTensor::zero_grad() const {
   if (needs_grad()) state_->history.node->grad = {};
 }
@@ -96,6 +112,7 @@ DTensor DTensor::detach() const {
   DTensor copy = detail::wrap(state_of(*this).shard, mesh(), layout());
   copy.state_->given = state_->given;
   copy.state_->reduced = state_->reduced;
+  copy.state_->provenance = state_->provenance;
   copy.state_->version = state_->version;
   return copy;
 }

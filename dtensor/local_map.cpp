@@ -1,4 +1,7 @@
 #include "tessera/base/detail/format.h"
+#include "tessera/base/detail/scoped.h"
+#include "tessera/base/rank_context.h"
+#include "tessera/dtensor/detail/mapped_shards.h"
 #include "tessera/dtensor/local_values.h"
 #include "tessera/dtensor/recording.h"
 
@@ -33,6 +36,8 @@ std::vector<DTensor> local_map(const LocalFunction& function, const std::vector<
   }
   const DeviceMesh& mesh = inputs[0].mesh();
   std::vector<DTensor> shards;
+  RankContext& context = RankContext::current();
+  detail::MappedShards mapped{.seedings = context.seedings};
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].mesh() != mesh) {
       fail("local_map: input {} is on {}, but input 0 on {}", i, inputs[i].mesh(), mesh);
@@ -41,7 +46,12 @@ std::vector<DTensor> local_map(const LocalFunction& function, const std::vector<
     const DTensor placed = moves ? inputs[i].redistribute(options.inputs[i]) : inputs[i];
     shards.push_back(
         placed.to_local(i < options.input_grads.size() ? options.input_grads[i] : Placements()));
+    for (int dim = 0; dim < placed.ndim(); ++dim) {
+      const int64_t held = shards.back().shape()[dim];
+      if (held != placed.shape()[dim]) mapped.parts.emplace_back(dim, held);
+    }
   }
+  const detail::Scoped inside(context.state<detail::MappedShards>(), std::move(mapped));
   std::vector<DTensor> results = function(shards);
   if (results.size() != options.results.size()) {
     fail("local_map: the function returned {} tensors, but there are placements for {}",

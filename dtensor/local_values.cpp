@@ -3,6 +3,7 @@
 #include "tessera/dtensor/local_values.h"
 
 #include "tessera/base/detail/format.h"
+#include "tessera/base/rank_context.h"
 #include "tessera/dtensor/detail/layout_of_pieces.h"
 #include "tessera/dtensor/detail/route.h"
 #include "tessera/dtensor/detail/scaled.h"
@@ -72,6 +73,9 @@ std::optional<Layout> gradient_layout(std::string_view op, const Layout& layout,
 DTensor local_view(std::string_view op, const DTensor& x, const Placements& grad_placements) {
   const std::optional<Layout> grad_layout = gradient_layout(op, x.layout(), grad_placements);
   DTensor result = on_own_mesh(state_of(x).shard, x.mesh());
+  state_of(result).provenance.part_since_seeding = x.layout().cut_dims().empty()
+                                                       ? state_of(x).provenance.part_since_seeding
+                                                       : RankContext::current().seedings;
   if (!should_record({x})) return result;
   record(
       op, {result}, {x},

@@ -80,9 +80,8 @@ class Call {
   std::shared_ptr<const detail::OpPlan> plan_of_terms_;
   detail::Provenance provenance_;
   SmallVector<const Tensor*> shards_;
-  /// Shards that had to move, and operands that were lifted to a common mesh.
+  /// Shards that had to move.
   std::vector<Tensor> moved_;
-  std::vector<DTensor> lifted_;
 };
 
 }  // namespace tessera

@@ -33,6 +33,8 @@ std::string explain(const std::function<void()>& calls) {
 
 namespace detail {
 
+bool is_strict() { return oversight().strict; }
+
 Composition::Composition(std::string_view op) : before_(oversight().composition) {
   if (before_.empty()) oversight().composition = op;
 }

@@ -1,5 +1,7 @@
 #include "tessera/dtensor/recording.h"
 
+#include <atomic>
+
 #include "tessera/base/detail/format.h"
 #include "tessera/dtensor/detail/recipe.h"
 #include "tessera/dtensor/grad_mode.h"
@@ -8,11 +10,21 @@ namespace tessera {
 namespace detail {
 namespace {
 
-struct NodeCounter {
-  uint64_t next = 0;
+// A graph or a tensor may pass from one thread and context to another, so these two count for the
+// whole process. Only the order of one rank's own numbers matters.
+std::atomic<uint64_t> nodes_made = 0;
+std::atomic<int64_t> writes_made = 0;
+
+/// What a node owns that can keep other nodes alive.
+struct References {
+  std::vector<Edge> operands;
+  std::vector<Node::Result> results;
+  GradientFunction gradient;
 };
 
 }  // namespace
+
+int64_t next_write() { return writes_made.fetch_add(1, std::memory_order_relaxed); }
 
 void Recording::refuse_changed(std::string_view op, const TensorState& state) {
   fail(
@@ -25,18 +37,25 @@ Node::Node(Kind kind, std::string_view name)
     : kind(kind),
       name(name),
       module(RankContext::current().current_module),
-      sequence(RankContext::current().state<NodeCounter>().next++) {}
+      sequence(nodes_made.fetch_add(1, std::memory_order_relaxed)) {}
 
 Node::~Node() {
-  // Left to themselves, the nodes of a long chain would destroy each other recursively.
-  std::vector<Edge> orphans = std::move(operands);
-  while (!orphans.empty()) {
-    const std::shared_ptr<Node> next = std::move(orphans.back().node);
-    orphans.pop_back();
-    if (next.use_count() != 1) continue;
-    for (Edge& edge : next->operands) orphans.push_back(std::move(edge));
-    next->operands.clear();
+  // Left to themselves, the nodes of a long chain would destroy each other recursively, through
+  // their edges or through the tensors that closures hold. So the outermost one releases all.
+  static thread_local std::vector<References>* waiting = nullptr;
+  References own{std::move(operands), std::move(results), std::move(gradient)};
+  if (waiting != nullptr) {
+    waiting->push_back(std::move(own));
+    return;
   }
+  std::vector<References> queue;
+  waiting = &queue;
+  own = {};
+  while (!queue.empty()) {
+    const References next = std::move(queue.back());
+    queue.pop_back();
+  }
+  waiting = nullptr;
 }
 
 std::shared_ptr<Node> Node::leaf(const DTensor& x) {
@@ -69,7 +88,7 @@ SavedTensor::SavedTensor(const DTensor& x) {
   recipe_ = detail::state_of(x).recipe;
   const auto& saver = RankContext::current().state<detail::Recording>().saver;
   if (!recipe_ && saver) recipe_ = saver(x);
-  if (!recipe_) value_ = detail::settled(x).detach();
+  if (!recipe_) value_ = detail::kept_for_backward(x);
   if (recipe_ && recipe_->was_saved) *recipe_->was_saved = true;
 }
 

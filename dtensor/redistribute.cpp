@@ -36,22 +36,13 @@ Target target_for(const DTensor& x, const DeviceMesh& mesh, const Placements& pl
              std::make_shared<const Placements>(placements), layout};
 }
 
-/// A reduction that is remembered need not be done again, unless the target still wants its terms.
-/// But a tensor that leaves its slice must plan as on the other slices, which may not remember it.
-const DTensor& source_for(const DTensor& x, const DeviceMesh& mesh, const Layout& target) {
-  const bool leaves_slice = mesh != x.mesh() && x.mesh().size() < x.mesh().root().size();
-  return target.pending().empty() && !leaves_slice ? detail::settled(x) : x;
-}
-
 detail::Journey set_out(const DTensor& x, const DeviceMesh& mesh, const Layout& layout) {
   detail::check_layout(kName, layout, mesh, x.dtype());
   if (layout.shape() != x.shape()) {
     detail::fail("redistribute: the layout is for the shape {}, but the tensor has {}",
                  layout.shape(), x.shape());
   }
-  const detail::TensorState& source = detail::state_of(source_for(x, mesh, layout));
-  return {kName, detail::find_route(source.mesh, source.layout, mesh, layout, x.dtype()),
-          source.shard};
+  return {kName, detail::find_route(x.mesh(), x.layout(), mesh, layout, x.dtype()), x};
 }
 
 }  // namespace
@@ -69,6 +60,9 @@ PendingDTensor::PendingDTensor(const DTensor& x, const DeviceMesh& mesh, const L
   const DTensor result = detail::wrap(detail::state_of(x).shard, mesh, layout);
   detail::state_of(result).given = std::move(given);
   detail::state_of(result).version = detail::state_of(x).version;
+  if (mesh == x.mesh() && !journey.route().communicates) {
+    detail::state_of(result).provenance = detail::state_of(x).provenance;
+  }
   if (should_record({x})) {
     detail::record_as(detail::Node::Kind::redistribution, kName, {result}, {x},
                       [](const Backward& backward) { return backward.grads; });
@@ -114,8 +108,7 @@ DTensor DTensor::redistribute(const DeviceMesh& mesh, const Layout& layout) cons
 RedistributionPlan plan_redistribution(const DTensor& x, const Placements& placements) {
   const Layout target = target_for(x, x.mesh(), placements).layout;
   detail::check_layout(kName, target, x.mesh(), x.dtype());
-  return plan_redistribution(source_for(x, x.mesh(), target).layout(), target, x.dtype(),
-                             x.mesh().links());
+  return plan_redistribution(x.layout(), target, x.dtype(), x.mesh().links());
 }
 
 }  // namespace tessera

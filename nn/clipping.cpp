@@ -5,6 +5,7 @@
 
 #include "tessera/autograd/backward.h"
 #include "tessera/base/detail/scoped.h"
+#include "tessera/dtensor/detail/route.h"
 #include "tessera/mesh/detail/common_mesh.h"
 #include "tessera/nn/module.h"
 #include "tessera/ops/detail/support.h"
@@ -75,15 +76,18 @@ double clip_grad_norm_(const std::vector<DTensor>& parameters, double max_norm,
     const DTensor grad = parameter.grad();
     if (!grad.defined() || !seen.insert(&state_of(parameter)).second) continue;
     grads.push_back(grad);
-    // The gradient of a leaf that is Partial is so too.
-    const DTensor reduced = with_nothing_pending(grad);
-    if (kernels(state_of(reduced).shard) == nullptr || !reduced.mesh().is_member() ||
-        !counts_here(reduced, several))
-      continue;
-    const Tensor term = local_term(state_of(reduced).shard, options.ord).to(own.device());
+    const Tensor shard = shard_in(kName, grad, grad.layout().reduced());
+    if (kernels(shard) == nullptr || !counts_here(grad, several)) continue;
+    const Tensor term = local_term(shard, options.ord).to(own.device());
     own = local::map(largest ? MapOp::maximum : MapOp::add, DType::float64, {&own, &term});
   }
-  if (!ranks.contains(first.world().rank())) return 0;
+  if (!ranks.contains(first.world().rank())) {
+    fail(
+        "{}: rank {} is in no mesh of these parameters, such as {}, and cannot know their norm; "
+        "ask "
+        "is_member() first",
+        kName, first.world().rank(), first);
+  }
 
   const Scoped<std::string_view> serving(RankContext::current().current_op, kName);
   const Communicator group =

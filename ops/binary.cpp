@@ -11,43 +11,64 @@
 namespace tessera {
 namespace detail {
 
-// A replica that is added to a pending sum enters it on one rank only.
+// The terms of a floating sum can be huge and of opposite signs where the sum is small. A replica
+// that is added to one of them is rounded away, and a large factor makes them overflow.
 const MapDefinition kAdd("add", MapOp::add, [](const Signature& call) {
-  return elementwise_rule(call).linear_in({0, 1});
+  return elementwise_rule(call).linear_in({0, 1}).guarded(Rule::Guard::all_pending);
 });
 const MapDefinition kSub("sub", MapOp::sub, [](const Signature& call) {
-  return elementwise_rule(call).linear_in({0, 1});
+  return elementwise_rule(call).linear_in({0, 1}).guarded(Rule::Guard::all_pending);
 });
 // A product is linear in one factor at a time: the sum of a_i * b_i is not the product of the sums.
 const MapDefinition kMul("mul", MapOp::mul, [](const Signature& call) {
-  return elementwise_rule(call).linear_in({0}).linear_in({1}).commutes_with(ReduceOp::prod, {0, 1});
+  return elementwise_rule(call)
+      .linear_in({0})
+      .linear_in({1})
+      .commutes_with(ReduceOp::prod, {0, 1})
+      .guarded(Rule::Guard::strict_only);
 });
 const MapDefinition kDiv("div", MapOp::div, [](const Signature& call) {
+  return elementwise_rule(call).linear_in({0}).guarded(Rule::Guard::strict_only);
+});
+const MapDefinition kShrinkingDiv("div", MapOp::div, [](const Signature& call) {
   return elementwise_rule(call).linear_in({0});
 });
 
 namespace {
 
+const MapDefinition kShrinkingMul("mul", MapOp::mul, [](const Signature& call) {
+  return elementwise_rule(call)
+      .commutes_with(ReduceOp::prod, {0, 1})
+      .guarded(Rule::Guard::strict_only)
+      .linear_in({0})
+      .linear_in({1});
+});
 // Infinity times terms of mixed sign, or times the zeros of a rank that has none, adds up to NaN.
+// So these reduce first even in strict mode.
 const MapDefinition kMulOfTotal("mul", MapOp::mul, elementwise_rule);
 const MapDefinition kDivOfTotal("div", MapOp::div, elementwise_rule);
 
-/// The number as a kernel on `x` sees it; 1 for a tensor, whose values no plan can depend on.
-double number_beside(const TensorOrScalar& argument, const TensorOrScalar& x) {
-  if (argument.tensor()) return 1;
+/// The size of a number as a kernel on `x` sees it.
+double magnitude_beside(const TensorOrScalar& number, const TensorOrScalar& x) {
   const bool is_wide = x.tensor() && x.tensor()->defined() && x.tensor()->dtype() == DType::float64;
-  const double number = argument.scalar().real();
-  return is_wide ? number : static_cast<float>(number);
+  const double value = number.scalar().real();
+  return std::abs(is_wide ? value : static_cast<float>(value));
 }
 
 }  // namespace
 
 const MapDefinition& product_of(const TensorOrScalar& a, const TensorOrScalar& b) {
-  return std::isinf(number_beside(a, b)) || std::isinf(number_beside(b, a)) ? kMulOfTotal : kMul;
+  if (a.tensor() && b.tensor()) return kMul;
+  const double factor = a.tensor() ? magnitude_beside(b, a) : magnitude_beside(a, b);
+  if (factor <= 1) return kShrinkingMul;
+  return std::isinf(factor) ? kMulOfTotal : kMul;
 }
 
 const MapDefinition& quotient_of(const TensorOrScalar& a, const TensorOrScalar& b) {
-  return number_beside(b, a) == 0 ? kDivOfTotal : kDiv;
+  if (b.tensor()) return kDiv;
+  const double divisor = magnitude_beside(b, a);
+  if (divisor >= 1) return kShrinkingDiv;
+  return divisor == 0 ? kDivOfTotal : kDiv;
 }
 
 }  // namespace detail
@@ -69,6 +90,9 @@ const MapDefinition kMinimum("minimum", MapOp::minimum, [](const Signature& call
       .commutes_with(ReduceOp::min, {0, 1})
       .commutes_with(ReduceOp::max, {0})
       .commutes_with(ReduceOp::max, {1});
+});
+const MapDefinition kAddTerm("add", MapOp::add, [](const Signature& call) {
+  return elementwise_rule(call).linear_in({0, 1}).guarded(Rule::Guard::first_pending);
 });
 const MapDefinition kPow("pow", MapOp::pow, elementwise_rule);
 const MapDefinition kSwiglu("swiglu", MapOp::swiglu, elementwise_rule);
@@ -118,6 +142,11 @@ void check_divisor(std::string_view op, const Pair& in) {
 DTensor add(const TensorOrScalar& a, const TensorOrScalar& b) {
   const Pair in("add", a, b);
   return binary(kAdd, in, in.dtype, kSame, kSame);
+}
+
+DTensor detail::add_term(const DTensor& total, const DTensor& term) {
+  const Pair in("add", total, term);
+  return binary(kAddTerm, in, in.dtype, kSame, kSame);
 }
 
 DTensor sub(const TensorOrScalar& a, const TensorOrScalar& b) {

@@ -1,5 +1,6 @@
 #include "tessera/dtensor/detail/composition.h"
 #include "tessera/ops/binary.h"
+#include "tessera/ops/detail/elementwise.h"
 #include "tessera/ops/detail/support.h"
 #include "tessera/ops/factories.h"
 #include "tessera/ops/indexing.h"
@@ -60,7 +61,7 @@ DTensor scan(const DTensor& x, int dim) {
       expand(zeros({}, x.mesh(), {}, {.dtype = terms.dtype()}), with_extent(x.shape(), dim, runs));
   const DTensor totals = with_nothing_pending(index_add(nothing, dim, run, terms));
   const DTensor before = scan_runs(pad(totals, dim, 1, -1), dim);
-  return as_type(scan_runs(terms, dim) + index_select(before, dim, run), x.dtype());
+  return as_type(add_term(scan_runs(terms, dim), index_select(before, dim, run)), x.dtype());
 }
 
 }  // namespace

@@ -100,7 +100,9 @@ DTensor eye(int64_t rows, int64_t columns, const DeviceMesh& mesh, const Placeme
 }
 
 DTensor full_like(const DTensor& x, Scalar value, const TensorOptions& options) {
-  return filled(x.mesh(), x.layout().reduced(), value, options.dtype.value_or(x.dtype()));
+  DTensor y = filled(x.mesh(), x.layout().reduced(), value, options.dtype.value_or(x.dtype()));
+  state_of(y).provenance.part_since_seeding = state_of(x).provenance.part_since_seeding;
+  return y;
 }
 
 DTensor zeros_like(const DTensor& x, const TensorOptions& options) {

@@ -13,11 +13,13 @@ namespace {
 
 using namespace detail;
 
-/// Brings a result to the cuts of the tensor whose place it takes.
+/// Brings a result to the cuts of the tensor whose place it takes. The attribute says whether its
+/// reduction may stay pending.
 const Op kKeepCuts("copy_", [](const Signature& call) {
   Rule rule;
   const Rule::Term term = rule.free(call.shapes[0]);
-  return rule.operand(term).pin(0).operand(term).result(term, call.dtypes[1]).rearranges({1});
+  rule.operand(term).pin(0).operand(term).result(term, call.dtypes[1]);
+  return call.attributes[0] != 0 ? rule.rearranges({1}) : rule;
 });
 
 const Op kWriteSlice("write_slice_", [](const Signature& call) {
@@ -27,7 +29,7 @@ const Op kWriteSlice("write_slice_", [](const Signature& call) {
   Rule::Term part = term;
   part[dim] = Rule::Dim::window(dim, {call.attributes[1], call.shapes[1][dim]});
   return rule.operand(term)
-      .pin(0)
+      .updates(0)
       .operand(rule.broadcast(part, call.shapes[1]))
       .result(term, call.dtypes[0])
       .rearranges({0, 1});
@@ -53,11 +55,15 @@ DTensor on_mesh_of(std::string_view op, const DTensor& x, const DTensor& source,
     fail("{}: the target is on {} and the source on {}; redistribute it first", op, x.mesh(),
          source.mesh());
   }
-  if (RankContext::current().state<Oversight>().strict) {
+  if (is_strict()) {
     refuse_communication(op, {nullptr, find_route(source.mesh(), source.layout(), x.mesh(), layout,
                                                   source.dtype())});
   }
   return source.redistribute(x.mesh(), layout);
+}
+
+bool may_stay_pending(const DTensor& target, const DTensor& values) {
+  return values.layout().pending() == target.layout().pending() || is_strict();
 }
 
 DTensor& replace(std::string_view op, DTensor& x, const DTensor& result) {
@@ -67,7 +73,7 @@ DTensor& replace(std::string_view op, DTensor& x, const DTensor& result) {
     return x;
   }
   const DTensor like = zeros_view(x.mesh(), x.layout(), DType::uint8);
-  const Call call(kKeepCuts, {like, values});
+  const Call call(kKeepCuts, {like, values}, {may_stay_pending(x, values)});
   const DTensor y = call.wrap(call[1].compact());
   if (should_record({values})) {
     record(op, {y}, {values}, [](const Backward& backward) { return backward.grads; });
@@ -93,7 +99,12 @@ DTensor& update(std::string_view op, const MapDefinition& definition, Arithmetic
 DTensor& overwrite(std::string_view op, DTensor& x, const TensorOrScalar& source) {
   const Pair in(op, x, source);
   check_target(op, x, in.b.shape(), x.dtype());
-  const DTensor values = expand(as_type(in.b, x.dtype()), x.shape());
+  DTensor values = as_type(in.b, x.dtype());
+  // Reduced before it is broadcast, less of it travels.
+  if (values.numel() < x.numel() && !may_stay_pending(x, values)) {
+    values = values.redistribute(values.mesh(), values.layout().reduced());
+  }
+  values = expand(values, x.shape());
   if (!should_record({x}) || values.needs_grad()) return replace(op, x, values);
   // It stays in the graph, so that what came before gets a gradient of zero and not none.
   record(op, {values}, {x},

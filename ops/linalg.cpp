@@ -5,6 +5,7 @@
 #include "tessera/dtensor/detail/composition.h"
 #include "tessera/ops/binary.h"
 #include "tessera/ops/detail/contraction.h"
+#include "tessera/ops/detail/elementwise.h"
 
 namespace tessera {
 namespace {
@@ -81,7 +82,7 @@ DTensor linear(const DTensor& x, const DTensor& weight, const DTensor& bias) {
   in.push_back('k');
   out.push_back('n');
   const DTensor product = contract("linear", {x, in}, {weight, {'n', 'k'}}, out);
-  return bias.defined() ? product + bias : product;
+  return bias.defined() ? add_term(product, bias) : product;
 }
 
 DTensor einsum(std::string_view equation, const std::vector<DTensor>& operands) {

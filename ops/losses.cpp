@@ -139,7 +139,11 @@ DTensor cross_entropy(const DTensor& logits, const DTensor& target,
     losses = where(shares.counted, losses, 0);
     if (reduction == Reduction::mean) count = with_nothing_pending(sum(shares.weight));
     const DTensor total = reduction == Reduction::none ? squeeze(losses, dim) : sum(losses);
-    return as_type(count.defined() ? total / count : total, logits.dtype());
+    if (!count.defined()) return as_type(total, logits.dtype());
+    // Without weights it is a count of rows, so the total can stay pending as a mean does.
+    return as_type(
+        map(options.weight.defined() ? kDiv : kShrinkingDiv, {total, count}, total.dtype()),
+        logits.dtype());
   });
   if (should_record({logits})) {
     record("cross_entropy", {y}, {logits}, [=, in = SavedTensor(logits)](const Backward& backward) {

@@ -47,6 +47,7 @@ DTensor draw(std::string_view op, const Distribution& distribution, const Device
 
 DTensor draw_placed(std::string_view op, const Distribution& distribution, const Shape& shape,
                     const DeviceMesh& mesh, const Placements& placements, DType dtype) {
+  check_is_whole(op, shape, mesh);
   return make_placed(op, shape, mesh, placements, [&](const Layout& layout) {
     return draw(op, distribution, mesh, layout, dtype);
   });
@@ -54,6 +55,7 @@ DTensor draw_placed(std::string_view op, const Distribution& distribution, const
 
 DTensor draw_like(std::string_view op, const Distribution& distribution, const DTensor& x,
                   const TensorOptions& options) {
+  check_is_whole(op, x);
   return draw(op, distribution, x.mesh(), x.layout().reduced(), options.dtype.value_or(x.dtype()));
 }
 
@@ -74,7 +76,11 @@ void manual_seed(uint64_t seed) { set_generator_state({seed, 0}); }
 
 GeneratorState generator_state() { return RankContext::current().generator; }
 
-void set_generator_state(GeneratorState state) { RankContext::current().generator = state; }
+void set_generator_state(GeneratorState state) {
+  RankContext& context = RankContext::current();
+  context.generator = state;
+  ++context.seedings;
+}
 
 DTensor rand(const Shape& shape, const DeviceMesh& mesh, const Placements& placements,
              const TensorOptions& options) {
@@ -109,6 +115,7 @@ DTensor randint_like(const DTensor& x, int64_t low, int64_t high, const TensorOp
 DTensor bernoulli(const DTensor& probabilities) {
   const Composition steps("bernoulli");
   require_floating("bernoulli", probabilities);
+  check_is_whole("bernoulli", probabilities);
   require(logical_and(probabilities >= 0, probabilities <= 1),
           "bernoulli: a probability is NaN or outside 0 to 1");
   return to(rand_like(probabilities, {.dtype = DType::float64}) < probabilities,
@@ -128,6 +135,7 @@ DTensor dropout(const DTensor& x, double p) {
 DTensor multinomial(const DTensor& weights, int64_t count, const MultinomialOptions& options) {
   const Composition steps("multinomial");
   require_floating("multinomial", weights);
+  check_is_whole("multinomial", weights);
   if (weights.ndim() == 0 || count < 1) {
     fail("multinomial: it needs weights with a dim and a count of 1 or more, not {} and {}",
          weights.shape(), count);

@@ -76,8 +76,8 @@ DTensor regroup(const DTensor& x, const Groups& groups, const Shape& shape) {
   DTensor y = call.wrap(call[0].numel() == numel(call.shape())
                             ? call[0].reshape(call.shape())
                             : Tensor::zeros(call.shape(), x.dtype(), call.device()));
-  inherit_recipe(y, x,
-                 [groups, shape](const DTensor& again) { return regroup(again, groups, shape); });
+  inherit_as_view(y, x, call,
+                  [groups, shape](const DTensor& again) { return regroup(again, groups, shape); });
   if (should_record({x})) {
     Groups back = groups;
     for (DimGroup& group : back) std::swap(group.from, group.to);
@@ -186,7 +186,7 @@ DTensor permute(const DTensor& x, const Dims& order) {
   attributes.append(dims);
   const Call call(kPermute, {x}, attributes);
   DTensor y = call.wrap(call[0].permute(dims));
-  inherit_recipe(y, x, [dims](const DTensor& again) { return permute(again, dims); });
+  inherit_as_view(y, x, call, [dims](const DTensor& again) { return permute(again, dims); });
   if (should_record({x})) {
     Dims back = dims;
     for (int dim = 0; dim < dims.size(); ++dim) back[dims[dim]] = dim;
@@ -212,7 +212,7 @@ DTensor expand(const DTensor& x, const Shape& shape) {
   }
   const Call call(kExpand, {x}, target);
   DTensor y = call.wrap(call[0].expand(call.shape()));
-  inherit_recipe(y, x, [shape](const DTensor& again) { return expand(again, shape); });
+  inherit_as_view(y, x, call, [shape](const DTensor& again) { return expand(again, shape); });
   if (should_record({x})) {
     record_view("expand", {y}, x, [](const Backward& backward) { return backward.grads; });
   }

@@ -48,6 +48,20 @@ const Op kSliceBackward("slice_backward", [](const Signature& call) {
       .linear_in({1});
 });
 
+/// The other attributes are the sizes.
+const Op kSplit("split", [](const Signature& call) {
+  const auto dim = static_cast<int>(call.attributes[0]);
+  Rule rule;
+  Rule::Term term = rule.free(call.shapes[0]);
+  rule.operand(term);
+  int64_t start = 0;
+  for (const int64_t size : call.attributes.slice(1, call.attributes.size())) {
+    term[dim] = Rule::Dim::window(dim, {std::exchange(start, start + size), size});
+    rule.result(term, call.dtypes[0]);
+  }
+  return rule.rearranges({0}).work(0);
+});
+
 const Op kCat("cat", [](const Signature& call) {
   const auto dim = static_cast<int>(call.attributes[0]);
   Shape shape = with_extent(call.shapes[0], dim, 0);
@@ -95,8 +109,8 @@ DTensor take_window(const DTensor& x, int dim, const Window& window) {
     if (window.step < 0) shard = reversed(shard, dim);
   }
   DTensor y = call.wrap(std::move(shard));
-  inherit_recipe(y, x,
-                 [dim, window](const DTensor& again) { return take_window(again, dim, window); });
+  inherit_as_view(y, x, call,
+                  [dim, window](const DTensor& again) { return take_window(again, dim, window); });
   if (should_record({x})) {
     record_view("slice", {y}, x, [like = like_dim(x, dim), dim, window](const Backward& backward) {
       return Gradients{slice_backward(backward.grad(), like, dim, window)};
@@ -148,13 +162,22 @@ std::vector<DTensor> split(const DTensor& x, const std::vector<int64_t>& sizes, 
     fail("split: the sizes [{}] do not add up to {}, the extent of dim {}", join(sizes),
          x.shape()[dim], dim);
   }
+  if (sizes.empty()) return {};
+  Attributes attributes = {dim};
+  attributes.append(sizes);
+  const Call call(kSplit, {x}, attributes);
   std::vector<DTensor> pieces;
   pieces.reserve(sizes.size());
   int64_t start = 0;
-  for (const int64_t size : sizes) {
-    pieces.push_back(unrecorded([&] {
-      return take_window(x, dim, {std::exchange(start, start + size), size});
-    }));
+  int64_t taken = 0;
+  for (int i = 0; i < std::ssize(sizes); ++i) {
+    // Shards ascend, so each piece's follows the last one's.
+    const int64_t held = call.shape(i)[dim];
+    pieces.push_back(call.wrap(call[0].narrow(dim, std::exchange(taken, taken + held), held), i));
+    const Window window{std::exchange(start, start + sizes[i]), sizes[i]};
+    inherit_as_view(pieces.back(), x, call, [dim, window](const DTensor& again) {
+      return take_window(again, dim, window);
+    });
   }
   if (should_record({x})) {
     record_view("split", pieces, x,

@@ -37,15 +37,8 @@ ValuesAndIndices first_sorted(const DTensor& x, int dim, int64_t count, bool des
 ValuesAndIndices candidates(const DTensor& x, int dim, int64_t count, bool descending) {
   const DeviceMesh& mesh = x.mesh();
   const DimLayout& cut = x.layout().dims()[dim];
-  std::vector<int64_t> starts = {0};
-  for_each_along(mesh.shape(), cut.mesh_dims(), origin(mesh.shape()), [&](const Coordinate& at) {
-    starts.push_back(starts.back() + std::min(count, cut.size(at)));
-  });
   std::vector<DimLayout> dims = x.layout().dims();
-  dims[dim] = DimLayout(mesh.shape(), starts.back(), cut.mesh_dims(), [&](const Coordinate& at) {
-    const int64_t i = position_along(mesh.shape(), cut.mesh_dims(), at);
-    return Runs::range(starts[i], starts[i + 1]);
-  });
+  dims[dim] = cut.with_pieces_of_at_most(count);
   const Layout layout(mesh.shape(), std::move(dims), {});
   const Tensor& shard = state_of(x).shard;
   const Tensor order = local::sort(shard, dim, std::min(count, shard.shape()[dim]), descending);

@@ -1,5 +1,7 @@
 #include "tessera/placements/dim_layout.h"
 
+#include <mutex>
+
 #include "tessera/base/detail/hash.h"
 #include "tessera/placements/detail/partition.h"
 
@@ -9,6 +11,22 @@ struct DimLayout::Cuts {
   Shape mesh_shape;
   std::vector<Factor> factors;
   uint64_t hash;
+
+  /// The indices at each coordinate, in the order of `position_along`. They are kept once a window
+  /// has needed them, or the n windows of a `cat` would each walk through all n runs.
+  std::shared_ptr<const std::vector<Runs>> pieces() const {
+    const std::lock_guard lock(mutex);
+    if (kept) return kept;
+    auto made = std::make_shared<const std::vector<Runs>>(tabulate(mesh_shape, factors).pieces);
+    int64_t runs = 0;
+    for (const Runs& piece : *made) runs += piece.run_count();
+    // Few runs are as quickly made again, and a very fine pattern would take too much memory.
+    if (runs > 8 * std::ssize(*made) && runs <= int64_t{1} << 22) kept = made;
+    return made;
+  }
+
+  mutable std::mutex mutex = {};
+  mutable std::shared_ptr<const std::vector<Runs>> kept = {};
 };
 
 Runs Window::positions_in(const Runs& indices) const {
@@ -16,8 +34,9 @@ Runs Window::positions_in(const Runs& indices) const {
   const auto first_from = [&](int64_t distance) {
     return distance <= 0 ? 0 : std::min(count, (distance - 1) / stride + 1);
   };
+  const int64_t last = start + (count - 1) * step;
   std::vector<Run> positions;
-  for (const Run run : indices) {
+  for (const Run run : indices.within({std::min(start, last), std::max(start, last) + 1})) {
     positions.push_back(
         step > 0 ? Run{first_from(run.begin - start), first_from(run.end - start)}
                  : Run{first_from(start - run.end + 1), first_from(start - run.begin + 1)});
@@ -67,7 +86,7 @@ void DimLayout::adopt(const Shape& mesh_shape, std::vector<Factor> normal_form) 
     hash = mix(hash, factor.size);
     for (const Cut& cut : factor.cuts) hash = mix(mix(hash, cut.mesh_dim), cut.split.hash());
   }
-  cuts_ = std::make_shared<const Cuts>(Cuts{mesh_shape, std::move(normal_form), hash});
+  cuts_ = std::shared_ptr<const Cuts>(new Cuts{mesh_shape, std::move(normal_form), hash});
 }
 
 std::span<const Factor> DimLayout::factors() const {
@@ -137,8 +156,24 @@ DimLayout DimLayout::cut_by(const Shape& mesh_shape, int mesh_dim) const {
 DimLayout DimLayout::window(const Window& window) const {
   if (!is_cut()) return DimLayout(window.count);
   if (window.count == extent_ && window.step == 1) return *this;
-  return {cuts_->mesh_shape, window.count, mesh_dims_,
-          [&](const Coordinate& at) { return window.positions_in(indices(at)); }};
+  const Shape& mesh = cuts_->mesh_shape;
+  const std::shared_ptr<const std::vector<Runs>> pieces = cuts_->pieces();
+  return {mesh, window.count, mesh_dims_, [&](const Coordinate& at) {
+            return window.positions_in((*pieces)[position_along(mesh, mesh_dims_, at)]);
+          }};
+}
+
+DimLayout DimLayout::with_pieces_of_at_most(int64_t count) const {
+  if (!is_cut()) return DimLayout(std::min(count, extent_));
+  const Shape& mesh = cuts_->mesh_shape;
+  std::vector<int64_t> starts = {0};
+  for_each_along(mesh, mesh_dims_, origin(mesh), [&](const Coordinate& at) {
+    starts.push_back(starts.back() + std::min(count, size(at)));
+  });
+  return {mesh, starts.back(), mesh_dims_, [&](const Coordinate& at) {
+            const int64_t i = position_along(mesh, mesh_dims_, at);
+            return Runs::range(starts[i], starts[i + 1]);
+          }};
 }
 
 DimLayout DimLayout::merge(const DimLayout& outer, const DimLayout& inner) {

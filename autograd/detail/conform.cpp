@@ -1,6 +1,7 @@
 #include "tessera/autograd/detail/conform.h"
 
 #include "tessera/dtensor/detail/route.h"
+#include "tessera/ops/detail/elementwise.h"
 #include "tessera/ops/detail/support.h"
 #include "tessera/ops/in_place.h"
 #include "tessera/ops/reductions.h"
@@ -31,13 +32,22 @@ void accumulate(DTensor& total, const DTensor& contribution) {
   if (!total.defined()) {
     total = contribution;
   } else if (total.mesh() == contribution.mesh() && total.dtype() == contribution.dtype() &&
-             settled(total).layout() == settled(contribution).layout()) {
+             total.layout() == contribution.layout()) {
     // On a handle of its own, the sum goes in place exactly if nobody else has the tensor.
-    total = DTensor(settled(total)).detach();
+    total = total.detach();
     add_(total, contribution);
   } else {
     total = total + contribution;
   }
+}
+
+void accumulate_unreduced(DTensor& total, const DTensor& contribution) {
+  if (!total.defined() ||
+      total.layout().pending().empty() == contribution.layout().pending().empty()) {
+    return accumulate(total, contribution);
+  }
+  total = total.layout().pending().empty() ? add_term(contribution, total)
+                                           : add_term(total, contribution);
 }
 
 DTensor laid_out(const Node::Result& value, const Layout& layout, const DTensor& grad) {

@@ -10,6 +10,9 @@ DTensor with_shape_of(std::string_view op, const Node::Result& value, const DTen
 /// Adds a contribution to `total`, which may be undefined.
 void accumulate(DTensor& total, const DTensor& contribution);
 
+/// The same where the user has put reductions off: a pending sum takes the other in as a term.
+void accumulate_unreduced(DTensor& total, const DTensor& contribution);
+
 /// `grad` on the mesh of `value`, in `layout`.
 DTensor laid_out(const Node::Result& value, const Layout& layout, const DTensor& grad);
 

@@ -73,7 +73,8 @@ Arrangement at_home(const AttentionCall& call, const Signature& signature) {
     dims[kSequence] = DimLayout(source.shape()[kSequence]);
     uncut.emplace_back(mesh, std::move(dims), source.pending());
   }
-  const std::vector<DimLayout> factors = propagate(rule, signature, uncut, call.links).factors;
+  const std::vector<DimLayout> factors =
+      propagate(rule, signature, uncut, call.links, false).factors;
   // The cuts of the queries stay, so that the result follows them.
   const MeshDimSet sequence = call.sources[0].cut_dims(kSequence);
 

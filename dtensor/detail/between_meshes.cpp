@@ -80,6 +80,8 @@ Route::Step exchange(const DeviceMesh& source_mesh, const Layout& source,
       target_mesh.is_member() ? shard_shape(target_mesh, target) : Shape{0}, target.shape(),
       mix(mix(source_mesh.hash(), source.hash()), mix(target_mesh.hash(), target.hash()))};
   step.group = world.group(ranks);
+  if (numel(source.shape()) == 0) return step;
+
   const Suppliers suppliers(source_mesh, source, target_mesh, absent);
   if (source_mesh.is_member()) {
     const Coordinate& at = source_mesh.coordinate();

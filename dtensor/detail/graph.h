@@ -50,7 +50,7 @@ struct Node {
   std::string_view name;
   /// Where it was recorded, or for a leaf first used, if somebody was watching.
   std::string_view module;
-  /// Counts up on each rank, so a node comes after its operands and in the same order everywhere.
+  /// A node comes after its operands, and a rank's nodes come in the order of its program.
   uint64_t sequence;
   std::vector<Edge> operands;
   std::vector<Result> results;

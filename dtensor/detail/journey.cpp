@@ -35,13 +35,13 @@ CollectiveKind collective_kind(Kind kind) {
   }
 }
 
-Work start_step(const Route::Step& step, const Tensor& shard, Device device) {
+Work start_step(const Route::Step& step, const Tensor& shard, Device device, uint64_t digest) {
   if (!step.group) {
     return Work(step.kind == Kind::slice ? shard.select(step.kept) : make_partial(step, shard));
   }
-  Collective collective{
-      .description = {collective_kind(step.kind), shard.dtype(), step.global_shape, step.digest},
-      .result = Tensor::empty(step.shape, shard.dtype(), device)};
+  Collective collective{.description = {collective_kind(step.kind), shard.dtype(),
+                                        step.global_shape, step.digest + digest},
+                        .result = Tensor::empty(step.shape, shard.dtype(), device)};
   collective.description.op = step.op;
   if (step.kind == Kind::all_reduce) collective.input = shard;
   for (const auto& [peer, positions] : step.sends) {
@@ -51,6 +51,26 @@ Work start_step(const Route::Step& step, const Tensor& shard, Device device) {
     collective.receives.push_back({peer, {collective.result, positions}});
   }
   return step.group->start(std::move(collective));
+}
+
+/// What `reduction` would leave on this rank, if `x` remembers it.
+Tensor remembered_part(const DTensor& x, const Route::Reduction& reduction) {
+  if (const DTensor* total = remembered_total(x)) {
+    const Tensor& shard = state_of(*total).shard;
+    return reduction.is_total ? shard : shard.select(reduction.positions);
+  }
+  const DTensor& share = state_of(x).reduced;
+  const bool fits =
+      share.defined() && share.mesh() == reduction.mesh && share.layout() == reduction.layout;
+  return fits ? state_of(share).shard : Tensor();
+}
+
+void remember(const DTensor& x, const Route::Reduction& reduction, const Tensor& shard) {
+  if (reduction.is_total) {
+    state_of(x).reduced = wrap(shard, x.mesh(), x.layout().reduced());
+  } else if (reduction.steps > 0) {
+    state_of(x).reduced = wrap(shard, reduction.mesh, reduction.layout);
+  }
 }
 
 /// Tells whoever watches that the collectives in its scope are this route's.
@@ -70,21 +90,41 @@ class Announcement {
 
 }  // namespace
 
-Journey::Journey(std::string_view op, std::shared_ptr<const Route> route, Tensor shard)
+Journey::Journey(std::string_view op, std::shared_ptr<const Route> route, const DTensor& x,
+                 bool remembers)
     : op_(op), route_(std::move(route)) {
-  go_on(std::move(shard));
+  const TensorState& state = state_of(x);
+  // Ranks of another slice or mesh may have come to their tensor in another way.
+  if (state.mesh == route_->source_mesh && state.mesh == route_->target_mesh) {
+    digest_ = state.provenance.reduced_layouts;
+  }
+  if (const std::optional<Route::Reduction>& reduction = route_->reduction) {
+    if (const Tensor known = remembered_part(x, *reduction); known.defined()) {
+      next_ = reduction->steps;
+      go_on(known);
+      return;
+    }
+    if (remembers) remembering_ = x;
+  }
+  go_on(state.shard);
 }
 
 void Journey::go_on(Tensor shard) {
   const Scoped<std::string_view> serving(RankContext::current().current_op, op_);
   const Announcement announcement(op_, *route_, event_number_);
-  while (next_ < route_->steps.size()) {
+  while (true) {
+    if (const auto& reduction = route_->reduction;
+        reduction && next_ == reduction->steps && remembering_.defined()) {
+      remember(std::exchange(remembering_, {}), *reduction, shard);
+    }
+    if (next_ == route_->steps.size()) break;
     const Route::Step& step = route_->steps[next_++];
-    work_ = start_step(step, shard, route_->target_mesh.device());
+    work_ = start_step(step, shard, route_->target_mesh.device(), digest_);
     if (step.group) return;
     shard = work_.wait();
   }
   work_ = Work(std::move(shard));
+  arrived_ = true;
 }
 
 bool Journey::done() {
@@ -94,7 +134,17 @@ bool Journey::done() {
 }
 
 Tensor Journey::finish() {
-  while (next_ < route_->steps.size()) go_on(work_.wait());
+  try {
+    while (!arrived_) go_on(work_.wait());
+  } catch (const Error& error) {
+    const bool shapes_may_differ = route_->source_mesh.root() != route_->target_mesh.root() &&
+                                   std::string_view(error.what()).starts_with("ranks disagree");
+    if (!shapes_may_differ) throw;
+    fail(
+        "{}. A rank outside {} cannot know a shape that depends on the values there; give bincount "
+        "a minlength that covers them all, and from_local the shape",
+        error.what(), route_->source_mesh);
+  }
   Tensor shard = work_.wait();
   const DeviceMesh& mesh = route_->target_mesh;
   if (mesh.is_member() && numel(route_->target.shape()) > 0) return shard;
@@ -102,30 +152,20 @@ Tensor Journey::finish() {
 }
 
 Tensor shard_in(std::string_view op, const DTensor& x, const std::shared_ptr<const Route>& route) {
-  TensorState& state = state_of(x);
-  if (state.reduced.defined() && state.reduced.layout() == route->target) {
-    return state_of(state.reduced).shard;
-  }
-  Tensor shard = Journey(op, route, state.shard).finish();
-  if (!state.layout.pending().empty() && route->target.pending().empty()) {
-    state.reduced = wrap(shard, state.mesh, route->target);
-  }
-  return shard;
+  return Journey(op, route, x, true).finish();
 }
 
 Tensor shard_in(std::string_view op, const DTensor& x, const Layout& layout) {
-  const DTensor& source = settled(x);
-  if (source.layout() == layout) return state_of(source).shard;
-  return shard_in(op, source, find_route(x.mesh(), source.layout(), x.mesh(), layout, x.dtype()));
+  if (x.layout() == layout) return state_of(x).shard;
+  return shard_in(op, x, find_route(x.mesh(), x.layout(), x.mesh(), layout, x.dtype()));
 }
 
 DTensor moved(std::string_view op, const DTensor& x, const DeviceMesh& mesh, const Layout& layout) {
   const TensorState& state = state_of(x);
   if (state.layout == layout && state.mesh == mesh) return wrap(state.shard, mesh, layout);
   return wrap(
-      Journey(op, find_route(state.mesh, state.layout, mesh, layout, x.dtype()), state.shard)
-          .finish(),
-      mesh, layout);
+      Journey(op, find_route(state.mesh, state.layout, mesh, layout, x.dtype()), x).finish(), mesh,
+      layout);
 }
 
 }  // namespace tessera::detail

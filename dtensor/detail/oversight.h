@@ -15,6 +15,8 @@ struct Oversight {
   std::string_view composition;
 };
 
+bool is_strict();
+
 /// Throws if one of an op's routes, which may be null, communicates.
 void refuse_communication(std::string_view op,
                           const std::vector<std::shared_ptr<const Route>>& routes);

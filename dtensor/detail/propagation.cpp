@@ -18,6 +18,8 @@ namespace {
 /// For each local step, so that an operand is left as it is where prices are otherwise equal.
 constexpr double kLocalStepSeconds = 1e-12;
 
+using Guard = Rule::Guard;
+
 struct Use {
   enum class Kind : uint8_t { cut, carry, repeat };
 
@@ -42,12 +44,13 @@ bool extend(Pending& pending, MeshDimSet dims, ReduceOp op) {
 class Search {
  public:
   Search(const Rule& rule, const Signature& call, const std::vector<Layout>& operands,
-         const Links& links, std::vector<Candidate>* all)
+         const Links& links, bool strict, std::vector<Candidate>* all)
       : rule_(rule),
         call_(call),
         sources_(operands),
         mesh_(operands[0].mesh_shape()),
         links_(links),
+        strict_(strict),
         all_(all),
         offers_(collect_offers(rule, operands)),
         cutting_(offers_.size()),
@@ -102,7 +105,17 @@ class Search {
     return uses;
   }
 
+  /// Integers add up and multiply exactly, and in strict mode the user has ruled reductions out.
+  Guard guard_of(const Rule::Permission& permission) const {
+    return strict_ || !is_floating(rule_.results()[0].dtype) ? Guard::none : permission.guard;
+  }
+
   bool can_carry(const Rule::Permission& permission, int mesh_dim) const {
+    if (guard_of(permission) == Guard::strict_only) return false;
+    if (rule_.is_in_place() && !strict_) {
+      const Pending& target = sources_[rule_.pinned().value_or(0)].pending();
+      if (!target.dims.contains(mesh_dim) || target.op != permission.op) return false;
+    }
     const DType result = rule_.results()[0].dtype;
     bool wanted = false;
     for (const int operand : permission.operands) {
@@ -121,7 +134,18 @@ class Search {
     return wanted;
   }
 
-  /// Takes on a use for each mesh dim. False if they would leave two kinds of reduction pending.
+  /// Whether the operands that its guard names still consist of terms of their own.
+  bool passes_guard(const Rule::Permission& permission) const {
+    const auto has_terms = [&](int operand) {
+      return !(sources_[operand].pending().dims & operand_pending_[operand].dims).empty();
+    };
+    const Guard guard = guard_of(permission);
+    if (guard == Guard::all_pending) return std::ranges::all_of(permission.operands, has_terms);
+    return guard != Guard::first_pending || has_terms(permission.operands[0]);
+  }
+
+  /// Takes on a use for each mesh dim. False if they would leave two kinds of reduction pending, or
+  /// fail a guard.
   bool assign(const std::vector<std::vector<Use>>& uses, const Coordinate& choice) {
     std::fill(cutting_.begin(), cutting_.end(), MeshDimSet());
     std::fill(operand_pending_.begin(), operand_pending_.end(), Pending());
@@ -134,6 +158,12 @@ class Search {
       if (!extend(carried, MeshDimSet::of(mesh_dim), permission.op)) return false;
       for (const int operand : permission.operands) {
         extend(operand_pending_[operand], MeshDimSet::of(mesh_dim), permission.op);
+      }
+    }
+    for (int mesh_dim = 0; mesh_dim < mesh_.size(); ++mesh_dim) {
+      const Use use = uses[mesh_dim][choice[mesh_dim]];
+      if (use.kind == Use::Kind::carry && !passes_guard(rule_.permissions()[use.index])) {
+        return false;
       }
     }
     result_pending_.assign(rule_.results().size(), carried);
@@ -223,6 +253,7 @@ class Search {
   const std::vector<Layout>& sources_;
   const Shape& mesh_;
   const Links& links_;
+  bool strict_;
   std::vector<Candidate>* all_;
   std::vector<std::vector<DimLayout>> offers_;
 
@@ -240,9 +271,9 @@ class Search {
 }  // namespace
 
 Candidate propagate(const Rule& rule, const Signature& call, const std::vector<Layout>& operands,
-                    const Links& links, std::vector<Candidate>* all) {
+                    const Links& links, bool strict, std::vector<Candidate>* all) {
   rule.check(call);
-  return Search(rule, call, operands, links, all).run();
+  return Search(rule, call, operands, links, strict, all).run();
 }
 
 }  // namespace tessera::detail

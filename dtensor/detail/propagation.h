@@ -20,8 +20,9 @@ struct Candidate {
 
 /// Chooses the layouts for a call whose operands lie as `operands`: the cheapest candidate that
 /// needs no communication now, or else the cheapest. It uses only what all ranks know, in a fixed
-/// order, so they all choose alike. `all`, if given, receives every candidate.
+/// order, so they all choose alike. In `strict` mode the guards of the
+/// rule's permissions do not apply. `all`, if given, receives every candidate.
 Candidate propagate(const Rule& rule, const Signature& call, const std::vector<Layout>& operands,
-                    const Links& links, std::vector<Candidate>* all = nullptr);
+                    const Links& links, bool strict, std::vector<Candidate>* all = nullptr);
 
 }  // namespace tessera::detail

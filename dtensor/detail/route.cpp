@@ -65,14 +65,37 @@ Route::Step local_part(const RedistributionStep& planned, const DeviceMesh& mesh
   return step;
 }
 
+std::optional<Route::Reduction> find_reduction(const RedistributionPlan& plan,
+                                               const DeviceMesh& mesh, const Layout& source) {
+  const auto is_part = [&](const Layout& layout) {
+    return std::ranges::equal(source.dims(), layout.dims(), &DimLayout::contains);
+  };
+  std::optional<Route::Reduction> found;
+  for (size_t i = 0; i < plan.steps.size(); ++i) {
+    const Layout& layout = plan.steps[i].to;
+    if (!source.pending().dims.contains(plan.steps[i].dims)) break;
+    if (!layout.pending().empty() || !is_part(layout)) continue;
+    const Coordinate& at = grid_of(mesh).at;
+    found = {i + 1, mesh, layout, layout.dims() == source.dims(),
+             positions_of(source.indices(at), layout.indices(at))};
+    if (found->is_total) break;
+  }
+  return found;
+}
+
 void add_steps(Route& route, const DeviceMesh& mesh, const Layout& source, const Layout& target) {
   const RedistributionPlan plan = plan_redistribution(source, target, route.dtype, mesh.links());
   route.communicates = route.communicates || plan.communicates();
   route.bytes += plan.bytes();
-  if (!mesh.is_member()) return;
+  // Nothing of an empty tensor needs moving, and its layouts need not nest.
+  const bool runs = mesh.is_member() && numel(source.shape()) > 0;
+  if (!source.pending().empty()) {
+    route.reduction = find_reduction(plan, mesh, source);
+    if (route.reduction && !runs) route.reduction->steps = 0;
+  }
+  if (!runs) return;
   for (const RedistributionStep& planned : plan.steps) {
-    // Nothing of an empty tensor needs moving, and its layouts need not nest.
-    if (numel(source.shape()) > 0) route.steps.push_back(local_part(planned, mesh));
+    route.steps.push_back(local_part(planned, mesh));
   }
 }
 
@@ -88,7 +111,8 @@ Route make_route(Route route) {
   }
   add_steps(route, from, route.source, route.source.reduced());
   route.communicates = true;
-  if ((from.is_member() || to.is_member()) && numel(route.source.shape()) > 0) {
+  // An empty tensor takes the step too: a rank outside its mesh may only believe that it is empty.
+  if (from.is_member() || to.is_member()) {
     route.steps.push_back(
         step_between_meshes(from, route.source.reduced(), to, route.target.reduced()));
   }

@@ -35,12 +35,26 @@ struct Route {
     bool holds_identity = false;
   };
 
+  /// The first steps, where they carry out all that is pending, and only the ranks that hold the
+  /// terms communicate. Those ranks remember a reduction together, so they can skip these steps
+  /// without any other rank knowing.
+  struct Reduction {
+    size_t steps;
+    /// What they leave, and whether it still has the cuts of the source.
+    DeviceMesh mesh;
+    Layout layout;
+    bool is_total;
+    /// Where that lies in the source's shard.
+    Selection positions;
+  };
+
   DeviceMesh source_mesh;
   DeviceMesh target_mesh;
   Layout source;
   Layout target;
   DType dtype;
   std::vector<Step> steps = {};
+  std::optional<Reduction> reduction = {};
   bool communicates = false;
   double bytes = 0;
 };
@@ -58,8 +72,10 @@ Route::Step step_between_meshes(const DeviceMesh& source_mesh, const Layout& sou
 /// A shard on its way. The first collective starts at once, and any others inside `finish`.
 class Journey {
  public:
-  /// `op` names what it serves, and must outlive it.
-  Journey(std::string_view op, std::shared_ptr<const Route> route, Tensor shard);
+  /// `op` names what it serves, and must outlive it. If it `remembers` a reduction in `x`, that
+  /// must not change until `finish`.
+  Journey(std::string_view op, std::shared_ptr<const Route> route, const DTensor& x,
+          bool remembers = false);
 
   const Route& route() const { return *route_; }
   bool done();
@@ -71,7 +87,11 @@ class Journey {
 
   std::string_view op_;
   std::shared_ptr<const Route> route_;
+  /// The tensor that is to remember the reduction, if any.
+  DTensor remembering_;
+  uint64_t digest_ = 0;
   size_t next_ = 0;
+  bool arrived_ = false;
   uint64_t event_number_ = 0;
   Work work_;
 };

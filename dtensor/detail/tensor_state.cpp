@@ -1,7 +1,9 @@
 #include "tessera/dtensor/detail/tensor_state.h"
 
 #include "tessera/base/detail/format.h"
+#include "tessera/dtensor/detail/oversight.h"
 #include "tessera/dtensor/detail/recipe.h"
+#include "tessera/dtensor/detail/route.h"
 #include "tessera/dtensor/grad_mode.h"
 
 namespace tessera::detail {
@@ -17,12 +19,28 @@ DTensor reporting(const Placements& placements, DTensor x) {
   return x;
 }
 
-const DTensor& settled(const DTensor& x) {
+const DTensor* remembered_total(const DTensor& x) {
   const TensorState& state = state_of(x);
-  // Counting a scattered result would let its cut spread to every later op.
-  return state.reduced.defined() && state.reduced.layout().dims() == state.layout.dims()
-             ? state.reduced
-             : x;
+  const DTensor& reduced = state.reduced;
+  const bool is_total = reduced.defined() && reduced.mesh() == state.mesh &&
+                        reduced.layout().dims() == state.layout.dims();
+  return is_total ? &reduced : nullptr;
+}
+
+DTensor made_pending(const DTensor& total, const Layout& layout) {
+  DTensor terms = moved("redistribute", total, total.mesh(), layout);
+  if (total.layout().pending().empty() && !layout.pending().empty()) {
+    state_of(terms).reduced = wrap(state_of(total).shard, total.mesh(), total.layout());
+  }
+  return terms;
+}
+
+DTensor kept_for_backward(const DTensor& x) {
+  DTensor kept = x.detach();
+  if (const DTensor* total = remembered_total(x)) {
+    state_of(kept).shard = state_of(made_pending(*total, x.layout())).shard;
+  }
+  return kept;
 }
 
 Device shard_device(const DeviceMesh& mesh) {
@@ -65,22 +83,24 @@ void check_in_place(std::string_view op, const DTensor& x) {
 
 void assign(DTensor& x, const DTensor& result) {
   TensorState& state = state_of(x);
-  const TensorState& next = state_of(result);
+  const bool is_laid_out = result.layout() == state.layout || is_strict();
+  const DTensor values = is_laid_out ? result : made_pending(result, state.layout);
+  const TensorState& next = state_of(values);
   if (next.layout != state.layout) state.given.reset();
   state.shard = next.shard;
-  state.recipe = next.recipe;
-  state.version = ++RankContext::current().state<Recording>().writes;
   state.layout = next.layout;
-  if (is_grad_enabled()) state.history = next.history;
-  // Last, since `result` may be this very tensor.
-  state.reduced = {};
+  state.reduced = next.reduced;
+  state.recipe = next.recipe;
+  state.provenance = state_of(result).provenance;
+  state.version = next_write();
+  if (is_grad_enabled()) state.history = state_of(result).history;
 }
 
 const Tensor& writable_shard(DTensor& x) {
   TensorState& state = state_of(x);
   state.reduced = {};
   state.recipe.reset();
-  state.version = ++RankContext::current().state<Recording>().writes;
+  state.version = next_write();
   state.shard.mutable_bytes();
   return state.shard;
 }

@@ -4,6 +4,7 @@
 
 #include "tessera/dtensor/detail/graph.h"
 #include "tessera/dtensor/dtensor.h"
+#include "tessera/dtensor/op.h"
 #include "tessera/mesh/detail/mesh_state.h"
 
 namespace tessera::detail {
@@ -19,12 +20,14 @@ struct TensorState {
   Layout layout;
   /// The placements that the user gave, if any.
   std::shared_ptr<const Placements> given;
-  /// The same values with nothing pending, once some op has had to reduce them.
+  /// The result of the pending reduction, or a rank's share of it, once something has needed it.
+  /// It only spares collectives: no layout may depend on it, since ranks read different things.
   DTensor reduced;
+  Provenance provenance;
   Edge history;
   /// If set, backward calls it in place of keeping the data.
   std::shared_ptr<const Recipe> recipe;
-  /// The number, among all of the rank's, of the last write to it; -1 before any.
+  /// The number of the last write to it; -1 before any.
   int64_t version = -1;
 
   static TensorState& of(const DTensor& x) {
@@ -52,8 +55,15 @@ inline DTensor wrap(Tensor shard, const DeviceMesh& mesh, const Layout& layout) 
 /// Makes `x` report `placements`, which describe its layout.
 DTensor reporting(const Placements& placements, DTensor x);
 
-/// The replica that `x` remembers, if it does, or else `x`.
-const DTensor& settled(const DTensor& x);
+/// All of `x` with nothing pending, if it remembers that; else null.
+const DTensor* remembered_total(const DTensor& x);
+
+/// `total` as a tensor with the same cuts and the pending reduction of `layout`, which remembers
+/// it. The terms are the total and identities, so they take no memory of their own.
+DTensor made_pending(const DTensor& total, const Layout& layout);
+
+/// `x` without its history, and without its terms if it remembers their total.
+DTensor kept_for_backward(const DTensor& x);
 
 /// Where this rank keeps its shards of the tensors on `mesh`, and the shape of one.
 Device shard_device(const DeviceMesh& mesh);
@@ -67,7 +77,8 @@ void check_layout(std::string_view op, const Layout& layout, const DeviceMesh& m
 
 /// Refuses an in-place `op` on a leaf while gradients are being recorded.
 void check_in_place(std::string_view op, const DTensor& x);
-/// Gives `x` the values of `result`, and its history if gradients are being recorded.
+/// Gives `x` the values of `result`, which is cut like it, and its history if gradients are being
+/// recorded. Outside strict mode, `x` keeps its pending reduction.
 void assign(DTensor& x, const DTensor& result);
 /// The shard of `x`, contiguous and its own, to be written to.
 const Tensor& writable_shard(DTensor& x);

@@ -4,6 +4,7 @@
 #include "tessera/base/detail/scoped.h"
 #include "tessera/base/rank_context.h"
 #include "tessera/dtensor/detail/recipe.h"
+#include "tessera/dtensor/detail/route.h"
 #include "tessera/dtensor/grad_mode.h"
 
 namespace tessera::detail {
@@ -112,11 +113,13 @@ std::optional<Gatherer::Gathered> Gatherer::start(int unit, std::optional<DType>
     gathered.entries.push_back(joins ? static_cast<int>(shards.size()) : -1);
     gathered.versions.push_back(joins ? state_of(member->stored).version : 0);
     if (!joins) continue;
-    const Layout& fine = member->stored.layout();
     Placements coarse = member->placements;
     coarse[dims_.list()[0]] = Replicate();
-    gathered.flat.add(gathered.layouts.emplace_back(member->shape, mesh_.shape(), coarse), fine);
-    shards.push_back(state_of(member->stored).shard);
+    const Layout& whole = gathered.layouts.emplace_back(member->shape, mesh_.shape(), coarse);
+    // An in-place op in strict mode may have left the stored tensor pending.
+    const Layout fine = member->stored.layout().with_pending(whole.pending());
+    gathered.flat.add(whole, fine);
+    shards.push_back(shard_in(kName, member->stored, fine));
   }
   if (!dtype) return std::nullopt;
   gathered.dtype = *dtype;

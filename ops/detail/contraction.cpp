@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "tessera/dtensor/detail/oversight.h"
 #include "tessera/ops/factories.h"
 #include "tessera/ops/indexing.h"
 #include "tessera/ops/reductions.h"
@@ -33,6 +34,7 @@ const Op kContract("matmul", [](const Signature& call) {
   return rule.result(result, promote_types(call.dtypes[0], call.dtypes[1]))
       .linear_in({0})
       .linear_in({1})
+      .guarded(Rule::Guard::strict_only)
       .work(2);
 });
 
@@ -113,6 +115,40 @@ void drop_dims(Labelled& x, const Goes& goes) {
   x.tensor = single ? squeeze(x.tensor, dims) : as_type(sum(x.tensor, dims), x.tensor.dtype());
 }
 
+/// `x` with each rank's piece of the cut `dim` summed up into one index, or none for an empty
+/// piece.
+DTensor subtotals(const DTensor& x, int dim) {
+  std::vector<DimLayout> dims = x.layout().dims();
+  dims[dim] = dims[dim].with_pieces_of_at_most(1);
+  const Layout layout(x.mesh().shape(), std::move(dims), x.layout().pending());
+  const Tensor& shard = state_of(x).shard;
+  const Tensor totals = local::reduce(ReduceOp::sum, shard, {dim}, x.dtype());
+  DTensor y =
+      wrap(totals.narrow(dim, 0, std::min<int64_t>(shard.shape()[dim], 1)), x.mesh(), layout);
+  if (should_record({x})) {
+    record("einsum", {y}, {x}, [whole = x.layout().reduced()](const Backward& backward) {
+      const DeviceMesh& mesh = backward.grad().mesh();
+      const Tensor& own = state_of(backward.grad()).shard;
+      return Gradients{wrap(own.expand(shard_shape(mesh, whole)), mesh, whole)};
+    });
+  }
+  return y;
+}
+
+/// Sums the labels of `x` that are not `needed`. A cut one would leave a sum pending, which no
+/// product lets through. So that label stays, with a subtotal for each rank, until the end.
+template <class Needed>
+void sum_before_product(Labelled& x, const Needed& needed, Dims& summed_last) {
+  // In strict mode a product lets the sum through.
+  const bool can_wait = x.tensor.layout().pending().empty() && !is_strict();
+  for (int dim = 0; can_wait && dim < x.labels.size(); ++dim) {
+    if (needed(x.labels[dim]) || x.tensor.layout().cut_dims(dim).empty()) continue;
+    x.tensor = subtotals(x.tensor, dim);
+    summed_last.push_back(x.labels[dim]);
+  }
+  drop_dims(x, [&](int label, int64_t) { return !needed(label) && !summed_last.contains(label); });
+}
+
 std::map<int, int64_t> label_extents(std::string_view op, const std::vector<Labelled>& operands) {
   std::map<int, int64_t> extents;
   std::vector<Shape> shapes;
@@ -139,11 +175,11 @@ DTensor product_plus(const Labelled& a, const Labelled& b, const Dims& result, D
   attributes.append(joined(a.labels, b.labels, result));
   const Call call(kContract, {a.tensor, b.tensor}, attributes);
   Tensor taken;
-  if (total != nullptr && total->defined() && settled(*total).layout() == call.layout() &&
+  if (total != nullptr && total->defined() && total->layout() == call.layout() &&
       total->dtype() == call.dtype() && total->mesh() == a.tensor.mesh() &&
       total->mesh() == b.tensor.mesh() &&
       (call.layout().pending().empty() || call.layout().pending().op == ReduceOp::sum)) {
-    taken = state_of(settled(std::exchange(*total, {}))).shard;
+    taken = state_of(std::exchange(*total, {})).shard;
   }
   return call.wrap(
       multiply(call[0], a.labels, call[1], b.labels, result, call.shape(), std::move(taken)));
@@ -191,21 +227,29 @@ DTensor contract_all(std::string_view op, std::vector<Labelled> operands, const 
                        [&](const Labelled& x) { return x.labels.contains(label); });
   };
   Labelled product = operands[0];
-  drop_dims(product, [&](int label, int64_t) { return !needed_from(1, label); });
+  if (operands.size() == 1) {
+    drop_dims(product, [&](int label, int64_t) { return !result.contains(label); });
+    return permute(product.tensor, positions(result, product.labels));
+  }
+  Dims summed_last;
+  sum_before_product(
+      product, [&](int label) { return needed_from(1, label); }, summed_last);
   for (size_t i = 1; i < operands.size(); ++i) {
     Labelled& next = operands[i];
-    drop_dims(next, [&](int label, int64_t) {
-      return !product.labels.contains(label) && !needed_from(i + 1, label);
-    });
+    sum_before_product(
+        next,
+        [&](int label) { return product.labels.contains(label) || needed_from(i + 1, label); },
+        summed_last);
     Dims kept;
     for (const int label : joined(result, product.labels, next.labels)) {
       const bool present = product.labels.contains(label) || next.labels.contains(label);
-      if (present && !kept.contains(label) && needed_from(i + 1, label)) kept.push_back(label);
+      const bool stays = needed_from(i + 1, label) || summed_last.contains(label);
+      if (present && stays && !kept.contains(label)) kept.push_back(label);
     }
     product = {contract(op, product, next, kept), kept};
   }
-  return operands.size() > 1 ? product.tensor
-                             : permute(product.tensor, positions(result, product.labels));
+  drop_dims(product, [&](int label, int64_t) { return summed_last.contains(label); });
+  return product.tensor;
 }
 
 }  // namespace tessera::detail

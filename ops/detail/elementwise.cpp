@@ -38,7 +38,7 @@ Rule elementwise_rule(const Signature& call) {
   Rule rule;
   const Rule::Term term = rule.free(shape);
   for (const Shape& own : call.shapes) rule.operand(rule.broadcast(term, own));
-  if (call.attributes[1] != 0) rule.pin(0);
+  if (call.attributes[1] != 0) rule.updates(0);
   return rule.result(term, attribute_as<DType>(call, 0));
 }
 

@@ -23,7 +23,7 @@ DTensor map(const MapDefinition& definition, const Operands& operands, DType com
 inline DTensor map(const MapDefinition& definition, const Operands& operands, DType dtype) {
   return map(definition, operands, dtype, dtype);
 }
-/// x = op(x, other) on one mesh. `x` keeps its cuts, and its storage if it has that to itself.
+/// x = op(x, other) on one mesh. `x` keeps its layout, and its storage if it has that to itself.
 void map_in_place(const MapDefinition& definition, DTensor& x, const DTensor& other, DType common);
 
 /// PyTorch's promotion: tensors without dims, and then numbers, only count if they are of a higher
@@ -60,7 +60,14 @@ extern const MapDefinition kAdd;
 extern const MapDefinition kSub;
 extern const MapDefinition kMul;
 extern const MapDefinition kDiv;
-/// `kMul` and `kDiv`, unless a number would make the terms of a pending sum infinite.
+/// For a divisor that is known to be at least 1 in size, or 0 only under a sum of zeros.
+extern const MapDefinition kShrinkingDiv;
+
+/// total + term, where one device would add `term` to the same accumulator as the terms of `total`.
+/// A pending `total` so stays pending.
+DTensor add_term(const DTensor& total, const DTensor& term);
+
+/// `kMul` and `kDiv`, or their variants for a number, whose size decides if a pending sum passes.
 const MapDefinition& product_of(const TensorOrScalar& a, const TensorOrScalar& b);
 const MapDefinition& quotient_of(const TensorOrScalar& a, const TensorOrScalar& b);
 
