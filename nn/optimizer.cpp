@@ -22,8 +22,10 @@ void Optimizer::add_slots(const std::vector<DTensor>& parameters, int moments) {
   std::vector<Slot> added;
   for (const DTensor& parameter : parameters) {
     if (!parameter.is_leaf() || !is_floating(parameter.dtype())) {
-      fail("{}: parameter {}, {}{}, must be a floating leaf; pass the tensor that is stored", name_,
-           added.size(), parameter.dtype(), parameter.shape());
+      fail(
+          "{}: parameter {}, {}{}, must be a leaf of a floating dtype; pass the tensor that is "
+          "stored",
+          name_, added.size(), parameter.dtype(), parameter.shape());
     }
     if (!seen.insert(&state_of(parameter)).second) {
       fail("{}: parameter {} stands twice; list a tied weight once", name_, added.size());

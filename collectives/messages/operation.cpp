@@ -166,11 +166,19 @@ void Operation::check_agreement(const Envelope& envelope) const {
   if (agree(envelope.description, description_)) return;
   const std::string own = to_string(description_);
   const std::string other = to_string(envelope.description);
+  // This is how a tensor reaches another mesh.
+  const bool differ_in_shape = description_.kind == CollectiveKind::all_to_all &&
+                               envelope.description.kind == description_.kind &&
+                               envelope.description.extents != description_.extents;
   fail(
       "ranks disagree at {}: rank {} is at {}, but rank {} is at {}{}; all members must make the "
-      "same calls in the same order",
+      "same calls in the same order{}",
       describe_place(), world_rank(ticket_.rank), own, envelope.source, other,
-      own == other ? " with other counts, layouts or seeds" : "");
+      own == other ? " with other counts, layouts or seeds" : "",
+      differ_in_shape
+          ? ". Only the ranks of a mesh know a shape that depends on its values, so give "
+            "bincount a minlength that covers them, and from_local the shape"
+          : "");
 }
 
 bool Operation::accept(const Envelope& envelope, const std::byte* enclosed, Transport& transport) {

@@ -134,17 +134,7 @@ bool Journey::done() {
 }
 
 Tensor Journey::finish() {
-  try {
-    while (!arrived_) go_on(work_.wait());
-  } catch (const Error& error) {
-    const bool shapes_may_differ = route_->source_mesh.root() != route_->target_mesh.root() &&
-                                   std::string_view(error.what()).starts_with("ranks disagree");
-    if (!shapes_may_differ) throw;
-    fail(
-        "{}. A rank outside {} cannot know a shape that depends on the values there; give bincount "
-        "a minlength that covers them all, and from_local the shape",
-        error.what(), route_->source_mesh);
-  }
+  while (!arrived_) go_on(work_.wait());
   Tensor shard = work_.wait();
   const DeviceMesh& mesh = route_->target_mesh;
   if (mesh.is_member() && numel(route_->target.shape()) > 0) return shard;

@@ -48,9 +48,9 @@ Rule rising_rule(const Signature& call) {
 
 DTensor map(const MapDefinition& definition, const Operands& operands, DType common, DType result) {
   const Call call(definition.op, operands, {attribute(result), 0});
-  DTensor y = call.wrap(call.empty());
-  run(definition.kernel, common, call, operands.size(), state_of(y).shard);
-  return y;
+  Tensor out = call.empty();
+  run(definition.kernel, common, call, operands.size(), out);
+  return call.wrap(std::move(out));
 }
 
 void map_in_place(const MapDefinition& definition, DTensor& x, const DTensor& other, DType common) {

@@ -1,6 +1,9 @@
 #include "tessera/autograd/backward.h"
 
+#include <thread>
+
 #include "tessera/autograd/custom.h"
+#include "tessera/autograd/recompute.h"
 #include "tessera/dtensor/grad_mode.h"
 #include "tessera/ops/ops.h"
 #include "tessera/tensor/memory.h"
@@ -194,6 +197,45 @@ TEST_CASE("all ranks reduce gradients in the same order, wherever their nodes li
   for (const std::vector<int>& order : simulate(4, program, {.schedule = Schedule::parallel})) {
     CHECK_EQ(order, std::vector<int>{11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0});
   }
+}
+
+TEST_CASE("a graph may be continued on another thread, or after its rank has returned") {
+  const std::vector<DTensor> made = simulate(1, [](World& world) {
+    const DTensor w = ones({}, DeviceMesh(world, {1})).requires_grad();
+    return std::vector{w, w * 2 * 1 * 1};
+  })[0];
+  DTensor loss;
+  std::thread([&] { loss = made[1] * 3; }).join();
+  CHECK_EQ(grad(loss * 5, {made[0]})[0].item<float>(), 30);
+}
+
+TEST_CASE("a long chain of closures that hold tensors is freed without recursion") {
+  simulate(1, [](World& world) {
+    const DTensor w = ones({4}, DeviceMesh(world, {1})).requires_grad();
+    const int64_t before = memory_stats().bytes_in_use;
+    {
+      DTensor h = w;
+      for (int i = 0; i < 20000; ++i) {
+        h = recompute([h](const std::vector<DTensor>& in) { return in[0] * h; }, {w});
+      }
+    }
+    CHECK_EQ(memory_stats().bytes_in_use, before);
+  });
+}
+
+RANKS_TEST("set_grad replaces a leaf's gradient, laid out like the leaf") {
+  on_ranks({3}, [](World& world) {
+    const DeviceMesh mesh(world, {3});
+    const DTensor w = ones({2}, mesh, {Shard(0)}).requires_grad();
+    w.set_grad(sum(ones({4, 2}, mesh, {Shard(0)}), 0));
+    CHECK(w.grad().layout() == w.layout());
+    backward(sum(w));
+    CHECK_EQ(w.grad().to_vector<float>(), std::vector<float>{5, 5});
+    CHECK_ERROR(w.set_grad(ones({3}, mesh)), "set_grad", "[2]", "[3]");
+    CHECK_ERROR((w * 2).set_grad(w), "set_grad", "leaf");
+    w.set_grad({});
+    CHECK_FALSE(w.grad().defined());
+  });
 }
 
 }  // namespace

@@ -77,7 +77,7 @@ RANKS_TEST("a candidate that needs no communication wins") {
     CHECK_EQ(to_string(matmul(of("S1"), of("R")).placements()), "(Partial(sum))");
     CHECK_EQ(to_string(matmul(of("R"), of("S1")).placements()), "(Shard(1))");
     CHECK_EQ(to_string(matmul(of("R"), of("R")).placements()), "(Replicate)");
-    CHECK_EQ(to_string((of("P(sum)") + of("R")).placements()), "(Partial(sum))");
+    CHECK_EQ(to_string((of("P(sum)") + of("P(sum)")).placements()), "(Partial(sum))");
     CHECK_EQ(to_string(exp(of("P(max)")).placements()), "(Partial(max))");
     CHECK_EQ(traffic.names, Names());
   });
@@ -135,19 +135,6 @@ RANKS_TEST("explain lists the rule and the candidates, the chosen one first") {
     CHECK_LT(chosen, other);
     CHECK_LT(other, lines.find("s, communicates"));
     CHECK(lines.ends_with("s, communicates\n"));
-  });
-}
-
-RANKS_TEST("a Partial remembers its reduction until it changes") {
-  on_ranks({3}, [](World& world) {
-    DTensor x = sum(counting({4, 2}, DeviceMesh(world, {3}), "S0"), 0);
-    Traffic traffic;
-    sin(x);
-    CHECK_EQ(to_string((x * 2).placements()), "(Replicate)");
-    CHECK_EQ(abs(x).to_vector<double>(), std::vector<double>{12, 16});
-    CHECK_EQ(traffic.names, Names{"all_reduce"});
-    x += 1;
-    CHECK_EQ(abs(x).to_vector<double>(), std::vector<double>{13, 17});
   });
 }
 

@@ -75,3 +75,28 @@ TEST_CASE("clipping takes the norm of a Partial leaf's whole gradient") {
     CHECK(nn::clip_grad_norm_({x}, 100) == 6);
   });
 }
+RANKS_TEST("a frozen parameter is left alone, and costs no memory, until it has a gradient") {
+  on_ranks({2}, [](World& world) {
+    const DTensor w = ones({1000}, DeviceMesh(world, {2}), {Shard(0)});
+    const int64_t before = memory_stats().bytes_in_use;
+    nn::AdamW adam({w}, {.lr = 0.5, .eps = 0, .weight_decay = 0});
+    adam.step();
+    CHECK_LT(memory_stats().bytes_in_use - before, w.local().nbytes());
+    CHECK_EQ(sum(w).item<float>(), 1000);
+    backward(sum(w.requires_grad()));
+    adam.step();
+    CHECK_EQ(sum(w).item<float>(), doctest::Approx(500));
+  });
+}
+
+RANKS_TEST("a rank outside the parameters' mesh is told that it cannot know their norm") {
+  on_ranks({2}, [](World& world) {
+    const DTensor w = ones({4}, DeviceMesh(world, {1}, {.ranks = {0}})).requires_grad();
+    backward(sum(w));
+    if (world.rank() == 0) {
+      CHECK_EQ(nn::clip_grad_norm_({w}, 1), 2);
+    } else {
+      CHECK_ERROR(nn::clip_grad_norm_({w}, 1), "clip_grad_norm_", "rank 1", "is_member");
+    }
+  });
+}

@@ -82,6 +82,8 @@ DTensor contracted(Program& p, Arg x) {
     }
     operands.push_back(p.input(shape, x.dtype()));
   }
+  // Whether an infinity meets a sum or each of its terms depends on the layout.
+  p.require_finite();
   std::string result = "->...";
   for (const int label : p.dice().permutation(extents.size())) {
     const auto letter = static_cast<char>('a' + label);
@@ -119,6 +121,8 @@ DTensor entropy(Program& p, Arg x) {
 const std::vector<StepKind>& step_kinds() {
   static const std::vector<StepKind> kinds = {
       STEP(moves, p.moved(x)),
+      STEP(moves, p.read_on_one_slice(x)),
+      STEP(exact, p.read_on_one_slice(x) * 1),
       STEP(moves, reshaped(p, x)),
       STEP(moves, permuted(p, x)),
       STEP(moves, flatten(x, p.dim(x))),
@@ -152,23 +156,25 @@ const std::vector<StepKind>& step_kinds() {
       STEP(exact, ONE_OF(add, sub, mul)(p.partner(x), x)),
       STEP(exact, ONE_OF(add, sub, mul)(p.between(-2, 2), x)),
       STEP(exact, x / 2),
+      STEP(exact, x * ONE_OF(-0x1p30, 0x1p126, 0x1p-30)),
+      STEP(exact, (1 - x) * -0x1p30 + p.partner(x)),
       STEP(exact, ONE_OF(neg, square)(x)),
-      STEP(exact, lerp(x, p.partner(x), p.partner(x))),
+      STEP(sums, lerp(x, p.partner(x), p.partner(x))),
       STEP(exact, ONE_OF(add_, sub_, mul_)(p.target(), p.partner(x))),
       STEP(exact, div_(p.target(), -2)),
       STEP(exact, copy_(p.target(), p.input({x.size(-1)}, x.dtype()))),
       STEP(exact, fill_(p.target(), 1)),
-      STEP(exact, sum(x, p.dims(x), {.keepdim = p.coin()})),
-      STEP(exact, cumsum(x, p.dim(x))),
-      STEP(exact, scattered(p, x, true)),
-      ALONG(exact, index_add(x, a.dim, p.indices({3}, a.extent),
-                             p.input(with_extent(x.shape(), a.dim, 3), x.dtype()))),
-      STEP(exact, matmul(x, p.input({x.size(-1), p.between(1, 5)}, x.dtype()))),
-      STEP(exact, matmul(p.input({2, 1, x.size(x.ndim() > 1 ? -2 : 0)}, x.dtype()), x)),
-      STEP(exact, matmul(x, transpose(x, -1, -2))),
-      STEP(exact, linear(x, p.input({3, x.size(-1)}, x.dtype()), p.input({3}, x.dtype()))),
-      STEP(exact, contracted(p, x)),
-      STEP(exact, bincount(p.indices({x.numel()}, 5), {.weights = flatten(x)})),
+      STEP(sums, sum(x, p.dims(x), {.keepdim = p.coin()})),
+      STEP(sums, cumsum(x, p.dim(x))),
+      STEP(sums, scattered(p, x, true)),
+      ALONG(sums, index_add(x, a.dim, p.indices({3}, a.extent),
+                            p.input(with_extent(x.shape(), a.dim, 3), x.dtype()))),
+      STEP(sums, matmul(x, p.input({x.size(-1), p.between(1, 5)}, x.dtype()))),
+      STEP(sums, matmul(p.input({2, 1, x.size(x.ndim() > 1 ? -2 : 0)}, x.dtype()), x)),
+      STEP(sums, matmul(x, transpose(x, -1, -2))),
+      STEP(sums, linear(x, p.input({3, x.size(-1)}, x.dtype()), p.input({3}, x.dtype()))),
+      STEP(sums, contracted(p, x)),
+      STEP(sums, bincount(p.indices({x.numel()}, 5), {.weights = flatten(x)})),
       STEP(exact, one_hot(p.indices(x.shape(), 3), 3)),
       STEP(exact, dropout(x, 0.5)),
       STEP(exact, x + randint_like(x, 0, 3)),
@@ -179,20 +185,20 @@ const std::vector<StepKind>& step_kinds() {
       STEP(rounds, gelu(x, {.approximate = p.coin()})),
       STEP(rounds, x / (square(p.partner(x)) + 1)),
       STEP(rounds, pow(sigmoid(x) + 1, tanh(p.partner(x)))),
-      STEP(rounds, mean(x, p.dims(x), {.keepdim = p.coin()})),
-      STEP(rounds, var(x, p.dims(x), {.correction = 0, .keepdim = p.coin()})),
-      STEP(rounds, stddev(cat({sigmoid(x), -1 - sigmoid(x)}), 0)),
-      STEP(rounds, vector_norm(sigmoid(x) + 1, p.dims(x), {.ord = ONE_OF(1., 2., 3.)})),
-      STEP(rounds, logsumexp(x, p.dims(x))),
-      STEP(rounds, ONE_OF(softmax, log_softmax)(x, p.dim(x))),
-      STEP(rounds, layer_norm(x, p.input({x.size(-1)}, x.dtype()), p.input({x.size(-1)}, x.dtype()),
-                              {.eps = 0.5})),
-      STEP(rounds, rms_norm(x, p.input({x.size(-1)}, x.dtype()), {.eps = 0.5})),
-      STEP(rounds, entropy(p, x)),
-      STEP(rounds, mse_loss(x, p.partner(x), {Reduction(p.between(0, 2))})),
-      STEP(rounds, binary_cross_entropy_with_logits(x, rand_like(x), {.pos_weight = p.partner(x)})),
+      STEP(mixes, mean(x, p.dims(x), {.keepdim = p.coin()})),
+      STEP(mixes, var(x, p.dims(x), {.correction = 0, .keepdim = p.coin()})),
+      STEP(mixes, stddev(cat({sigmoid(x), -1 - sigmoid(x)}), 0)),
+      STEP(mixes, vector_norm(sigmoid(x) + 1, p.dims(x), {.ord = ONE_OF(1., 2., 3.)})),
+      STEP(mixes, logsumexp(x, p.dims(x))),
+      STEP(mixes, ONE_OF(softmax, log_softmax)(x, p.dim(x))),
+      STEP(mixes, layer_norm(x, p.input({x.size(-1)}, x.dtype()), p.input({x.size(-1)}, x.dtype()),
+                             {.eps = 0.5})),
+      STEP(mixes, rms_norm(x, p.input({x.size(-1)}, x.dtype()), {.eps = 0.5})),
+      STEP(mixes, entropy(p, x)),
+      STEP(mixes, mse_loss(x, p.partner(x), {Reduction(p.between(0, 2))})),
+      STEP(mixes, binary_cross_entropy_with_logits(x, rand_like(x), {.pos_weight = p.partner(x)})),
       STEP(rounds, x + randn_like(x)),
-      STEP(rounds, prod(1 + tanh(x) / 2, p.dims(x))),
+      STEP(mixes, prod(1 + tanh(x) / 2, p.dims(x))),
 
       STEP(jumps, ONE_OF(abs, sign, floor, relu, logical_not, isnan, isfinite)(x)),
       STEP(jumps, ONE_OF(maximum, minimum)(x, p.partner(x))),
@@ -216,7 +222,7 @@ const std::vector<StepKind>& step_kinds() {
   return kinds;
 }
 
-RANKS_TEST("random programs give the values and gradients of one rank") {
+void check_programs(bool extreme) {
   // 1,000 programs at the usual effort, with most where they are cheapest.
   const auto programs_on = [](int ranks) { return ranks <= 4 ? 250 : ranks == 6 ? 150 : 100; };
   const std::vector<StepKind>& kinds = step_kinds();
@@ -225,7 +231,7 @@ RANKS_TEST("random programs give the values and gradients of one rank") {
     for (int count = 0; count < seed_count(programs_on(world.size())); ++count) {
       const uint64_t seed = count * 10 + world.size();
       INFO("seed ", seed);
-      DrawnProgram program(world, seed);
+      DrawnProgram program(world, seed, extreme);
       Dice dice(~seed);
       for (int steps = 2 + dice.below(6), tries = 0; steps > 0 && tries < 30; ++tries) {
         const int kind = dice.below(std::ssize(kinds));
@@ -239,8 +245,17 @@ RANKS_TEST("random programs give the values and gradients of one rank") {
   });
   if (find_launcher()) return;  // One size of world has too few programs for this.
   for (size_t kind = 0; kind < kinds.size(); ++kind) {
+    if (extreme && kinds[kind].math == mixes) continue;
     CHECK_MESSAGE(taken[kind] > 0, "no program has ", std::string(kinds[kind].text));
   }
+}
+
+RANKS_TEST("random programs give the values, gradients and updates of one rank") {
+  check_programs(false);
+}
+
+RANKS_TEST("random programs on huge, tiny and infinite values give the values of one rank") {
+  check_programs(true);
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include <cmath>
 
+#include "tessera/context_parallel/attention.h"
+#include "tessera/dtensor/local_values.h"
 #include "tessera/ops/ops.h"
 #include "tessera/tensor/memory.h"
 
@@ -107,6 +109,50 @@ RANKS_TEST("replicas stay equal after only some ranks have drawn on a smaller me
     const Tensor next = rand({4}, mesh).local();
     set_generator_state({3, 1});
     CHECK(identical(next, rand({4}, mesh.local()).local()));
+  });
+}
+
+TEST_CASE("a slice whose ranks have made different numbers of draws is refused") {
+  const auto draws = [](bool in_step) {
+    return simulate(4, [&](World& world) {
+      const DeviceMesh mesh(world, {{"dp", 2}, {"tp", 2}});
+      if (world.rank() == 0) rand({4}, mesh.local());
+      if (in_step) rand({}, mesh);
+      return rand({4}, mesh["tp"]).to_vector<float>();
+    });
+  };
+  CHECK_ERROR(draws(false), "rand", "0 and 1 draws", "root", "generator_state");
+  CHECK_EQ(draws(true)[0], draws(true)[3]);
+}
+
+RANKS_TEST("a draw for a rank's part of a cut tensor is refused, unless the rank has seeded it") {
+  on_ranks({2, 3}, [](World& world) {
+    const DeviceMesh mesh(world, {-1});
+    const DTensor x = ones({6, 5}, mesh, {Shard(0)});
+    const auto mapped = [](const DTensor& input, DTensor (*function)(const DTensor&)) {
+      const auto one = [&](const std::vector<DTensor>& in) { return std::vector{function(in[0])}; };
+      return local_map(one, {input}, {.results = {input.placements()}})[0];
+    };
+    const auto drop = [](const DTensor& part) { return dropout(exp(part), 0.5); };
+    CHECK_ERROR(mapped(x, drop), "dropout", "local_map", "manual_seed");
+    CHECK_ERROR(mapped(x, [](const DTensor& part) { return randn(part.shape(), part.mesh()); }),
+                "randn", "local_map");
+    CHECK_ERROR(bernoulli(ones_like(x.to_local())), "bernoulli", "to_local");
+    const DTensor heads = reshape(x.to_local(), {1, 1, -1, 5});
+    CHECK_ERROR(attention(heads, heads, heads, {.dropout = 0.5}), "attention", "to_local");
+
+    // What every rank draws alike is right as it is.
+    const auto scale = [](const DTensor& part) { return part * rand({5}, part.mesh()); };
+    manual_seed(1);
+    const std::vector<DTensor> found = {mapped(x, scale), mapped(ones({4}, mesh), drop)};
+    manual_seed(1);
+    CHECK(allclose(found[0], scale(x)));
+    CHECK(allclose(found[1], drop(ones({4}, mesh))));
+
+    const DTensor own = x.to_local();
+    manual_seed(world.rank());
+    CHECK_NOTHROW(dropout(own, 0.5));
+    manual_seed(0);
   });
 }
 

@@ -108,5 +108,20 @@ RANKS_TEST("cross-entropy over a cut vocabulary moves under 8 KiB, forward and b
   });
 }
 
+RANKS_TEST("thousands of cut tensors are joined and split again where they lie") {
+  on_ranks({2, 3}, [](World& world) {
+    const DeviceMesh mesh(world, {-1});
+    std::vector<DTensor> parts;
+    for (int i = 0; i < 2000; ++i) {
+      parts.push_back(full({2 + i % 3}, 1. * i, mesh, {Shard(0)}).requires_grad());
+    }
+    Traffic traffic;
+    const DTensor joined = cat(parts);
+    backward(joined, {.grad = joined.detach()});
+    CHECK_EQ(traffic.names, std::vector<std::string>());
+    CHECK_EQ(parts[1234].grad().to_vector<float>(), std::vector<float>(3, 1234));
+  });
+}
+
 }  // namespace
 }  // namespace tessera::testing
