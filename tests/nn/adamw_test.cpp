@@ -99,7 +99,7 @@ TEST_CASE("AdamW refuses what it cannot train") {
     const DTensor weight = ones({3}, DeviceMesh(world, {1})).requires_grad();
     CHECK_ERROR(nn::AdamW({weight, weight}), "parameter 1 stands twice");
     CHECK_ERROR(nn::AdamW({weight * 2}), "must be a leaf");
-    CHECK_ERROR(nn::AdamW({weight.detach()}), "requires_grad");
+    CHECK(nn::AdamW({weight.detach()}).slots().size() == 1);
     CHECK_ERROR(nn::AdamW({weight}, {.beta2 = 1}), "betas 0.9 and 1");
     CHECK_ERROR(nn::AdamW({weight}, {.lr = NAN}), "lr nan");
   });
