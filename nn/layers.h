@@ -30,6 +30,8 @@ class Linear : public Layer {
 
 struct EmbeddingOptions {
   Initializer initializer = normal(1);
+  /// A row that starts as zeros and gets no gradient from look-ups; -1 is the last.
+  std::optional<int64_t> padding_idx = {};
 };
 
 /// Its input dim is the rows, so a row-wise style cuts the vocabulary.
@@ -41,6 +43,8 @@ class Embedding : public Layer {
 
  private:
   DTensor forward(const DTensor& indices) const override;
+
+  std::optional<int64_t> padding_idx_;
 };
 
 class LayerNorm : public Layer {
