@@ -3,8 +3,10 @@
 
 #include "tessera/base/detail/format.h"
 #include "tessera/checkpoint/detail/agreement.h"
+#include "tessera/checkpoint/detail/atomic_file.h"
 #include "tessera/checkpoint/detail/entries.h"
 #include "tessera/checkpoint/detail/folder.h"
+#include "tessera/checkpoint/detail/replicas.h"
 #include "tessera/checkpoint/detail/safetensors_header.h"
 #include "tessera/dtensor/detail/tensor_state.h"
 #include "tessera/mesh/detail/common_mesh.h"
@@ -26,6 +28,16 @@ DTensor across_slices(const DTensor& x) {
 
 void export_safetensors(const World& world, const std::string& path, const nn::Module& module) {
   if (world.is_dry_run()) return;
+  std::optional<Entries> entries;
+  on_every_rank(world, [&] {
+    if (path.empty()) fail("{}: the path is empty", kName);
+    CheckpointState state;
+    state.add("", module);
+    entries.emplace(kName, state, Purpose::save);
+  });
+  require_same(world, kName, entries->describe());
+  reduce_and_compare(world, *entries);
+
   // Stand-ins that take no memory let the header be written before any tensor is gathered.
   std::map<std::string, Tensor> outlines;
   std::map<const Tensor*, DTensor> sources;
@@ -33,12 +45,7 @@ void export_safetensors(const World& world, const std::string& path, const nn::M
   SafetensorsPlan plan;
   std::optional<AtomicFile> file;
   on_every_rank(world, [&] {
-    if (path.empty()) fail("{}: the path is empty", kName);
-    CheckpointState state;
-    state.add("", module);
-    const Entries entries(kName, state, Purpose::save);
-    lines = entries.describe();
-    for (const auto& [name, entry] : entries.tensors) {
+    for (const auto& [name, entry] : entries->tensors) {
       const DTensor x = across_slices(entry.tensor);
       outlines[name] = Tensor::zeros({}, x.dtype()).expand(x.shape());
       sources[&outlines[name]] = x;
@@ -62,7 +69,7 @@ void export_safetensors(const World& world, const std::string& path, const nn::M
   on_every_rank(world, [&] {
     if (!file) return;
     file->commit();
-    sync_folder(std::filesystem::canonical(path).parent_path().string());
+    sync_folder(std::filesystem::absolute(path).parent_path().string());
   });
 }
 

@@ -5,10 +5,13 @@
 #include "tessera/base/detail/format.h"
 #include "tessera/checkpoint/detail/agreement.h"
 #include "tessera/checkpoint/detail/entries.h"
+#include "tessera/checkpoint/detail/fit.h"
+#include "tessera/checkpoint/detail/name_matcher.h"
 #include "tessera/checkpoint/detail/pieces.h"
 #include "tessera/checkpoint/detail/save_job.h"
 #include "tessera/dtensor/detail/tensor_state.h"
 #include "tessera/dtensor/grad_mode.h"
+#include "tessera/ops/in_place.h"
 
 namespace tessera {
 namespace {
@@ -16,7 +19,6 @@ namespace {
 using namespace detail;
 
 constexpr std::string_view kName = "load_checkpoint";
-constexpr std::string_view kRemedy = "was it saved from another model or optimizer?";
 
 Index open_checkpoint(const std::string& dir) {
   const std::string path = index_path(dir);
@@ -24,49 +26,6 @@ Index open_checkpoint(const std::string& dir) {
     fail("{}: there is no checkpoint here: {} is missing", dir, path);
   }
   return read_index(path);
-}
-
-template <class Wanted, class Stored>
-void check_keys(const std::string& path, std::string_view kind, const Wanted& wanted,
-                const Stored& stored) {
-  for (const auto& entry : wanted) {
-    if (!stored.contains(entry.first)) {
-      fail("{}: the {} '{}' is missing; {}", path, kind, entry.first, kRemedy);
-    }
-  }
-  for (const auto& entry : stored) {
-    if (!wanted.contains(entry.first)) {
-      fail("{}: the state has no place for the {} '{}'; {}", path, kind, entry.first, kRemedy);
-    }
-  }
-}
-
-void check_fit(const std::string& path, const Entries& entries, const Index& index) {
-  check_keys(path, "tensor", entries.tensors, index.tensors);
-  check_keys(path, "value", entries.values, index.values);
-  for (const auto& [name, entry] : entries.tensors) {
-    const IndexedTensor& stored = index.tensors.at(name);
-    if (stored.shape != entry.shape()) {
-      fail("{}: the tensor '{}' has the shape {}, but the state needs {}; {}", path, name,
-           stored.shape, entry.shape(), kRemedy);
-    }
-    if (entry.tensor.defined() && stored.dtype != entry.tensor.dtype()) {
-      fail("{}: the tensor '{}' is {}, but the state needs {}; load it as it is, and convert it",
-           path, name, stored.dtype, entry.tensor.dtype());
-    }
-    if (!entry.tensor.defined() && entry.parameter.is_trainable() && !is_floating(stored.dtype)) {
-      fail("{}: the tensor '{}' is {}, which cannot be trained; {}", path, name, stored.dtype,
-           kRemedy);
-    }
-  }
-  constexpr std::string_view kKinds[] = {"number", "string"};
-  for (const auto& [name, entry] : entries.values) {
-    const size_t kind = index.values.at(name).index();
-    if (kind != entry.index()) {
-      fail("{}: the value '{}' is a {}, but the state needs a {}", path, name, kKinds[kind],
-           kKinds[entry.index()]);
-    }
-  }
 }
 
 GeneratorState generator_for(const World& world, const std::string& path, const Index& index) {
@@ -93,68 +52,93 @@ std::map<std::string, DTensor> stage(const Entries& entries, const Index& index,
   std::map<std::string, DTensor> staged;
   for (const auto& [name, entry] : entries.tensors) {
     const DeviceMesh& mesh = entry.mesh();
-    const Layout layout = entry.layout();
+    const Layout layout = entry.layout().reduced();
     const Tensor shard =
         mesh.is_member() && !mesh.world().is_dry_run()
             ? shards.at(name).to(mesh.device())
             : Tensor::empty(shard_shape(mesh, layout), index.tensors.at(name).dtype, Device::meta);
     staged[name] = wrap(shard, mesh, layout);
+    // A pending tensor stays so, which takes no communication.
+    if (layout != entry.layout()) staged[name] = staged[name].redistribute(mesh, entry.layout());
   }
   return staged;
 }
 
-void commit(Entries& entries, Index& index, const std::map<std::string, DTensor>& staged,
-            GeneratorState generator) {
-  const NoGrad unrecorded;
-  for (auto& [name, entry] : entries.tensors) {
-    if (entry.tensor.defined()) {
-      assign(entry.tensor, staged.at(name));
-      if (entry.tensor.needs_grad()) entry.tensor.zero_grad();
-    } else {
-      entry.parameter.set_value(staged.at(name));
-    }
+/// A load that has been checked against the index.
+struct Load {
+  Load(const World& world, const std::string& dir, Entries wanted, const PartialLoadOptions& part)
+      : entries(std::move(wanted)), index(open_checkpoint(dir)) {
+    const std::string path = index_path(dir);
+    omitted = fit_to_index(path, part, entries, index);
+    if (!omitted.by_option) generator = generator_for(world, path, index);
   }
-  for (const auto& [name, entry] : entries.values) {
-    IndexedValue& stored = index.values.at(name);
-    std::visit([&]<class T>(T* value) { *value = std::get<T>(std::move(stored)); }, entry);
-  }
-  RankContext::current().generator = generator;
-}
 
-/// A dry run reads only the index, which has the shapes, the numbers and the strings.
-void load_index_only(const World& world, const std::string& dir, const CheckpointState& state) {
-  Entries entries(kName, state, Purpose::load);
-  Index index = open_checkpoint(dir);
-  check_fit(index_path(dir), entries, index);
-  commit(entries, index, stage(entries, index, {}), generator_for(world, index_path(dir), index));
-}
+  SkippedNames commit(const std::map<std::string, DTensor>& staged) {
+    const NoGrad unrecorded;
+    for (auto& [name, entry] : entries.tensors) {
+      if (entry.variable != nullptr) {
+        *entry.variable = staged.at(name);
+      } else if (entry.tensor.defined()) {
+        assign(entry.tensor, staged.at(name));
+        entry.tensor.zero_grad();
+      } else {
+        entry.parameter.set_value(staged.at(name));
+      }
+    }
+    for (const auto& [name, entry] : entries.values) {
+      IndexedValue& stored = index.values.at(name);
+      std::visit([&]<class T>(T* value) { *value = std::get<T>(std::move(stored)); }, entry);
+    }
+    // The optimizer that was saved did not have these, so they start anew.
+    for (DTensor& moment : omitted.frozen_moments) fill_(moment, 0);
+    for (int64_t* steps : omitted.frozen_steps) *steps = 0;
+    for (const nn::Parameter& parameter : omitted.parameters) initialize_skipped(parameter, {});
+    if (generator) RankContext::current().generator = *generator;
+    return omitted.names;
+  }
+
+  Entries entries;
+  Index index;
+  Omissions omitted;
+  std::optional<GeneratorState> generator;
+};
 
 }  // namespace
 
-void load_checkpoint(const World& world, const std::string& dir, const CheckpointState& state) {
-  if (world.is_dry_run()) return load_index_only(world, dir, state);
+SkippedNames load_checkpoint(const World& world, const std::string& dir,
+                             const CheckpointState& state, const PartialLoadOptions& part) {
+  if (world.is_dry_run()) {
+    // It reads only the index, which has the shapes, the numbers and the strings.
+    Load load(world, dir, Entries(kName, state, Purpose::load), part);
+    return load.commit(stage(load.entries, load.index, {}));
+  }
   SaveJob::finish_running();
   std::optional<Entries> entries;
   on_every_rank(world, [&] { entries.emplace(kName, state, Purpose::load); });
-
-  Index index;
-  GeneratorState generator;
-  on_every_rank(world, [&] {
-    index = open_checkpoint(dir);
-    check_fit(index_path(dir), *entries, index);
-    generator = generator_for(world, index_path(dir), index);
-  });
-  require_same(world, kName, {text("an index with the checksum {:016x}", index.checksum)});
+  std::optional<Load> checked;
+  on_every_rank(world, [&] { checked.emplace(world, dir, std::move(*entries), part); });
+  Load& load = *checked;
+  std::vector<std::string> lines = {
+      text("an index with the checksum {:016x}", load.index.checksum)};
+  for (const auto* names : {&load.omitted.names.unused, &load.omitted.names.missing}) {
+    for (const std::string& name : *names) lines.push_back(text("'{}' to skip", name));
+  }
+  require_same(world, kName, lines);
 
   ReadShards read;
   std::map<std::string, DTensor> staged;
   on_every_rank(world, [&] {
-    read = read_shards(dir, index, own_indices(*entries));
-    staged = stage(*entries, index, read.shards);
+    read = read_shards(dir, load.index, own_indices(load.entries));
+    staged = stage(load.entries, load.index, read.shards);
   });
   const Tensor tallies = world.communicator().all_reduce(Tensor::from(read.tallies)).wait();
-  on_every_rank(world, [&] { check_tallies(dir, index, tallies.to_vector<int64_t>()); });
-  commit(*entries, index, staged, generator);
+  on_every_rank(world, [&] { check_tallies(dir, load.index, tallies.to_vector<int64_t>()); });
+  load.entries.warn_of_abandoned(world);
+  return load.commit(staged);
+}
+
+void load_checkpoint(const World& world, const std::string& dir, const CheckpointState& state) {
+  load_checkpoint(world, dir, state, {});
 }
 
 std::string read_checkpoint_text(const std::string& dir, const std::string& name) {

@@ -1,20 +1,26 @@
 #include "tessera/checkpoint/pretrained.h"
 
-#include <set>
+#include <algorithm>
 
 #include "tessera/base/detail/format.h"
+#include "tessera/checkpoint/detail/name_matcher.h"
 #include "tessera/dtensor/detail/tensor_state.h"
+#include "tessera/nn/detail/parameter_state.h"
 
 namespace tessera {
 namespace {
 
 using detail::fail;
 
+constexpr std::string_view kRemedy =
+    "do the weights and the config belong together? To load a part, pass PartialLoadOptions";
+
 struct Source {
   nn::Parameter parameter;
   std::string name;
   /// Some files hold a tied weight under each of its names.
-  std::vector<std::string> stored;
+  std::vector<std::string> stored = {};
+  bool may_be_missing = false;
 };
 
 std::string without_prefix(const std::string& name, const std::string& prefix) {
@@ -38,39 +44,45 @@ void check_type(const SafetensorsReader& files, const std::string& stored, const
 }
 
 std::vector<Source> find_sources(const nn::Module& module, const SafetensorsReader& files,
-                                 const PretrainedOptions& options) {
+                                 const PretrainedOptions& options, const PartialLoadOptions& part,
+                                 SkippedNames& skipped) {
   const std::vector<std::string> names = files.names();
-  std::set<std::string> unused(names.begin(), names.end());
+  const std::string where = names.empty() ? "load_pretrained" : files.file_of(names.back());
+  detail::NameMatcher matcher(where, part, names);
   std::vector<Source> sources;
+  std::map<const detail::ParameterState*, size_t> places;
   for (const nn::NamedParameter& named : module.named_parameters()) {
-    auto source = std::find_if(sources.begin(), sources.end(), [&](const Source& known) {
-      return known.parameter == named.parameter;
-    });
-    if (source == sources.end()) source = sources.insert(source, {named.parameter, named.name, {}});
-    const std::string stored = files.contains(named.name)
-                                   ? named.name
-                                   : without_prefix(named.name, options.optional_prefix);
-    if (!files.contains(stored)) continue;
-    check_type(files, stored, named.parameter.shape());
-    unused.erase(stored);
-    source->stored.push_back(stored);
+    const auto [place, is_new] =
+        places.emplace(detail::ParameterState::of(named.parameter).get(), sources.size());
+    if (is_new) sources.push_back({named.parameter, named.name});
+    Source& source = sources[place->second];
+    const auto match =
+        matcher.take(named.name, without_prefix(named.name, options.optional_prefix));
+    source.may_be_missing |= match.may_be_missing;
+    if (!match.stored) continue;
+    check_type(files, *match.stored, named.parameter.shape());
+    source.stored.push_back(*match.stored);
   }
   for (const Source& source : sources) {
     if (!source.stored.empty()) continue;
-    fail("{}: the tensor \"{}\" is missing; do the weights and the config belong together?",
-         names.empty() ? "load_pretrained" : files.file_of(names.back()), source.name);
+    if (!source.may_be_missing) {
+      fail("{}: the tensor \"{}\" is missing; {}", where, source.name, kRemedy);
+    }
+    skipped.missing.push_back(source.name);
   }
-  for (const std::string& stored : unused) {
-    const auto fits = [&](const std::string& pattern) {
-      return nn::matches(pattern, stored) ||
-             nn::matches(without_prefix(pattern, options.optional_prefix), stored);
+  std::ranges::sort(skipped.missing);
+  for (const auto& [stored, is_allowed] : matcher.unused()) {
+    const auto fits = [&, name = matcher.stripped(stored)](const std::string& pattern) {
+      return nn::matches(pattern, name) ||
+             nn::matches(without_prefix(pattern, options.optional_prefix), name);
     };
-    if (std::any_of(options.ignored.begin(), options.ignored.end(), fits)) continue;
-    fail(
-        "{}: the model has no place for the tensor \"{}\"; do the weights and the config belong "
-        "together?",
-        files.file_of(stored), stored);
+    if (!is_allowed && std::ranges::none_of(options.ignored, fits)) {
+      fail("{}: the model has no place for the tensor \"{}\"; {}", files.file_of(stored), stored,
+           kRemedy);
+    }
+    skipped.unused.push_back(stored);
   }
+  matcher.check_effect(skipped);
   return sources;
 }
 
@@ -91,12 +103,23 @@ Tensor read_shard(const SafetensorsReader& files, const Source& source, const Se
 
 void load_pretrained(const nn::Module& module, const DeviceMesh& mesh,
                      const SafetensorsReader& files, const PretrainedOptions& options) {
+  load_pretrained(module, mesh, files, options, {});
+}
+
+SkippedNames load_pretrained(const nn::Module& module, const DeviceMesh& mesh,
+                             const SafetensorsReader& files, const PretrainedOptions& options,
+                             const PartialLoadOptions& part) {
   if (!is_floating(options.dtype)) {
     fail("load_pretrained: parameters need a floating dtype, not {}", options.dtype);
   }
-  for (const Source& source : find_sources(module, files, options)) {
+  SkippedNames skipped;
+  for (const Source& source : find_sources(module, files, options, part, skipped)) {
     const nn::Parameter& parameter = source.parameter;
     parameter.place_by_default(mesh);
+    if (source.stored.empty()) {
+      detail::initialize_skipped(parameter, options.dtype);
+      continue;
+    }
     const DeviceMesh& own = parameter.mesh();
     const Layout layout = Layout(parameter.shape(), own.shape(), parameter.placements()).reduced();
     const Device device = detail::shard_device(own);
@@ -106,6 +129,7 @@ void load_pretrained(const nn::Module& module, const DeviceMesh& mesh,
             : read_shard(files, source, layout.indices(own.coordinate()), options.dtype).to(device);
     parameter.set_value(detail::wrap(shard, own, layout));
   }
+  return skipped;
 }
 
 }  // namespace tessera

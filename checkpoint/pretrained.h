@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "tessera/checkpoint/partial_load.h"
 #include "tessera/checkpoint/safetensors.h"
 #include "tessera/nn/module.h"
 
@@ -23,5 +24,9 @@ struct PretrainedOptions {
 /// replicated on `mesh`. Names, shapes and dtypes are all checked before any parameter changes.
 void load_pretrained(const nn::Module& module, const DeviceMesh& mesh,
                      const SafetensorsReader& files, const PretrainedOptions& options = {});
+/// The same for a part, such as the backbone of a model with a new head.
+SkippedNames load_pretrained(const nn::Module& module, const DeviceMesh& mesh,
+                             const SafetensorsReader& files, const PretrainedOptions& options,
+                             const PartialLoadOptions& part);
 
 }  // namespace tessera

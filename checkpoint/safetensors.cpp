@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "tessera/base/detail/format.h"
+#include "tessera/checkpoint/detail/atomic_file.h"
 #include "tessera/checkpoint/detail/json.h"
 #include "tessera/checkpoint/detail/safetensors_header.h"
 #include "tessera/tensor/detail/region.h"

@@ -48,6 +48,7 @@ class SafetensorsReader {
 };
 
 /// Writes one safetensors file. `path` holds either what it held before or the whole new file.
+/// A link at `path` is replaced, and the file behind it stays.
 void save_safetensors(const std::string& path, const std::map<std::string, Tensor>& tensors);
 
 }  // namespace tessera

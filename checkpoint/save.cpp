@@ -4,8 +4,8 @@
 #include "tessera/base/detail/format.h"
 #include "tessera/checkpoint/detail/agreement.h"
 #include "tessera/checkpoint/detail/entries.h"
+#include "tessera/checkpoint/detail/replicas.h"
 #include "tessera/checkpoint/detail/save_job.h"
-#include "tessera/mesh/detail/common_mesh.h"
 
 namespace tessera {
 namespace {
@@ -18,19 +18,14 @@ constexpr std::string_view kName = "save_checkpoint";
 /// the same choice, as long as they are shown the same tensors.
 class WriterChoice {
  public:
-  /// `all` is the tensor's mesh with its other slices.
-  bool falls_to_caller(const DTensor& x, const DeviceMesh& all) {
-    const int added = all.ndim() - x.mesh().ndim();
-    Dims replicating;
-    for (int dim = 0; dim < all.ndim(); ++dim) {
-      if (dim < added || !x.layout().cut_dims().contains(dim - added)) replicating.push_back(dim);
-    }
-    const Shape replicas = pick(all.shape(), replicating);
-    std::vector<int64_t>& loads = loads_[{all.hash(), MeshDimSet::of(replicating).bits()}];
-    loads.resize(numel(replicas));
+  bool falls_to_caller(const DTensor& x) {
+    const Replicas replicas(x);
+    std::vector<int64_t>& loads =
+        loads_[{replicas.mesh.hash(), MeshDimSet::of(replicas.dims).bits()}];
+    loads.resize(replicas.count);
     const auto least = std::ranges::min_element(loads);
     *least += x.numel() * item_size(x.dtype());
-    return position_along(all.shape(), replicating, all.coordinate()) == least - loads.begin();
+    return replicas.own == least - loads.begin();
   }
 
  private:
@@ -49,13 +44,8 @@ Snapshot take_snapshot(const Entries& entries) {
   for (const auto& [name, entry] : entries.tensors) {
     const DTensor& x = entry.tensor;
     snapshot.manifest.tensors[name] = {x.dtype(), x.shape()};
-    if (!x.mesh().is_member()) continue;
-    const DeviceMesh all = with_other_slices(x.mesh());
-    const bool is_written = choice.falls_to_caller(x, all);
-    // Replicas are equal by construction, but nothing keeps slices so.
-    if (x.local().numel() > 0 && (is_written || all.size() > x.mesh().size())) {
-      snapshot.shards[name] = {x.local().to(Device::cpu).contiguous(), x.local_indices(),
-                               is_written};
+    if (x.mesh().is_member() && choice.falls_to_caller(x) && x.local().numel() > 0) {
+      snapshot.shards[name] = {x.local().to(Device::cpu).contiguous(), x.local_indices()};
     }
   }
   return snapshot;
@@ -71,7 +61,7 @@ PendingSave save_checkpoint_async(const World& world, const std::string& dir,
                                   const CheckpointState& state) {
   if (world.is_dry_run()) {
     // It has no values, and must leave the real job's checkpoint alone.
-    const Entries checked(kName, state, Purpose::save);
+    Entries(kName, state, Purpose::save).warn_of_abandoned(world);
     return {};
   }
   SaveJob::finish_running();
@@ -80,10 +70,8 @@ PendingSave save_checkpoint_async(const World& world, const std::string& dir,
   std::vector<std::string> lines = entries->describe();
   lines.push_back(text("the folder '{}'", dir));
   require_same(world, kName, lines);
-  for (auto& named : entries->tensors) {
-    DTensor& x = named.second.tensor;
-    if (!x.layout().pending().empty()) x = x.detach().redistribute(x.mesh(), x.layout().reduced());
-  }
+  entries->warn_of_abandoned(world);
+  reduce_and_compare(world, *entries);
   Snapshot snapshot;
   on_every_rank(world, [&] { snapshot = take_snapshot(*entries); });
   PendingSave pending;

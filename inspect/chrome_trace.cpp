@@ -1,14 +1,12 @@
 // The Trace Event Format: a rank is a process, ops and waits are complete events on its one thread,
 // and collectives, which overlap, are asynchronous events. Times are microseconds.
 
-#include <cerrno>
-#include <fstream>
-#include <system_error>
-
 #include <nlohmann/json.hpp>
 
 #include "tessera/base/detail/scoped.h"
 #include "tessera/base/rank_context.h"
+#include "tessera/checkpoint/detail/agreement.h"
+#include "tessera/checkpoint/detail/atomic_file.h"
 #include "tessera/collectives/detail/control.h"
 #include "tessera/collectives/detail/rank_list.h"
 #include "tessera/inspect/trace.h"
@@ -99,14 +97,14 @@ std::string events_of(const Trace& trace, const World& world, int64_t origin) {
   return events;
 }
 
-/// The error's number, or zero.
-int write_file(const std::string& path, std::string_view events) {
-  errno = 0;
-  std::ofstream file(path, std::ios::binary);
+void write_file(const std::string& path, std::string_view events) {
   events.remove_suffix(2);
-  file << "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n" << events << "\n]}\n";
-  file.close();
-  return file ? 0 : errno != 0 ? errno : EIO;
+  try {
+    detail::write_atomically(
+        path, detail::text("{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{}\n]}}\n", events));
+  } catch (const Error& error) {
+    detail::fail("{}: {}; give a path in a folder that can be written", kName, error.what());
+  }
 }
 
 }  // namespace
@@ -116,20 +114,16 @@ void save_chrome_trace(const World& world, const std::string& path, const Trace&
   const detail::Scoped<std::vector<detail::EventSink*>> unwatched(RankContext::current().sinks, {});
   const Communicator all = world.communicator();
   const int64_t origin = detail::reduce_numbers(kName, all, {first_time(trace)}, ReduceOp::min)[0];
-  std::string events = events_of(trace, world, origin);
-  if (!world.is_dry_run()) {
-    const Tensor own = Tensor::from(std::vector<uint8_t>(events.begin(), events.end()));
-    const Tensor joined =
-        all.gather(own, 0, detail::gather_numbers(kName, all, {own.numel()})).wait();
-    if (joined.defined()) {
-      events.assign(reinterpret_cast<const char*>(joined.bytes()), joined.numel());
-    }
-  }
-  const int own_error = world.rank() == 0 || world.is_dry_run() ? write_file(path, events) : 0;
-  if (const int64_t error = detail::reduce_numbers(kName, all, {own_error}, ReduceOp::max)[0]) {
-    detail::fail("{}: cannot write {}: {}; give a path in a folder that can be written", kName,
-                 path, std::generic_category().message(static_cast<int>(error)));
-  }
+  const std::string events = events_of(trace, world, origin);
+  if (world.is_dry_run()) return write_file(path, events);
+  const Tensor own = Tensor::from(std::vector<uint8_t>(events.begin(), events.end()));
+  const Tensor joined =
+      all.gather(own, 0, detail::gather_numbers(kName, all, {own.numel()})).wait();
+  detail::on_every_rank(world, [&] {
+    if (world.rank() != 0) return;
+    write_file(
+        path, {reinterpret_cast<const char*>(joined.bytes()), static_cast<size_t>(joined.numel())});
+  });
 }
 
 }  // namespace tessera

@@ -15,5 +15,8 @@ std::string draw(const Layout& layout);
 /// The same as an SVG document, to scale and with a colour for each shard.
 std::string draw_svg(const DTensor& x);
 std::string draw_svg(const Layout& layout);
+/// Writes that document. `path` holds either what it held before or the whole new file.
+void save_svg(const std::string& path, const DTensor& x);
+void save_svg(const std::string& path, const Layout& layout);
 
 }  // namespace tessera

@@ -1,6 +1,7 @@
 #include <array>
 
 #include "tessera/base/detail/format.h"
+#include "tessera/checkpoint/detail/atomic_file.h"
 #include "tessera/inspect/detail/sketch.h"
 #include "tessera/inspect/detail/table.h"
 #include "tessera/inspect/picture.h"
@@ -132,6 +133,14 @@ std::string draw_svg(const DTensor& x) { return paint(detail::make_sketch(x, kMo
 
 std::string draw_svg(const Layout& layout) {
   return paint(detail::make_sketch(layout, kMostBands));
+}
+
+void save_svg(const std::string& path, const DTensor& x) {
+  detail::write_atomically(path, draw_svg(x));
+}
+
+void save_svg(const std::string& path, const Layout& layout) {
+  detail::write_atomically(path, draw_svg(layout));
 }
 
 }  // namespace tessera

@@ -18,10 +18,14 @@ std::string failure_of(const std::function<void()>& step) {
 }
 
 void on_every_rank(const World& world, const std::function<void()>& step) {
-  const std::string failure = failure_of(step);
-  const Tensor own = Tensor::full({1}, failure.empty() ? world.size() : world.rank(), DType::int64);
-  const int lowest = world.communicator().all_reduce(own, ReduceOp::min).wait().item<int32_t>();
-  if (lowest < world.size()) throw Error(broadcast_text(world, failure, lowest));
+  const std::string failure = first_text(world, failure_of(step));
+  if (!failure.empty()) throw Error(failure);
+}
+
+std::string first_text(const World& world, const std::string& own) {
+  const Tensor rank = Tensor::full({1}, own.empty() ? world.size() : world.rank(), DType::int64);
+  const int lowest = world.communicator().all_reduce(rank, ReduceOp::min).wait().item<int32_t>();
+  return lowest < world.size() ? broadcast_text(world, own, lowest) : "";
 }
 
 std::string broadcast_text(const World& world, const std::string& text, int root) {

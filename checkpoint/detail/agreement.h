@@ -16,6 +16,9 @@ std::string failure_of(const std::function<void()>& step);
 /// lowest. No rank returns before all have run it.
 void on_every_rank(const World& world, const std::function<void()>& step);
 
+/// The text of the lowest rank whose text is not empty, on all ranks.
+std::string first_text(const World& world, const std::string& own);
+
 std::string broadcast_text(const World& world, const std::string& text, int root);
 
 /// Throws on all ranks, in the name of `op`, if `lines` differ between them.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -13,10 +14,11 @@ namespace tessera::detail {
 struct TensorEntry {
   DTensor tensor = {};
   nn::Parameter parameter = {};
+  /// The variable that the state follows, if it does.
+  DTensor* variable = nullptr;
 
   const Shape& shape() const { return tensor.defined() ? tensor.shape() : parameter.shape(); }
   const DeviceMesh& mesh() const { return tensor.defined() ? tensor.mesh() : parameter.mesh(); }
-  /// With nothing pending.
   Layout layout() const;
 };
 
@@ -33,11 +35,19 @@ struct Entries {
   void add_value(const std::string& name, ValueEntry entry);
   /// For a save: one line for each entry, which must be the same on all ranks.
   std::vector<std::string> describe() const;
+  /// Prints one warning for the tensors that only states still hold. Collective.
+  void warn_of_abandoned(const World& world) const;
+  /// Whether `name` is what an optimizer would keep for a parameter that is frozen now.
+  bool is_frozen_slot(const std::string& name) const;
 
   std::string_view op;
   Purpose purpose;
   std::map<std::string, TensorEntry> tensors;
   std::map<std::string, ValueEntry> values;
+  /// OPTIMIZER.PARAMETER for each frozen parameter, whether the optimizer has it or not.
+  std::set<std::string> frozen;
+  /// The tensors to warn of, each with the state's note that this has been done.
+  std::map<std::string, bool*> abandoned;
 
  private:
   void check_name(const std::string& name) const;

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <filesystem>
-#include <random>
 #include <system_error>
 
 #include <fcntl.h>
@@ -14,8 +12,6 @@
 
 namespace tessera::detail {
 namespace {
-
-namespace fs = std::filesystem;
 
 std::string last_error() { return std::generic_category().message(errno); }
 
@@ -61,52 +57,6 @@ void refuse_lfs_pointer(const InputFile& file) {
     fail("{}: this is a Git LFS pointer and not the file itself; fetch it with `git lfs pull`",
          file.path());
   }
-}
-
-AtomicFile::AtomicFile(std::string path) : path_(std::move(path)), target_(path_) {
-  // Renaming would replace a link or a device, where the user means what lies behind it.
-  std::error_code ignored;
-  if (fs::exists(path_, ignored)) {
-    target_ = fs::canonical(path_, ignored).string();
-    if (!fs::is_regular_file(target_, ignored)) {
-      fail("{}: cannot write the file: the path names something other than a regular file", path_);
-    }
-  }
-  // Process ids repeat across the hosts that share a folder.
-  std::random_device entropy;
-  const std::string name = text(".tessera-{:08x}{:08x}.tmp", entropy(), entropy());
-  temporary_ = (fs::path(target_).parent_path() / name).string();
-  descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  if (descriptor_ < 0) fail_to_write();
-}
-
-AtomicFile::~AtomicFile() {
-  if (descriptor_ >= 0) ::close(descriptor_);
-  if (!temporary_.empty()) ::unlink(temporary_.c_str());
-}
-
-void AtomicFile::write(const void* data, int64_t count) {
-  for (int64_t done = 0; done < count;) {
-    const ssize_t put = ::write(descriptor_, static_cast<const char*>(data) + done, count - done);
-    if (put >= 0) {
-      done += put;
-    } else if (errno != EINTR) {
-      fail_to_write();
-    }
-  }
-}
-
-void AtomicFile::commit() {
-  // The data must be on the disk before the name is, or a power cut could leave an empty file.
-  if (::fsync(descriptor_) != 0 || ::close(std::exchange(descriptor_, -1)) != 0 ||
-      ::rename(temporary_.c_str(), target_.c_str()) != 0) {
-    fail_to_write();
-  }
-  temporary_.clear();
-}
-
-void AtomicFile::fail_to_write() const {
-  fail("{}: cannot write the file: {}", path_, last_error());
 }
 
 }  // namespace tessera::detail

@@ -31,24 +31,4 @@ class InputFile {
 /// Explains the small text file that a clone without Git LFS leaves in place of a large file.
 void refuse_lfs_pointer(const InputFile& file);
 
-/// A file that is written under another name, and takes the place of `path` on `commit`.
-class AtomicFile {
- public:
-  explicit AtomicFile(std::string path);
-  AtomicFile(const AtomicFile&) = delete;
-  AtomicFile& operator=(const AtomicFile&) = delete;
-  ~AtomicFile();
-
-  void write(const void* data, int64_t count);
-  void commit();
-
- private:
-  [[noreturn]] void fail_to_write() const;
-
-  std::string path_;
-  std::string target_;
-  std::string temporary_;
-  int descriptor_ = -1;
-};
-
 }  // namespace tessera::detail

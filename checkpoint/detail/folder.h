@@ -3,8 +3,10 @@
 // A checkpoint's folder: index.json, and a folder data-N for each save, with files rank-R.*.
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace tessera::detail {
 
@@ -21,6 +23,27 @@ bool is_data_file(std::string_view name);
 
 /// Puts the names in a folder on the disk.
 void sync_folder(const std::string& path);
+void make_folders(const std::filesystem::path& path);
+/// None if the folder cannot be read.
+std::vector<std::string> names_in(const std::string& folder);
+
+/// Refuses a folder whose index.json belongs to something else.
+void refuse_foreign_index(const std::string& dir);
+/// Makes the new folder `into` a checkpoint like that in `dir`, which later saves into `dir` leave
+/// alone. The two share their data where the file system has hard links.
+void copy_checkpoint(const std::string& dir, const std::string& into);
+
+/// Makes a folder if need be, and keeps other jobs from saving into it.
+class FolderLock {
+ public:
+  explicit FolderLock(const std::string& dir);
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock();
+
+ private:
+  int descriptor_;
+};
 
 /// The right to replace the checkpoint in a folder, which the first rank holds during a save.
 /// Unless it is committed, the save's files go when this does.
@@ -37,10 +60,8 @@ class FolderUpdate {
   void commit();
 
  private:
-  void unlock() const;
-
   std::string dir_;
-  int lock_ = -1;
+  FolderLock lock_;
   int64_t save_ = 0;
   bool committed_ = false;
 };

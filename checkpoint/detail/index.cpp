@@ -3,8 +3,8 @@
 #include <charconv>
 
 #include "tessera/base/detail/format.h"
+#include "tessera/checkpoint/detail/atomic_file.h"
 #include "tessera/checkpoint/detail/checksum.h"
-#include "tessera/checkpoint/detail/files.h"
 #include "tessera/checkpoint/detail/folder.h"
 #include "tessera/checkpoint/detail/json.h"
 
@@ -141,7 +141,6 @@ void write_index(const std::string& path, const Index& index) {
   for (const GeneratorState& state : index.generators) {
     body["generators"].push_back({{"seed", hex(state.seed)}, {"draws", hex(state.draws)}});
   }
-  for (const auto& [name, sum] : index.copies) body["copies"][name] = hex(sum);
   const std::string compact = body.dump();
   const std::string whole = text(R"({{"format":"{}","version":{},"checksum":"{}","body":{}}}{})",
                                  kFormat, kVersion, hex(checksum(compact)), compact, "\n");
@@ -149,9 +148,7 @@ void write_index(const std::string& path, const Index& index) {
     fail("{}: the index would have {} bytes, and the limit is {}; save large data as tensors", path,
          whole.size(), kMostJsonBytes);
   }
-  AtomicFile file(path);
-  file.write(whole.data(), std::ssize(whole));
-  file.commit();
+  write_atomically(path, whole);
 }
 
 Index read_manifest(const std::string& path) {
@@ -179,12 +176,6 @@ Index read_manifest(const std::string& path) {
     index.generators.push_back({reader.bits(state, "seed"), reader.bits(state, "draws")});
   }
   if (index.generators.empty()) fail("{}: the state of the generator is missing", path);
-  if (body.contains("copies")) {
-    const Json& copies = reader.field(body, "copies", Json::value_t::object);
-    for (const auto& copy : copies.items()) {
-      index.copies[copy.key()] = reader.bits(copies, copy.key());
-    }
-  }
   return index;
 }
 

@@ -36,8 +36,6 @@ struct Index {
   std::map<std::string, IndexedValue> values;
   /// One for each rank, or one for all.
   std::vector<GeneratorState> generators;
-  /// Only in manifests: the checksums of shards that another slice of the mesh was left to write.
-  std::map<std::string, uint64_t> copies;
   /// Of the file that this was read from.
   uint64_t checksum = 0;
 };

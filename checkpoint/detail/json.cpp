@@ -68,7 +68,10 @@ class Inspector : public Json::json_sax_t {
 Json parse_json_object(std::string_view json, const std::string& path, std::string_view what,
                        RepeatedKeys repeated) {
   Inspector inspector(json.size(), repeated);
-  if (!Json::sax_parse(json, &inspector)) fail("{}: {} {}", path, what, inspector.fault());
+  if (!Json::sax_parse(json, &inspector)) {
+    fail("{}: {} {}{}", path, what, inspector.fault(),
+         is_utf8(std::string(json)) ? "" : "; it is not UTF-8, as JSON must be");
+  }
   Json value = Json::parse(json);
   if (!value.is_object()) {
     fail("{}: {} must hold a JSON object, not {}", path, what, excerpt(value));

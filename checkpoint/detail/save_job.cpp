@@ -33,17 +33,9 @@ void make_empty_file(const std::string& path) {
   ::close(descriptor);
 }
 
-[[noreturn]] void refuse_different_copies(const std::string& name) {
-  fail(
-      "save_checkpoint: the tensor '{}' differs between the meshes that the ranks have for it; put "
-      "it on one mesh that spans them",
-      name);
-}
-
 /// The ranks have agreed on names, shapes and values.
 Index merge(const std::vector<Index>& manifests) {
   Index index = manifests.front();
-  index.copies.clear();
   index.generators.clear();
   for (auto& entry : index.tensors) entry.second.pieces.clear();
   std::set<std::pair<std::string_view, uint64_t>> written;
@@ -58,13 +50,12 @@ Index merge(const std::vector<Index>& manifests) {
       }
     }
   }
-  for (const Index& manifest : manifests) {
-    for (const auto& [name, sum] : manifest.copies) {
-      if (!written.contains({name, sum})) refuse_different_copies(name);
-    }
-  }
   for (const auto& [name, tensor] : index.tensors) {
-    if (!coverage_fault(tensor).empty()) refuse_different_copies(name);
+    if (coverage_fault(tensor).empty()) continue;
+    fail(
+        "save_checkpoint: the tensor '{}' differs between the meshes that the ranks have for it; "
+        "put it on one mesh that spans them",
+        name);
   }
   if (std::ranges::count(index.generators, index.generators.front()) == std::ssize(manifests)) {
     index.generators.resize(1);
@@ -167,12 +158,8 @@ void SaveJob::write_share() {
   for (const auto& [name, shard] : snapshot_.shards) {
     IndexedTensor& tensor = manifest.tensors.at(name);
     const uint64_t sum = checksum(shard.data, shard.indices, tensor.shape);
-    if (shard.is_written) {
-      tensor.pieces.push_back({rank_file(save_, rank_, RankFile::data), shard.indices, sum});
-      data[name] = shard.data;
-    } else {
-      manifest.copies[name] = sum;
-    }
+    tensor.pieces.push_back({rank_file(save_, rank_, RankFile::data), shard.indices, sum});
+    data[name] = shard.data;
   }
   if (!data.empty()) {
     save_safetensors(path_of(rank_, RankFile::data), data);

@@ -19,8 +19,6 @@ struct Snapshot {
     /// Contiguous, on the CPU.
     Tensor data;
     Selection indices;
-    /// If not, another slice of the mesh writes it, and this one is only compared with that.
-    bool is_written;
   };
 
   /// Without pieces.

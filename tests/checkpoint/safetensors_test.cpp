@@ -196,11 +196,3 @@ TEST_CASE("a save that fails leaves the folder as it was") {
   CHECK(read_file(folder / "f") == "old");
   CHECK(std::distance(fs::directory_iterator(folder.path()), {}) == 1);
 }
-
-TEST_CASE("a save through a link replaces the file behind it") {
-  const TemporaryFolder folder;
-  write_file(folder / "f", "old");
-  fs::create_symlink("f", folder / "link");
-  save_safetensors(folder / "link", {{"w", iota({2})}});
-  CHECK(SafetensorsReader::open(folder / "f").contains("w"));
-}

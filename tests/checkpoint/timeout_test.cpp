@@ -65,9 +65,9 @@ TEST_CASE("a save gives up on a rank that does not finish writing, and keeps the
     snapshot.manifest.generators = {RankContext::current().generator};
     snapshot.manifest.tensors["x"] = {DType::float32, {1}};
     snapshot.manifest.tensors["large"] = {DType::float32, {kLarge}};
-    if (world.rank() == 1) snapshot.shards["x"] = {stuck.tensor(), {Runs{{0, 1}}}, false};
+    if (world.rank() == 1) snapshot.shards["x"] = {stuck.tensor(), {Runs{{0, 1}}}};
     if (world.rank() == 2) {
-      snapshot.shards["large"] = {Tensor::zeros({kLarge}), {Runs{{0, kLarge}}}, true};
+      snapshot.shards["large"] = {Tensor::zeros({kLarge}), {Runs{{0, kLarge}}}};
     }
     const auto job = detail::SaveJob::start(world, folder.path(), std::move(snapshot));
     CHECK_ERROR(job->wait(), "gave up after 0.001 s", "waiting for rank 1", "TESSERA_TIMEOUT");
