@@ -26,8 +26,8 @@ endforeach()
 
 # These only read flags, and optimising the parser would take longer than compiling the models.
 set_source_files_properties(generate.cpp plan.cpp train.cpp common/command_line.cpp
-  common/train_flags.cpp common/export_folder.cpp PROPERTIES COMPILE_OPTIONS -O0
-  SKIP_PRECOMPILE_HEADERS ON)
+  common/train_flags.cpp common/export_folder.cpp common/run_outputs.cpp
+  PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 add_executable(tessera-packed-attention packed_attention.cpp)
 tessera_configure_target(tessera-packed-attention)

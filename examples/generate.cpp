@@ -170,17 +170,16 @@ int main(int argc, char** argv) {
   app.add_flag("--ignore-eos", flags.ignore_eos, "Go on past the token that ends a text");
   add_path(app, "--dump-logits", flags.dump_logits,
            "Write the prompt's logits and input_ids to this safetensors file");
-  const CLI::Option* temperature = app.add_option(
-      "--temperature", flags.sampling.temperature,
-      "0 takes the likeliest token, which is the default; with --top-k or --top-p that is 1");
+  add_real(app, "--temperature", flags.sampling.temperature,
+           "0 takes the likeliest token, which is the default; with --top-k or --top-p that is 1");
   add_number(app, "--top-k", flags.sampling.top_k, "Draw only from so many of the likeliest tokens",
              0, 1 << 30);
-  app.add_option("--top-p", flags.sampling.top_p,
-                 "Draw only from the fewest that are together so likely");
+  add_real(app, "--top-p", flags.sampling.top_p,
+           "Draw only from the fewest that are together so likely");
   add_number(app, "--seed", flags.seed, "For drawing tokens", 0,
              std::numeric_limits<int64_t>::max());
   const auto ranks = [&] {
-    if (temperature->count() == 0 && (flags.sampling.top_k > 0 || flags.sampling.top_p < 1)) {
+    if (app.count("--temperature") == 0 && (flags.sampling.top_k > 0 || flags.sampling.top_p < 1)) {
       flags.sampling.temperature = 1;
     }
     return static_cast<int>(flags.ranks);

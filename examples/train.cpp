@@ -1,12 +1,9 @@
 // tessera-train: trains a small Llama on the bytes of a text, or fine-tunes a downloaded model.
 
-#include <cerrno>
 #include <cmath>
-#include <filesystem>
 
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include "tessera/checkpoint/checkpoint.h"
 #include "tessera/nn/schedule.h"
@@ -15,9 +12,9 @@
 #include "examples/common/command_line.h"
 #include "examples/common/corpus.h"
 #include "examples/common/decoder.h"
-#include "examples/common/export_folder.h"
 #include "examples/common/model_folder.h"
 #include "examples/common/progress.h"
+#include "examples/common/run_outputs.h"
 #include "examples/common/train_flags.h"
 #include "examples/common/training.h"
 #include "examples/text/utf8_stream.h"
@@ -32,7 +29,7 @@ class Learner {
  public:
   Learner(const TrainFlags& flags, const DeviceMesh& mesh) {
     if (flags.init.empty()) {
-      fresh_.emplace(flags.llama());
+      fresh_.emplace(flags.llama(flags.recompute));
     } else {
       folder_.emplace(ModelFolder::open(flags.init, {flags.dropout, flags.recompute}));
       if (flags.length > folder_->context) {
@@ -49,6 +46,7 @@ class Learner {
   }
 
   const LanguageModel& model() const { return *shardable().model; }
+  const std::string& shape() const { return shardable().shape; }
 
   std::optional<Training> training;
 
@@ -96,14 +94,6 @@ double step_alone(Learner& alone, const Batch& batch, double lr_factor, Generato
   return loss;
 }
 
-void check_writable(const std::string& folder) {
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (!error && access(folder.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
-  if (error)
-    throw Error(fmt::format("{}: {}; give --save a writable folder", folder, error.message()));
-}
-
 void introduce(const TrainFlags& flags, const LanguageModel& model, const Corpus& corpus,
                const DeviceMesh& mesh) {
   int64_t weights = 0;
@@ -129,13 +119,7 @@ void train(World& world, const TrainFlags& flags) {
       flags.init.empty() ? nullptr
                          : &loaded.emplace(Tokenizer::load(flags.init + "/tokenizer.json"));
   const Corpus corpus(flags.text, tokenizer, flags.length);
-  // Before any step, so that a folder that cannot be written costs no work.
-  const bool writes = speaks && !world.is_dry_run();
-  if (writes && !flags.save.empty()) check_writable(flags.save);
-  if (writes && !flags.export_to.empty()) {
-    flags.init.empty() ? write_model_files(flags.export_to, flags.llama(), flags.length + 1)
-                       : write_model_files(flags.export_to, flags.init);
-  }
+  RunOutputs outputs(world, flags);
 
   int64_t done = 0;
   std::string settings;
@@ -145,13 +129,20 @@ void train(World& world, const TrainFlags& flags) {
   state.add("step", done);
   state.add(kSettingsName, settings);
   if (!flags.resume.empty()) load_checkpoint(world, flags.resume, state);
-  settings = to_text(flags);
-  if (speaks) introduce(flags, learner.model(), corpus, mesh);
+  RunSettings now = static_cast<const RunSettings&>(flags);
+  now.text_checksum = fmt::format("{:016x}", corpus.checksum());
+  now.model_shape = learner.shape();
+  settings = to_text(now);
+  if (speaks) {
+    if (!corpus.warning().empty()) warn(corpus.warning());
+    if (!flags.resume.empty()) warn_of_changes(flags.saved, now);
+    outputs.announce();
+    introduce(flags, learner.model(), corpus, mesh);
+  }
 
   const int64_t last = flags.stop_after > 0 ? std::min(flags.stop_after, flags.steps) : flags.steps;
   const nn::WarmupCosine schedule{.warmup = flags.warmup, .steps = flags.steps, .floor = 0.1};
   Progress progress(done, last, flags.batch * flags.length);
-  std::optional<PendingSave> saving;
   while (done < last) {
     const int64_t step = ++done;
     const Batch batch =
@@ -168,20 +159,16 @@ void train(World& world, const TrainFlags& flags) {
           step, loss,
           alone ? std::optional(step_alone(*alone, batch, schedule(step), before)) : std::nullopt);
     }
-    if (flags.save_every == 0 || step % flags.save_every != 0 || step == last) continue;
-    if (saving) saving->wait();
-    saving.emplace(save_checkpoint_async(world, flags.save, state));
+    if (flags.save_every > 0 && step % flags.save_every == 0 && step < last) outputs.save(state);
   }
-  if (saving) saving->wait();
   if (!flags.save.empty()) {
-    save_checkpoint(world, flags.save, state);
+    outputs.save(state);
+    outputs.wait_for_save();
     if (speaks) {
       print_now(fmt::format("saved after {} of {} steps in {}\n", done, flags.steps, flags.save));
     }
   }
-  if (!flags.export_to.empty()) {
-    export_safetensors(world, flags.export_to + "/model.safetensors", learner.model());
-  }
+  if (!flags.export_to.empty()) outputs.export_model(learner.model());
   const std::string text = sample(learner.model(), mesh, corpus, tokenizer, flags.length);
   if (speaks) print_now("sample:\n" + text + "\n");
 }

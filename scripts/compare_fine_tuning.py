@@ -2,7 +2,7 @@
 """Fine-tunes a model with tessera-train under mpirun and with PyTorch, and compares the two.
 
 The losses must agree, and transformers must load the export and get the loss of its own
-fine-tuned model from it. The exit status is 1 if anything differs.
+fine-tuned model from it, and the same tokens and chat template. The exit status is 1 if anything differs.
 """
 
 import argparse
@@ -24,6 +24,12 @@ STEPS, BATCH, LENGTH, RATE = 5, 3, 47, 1e-4
 def load(folder: Path) -> Any:
     """Without dropout."""
     return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+
+
+def tokenize(folder: Path, text: str) -> tuple[list[int], Any]:
+    """The ids, and the chat template."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    return tokenizer.encode(text), tokenizer.chat_template
 
 
 def loss_at(model: Any, ids: list[int], step: int) -> torch.Tensor:
@@ -64,7 +70,8 @@ def main() -> int:
     args = parser.parse_args()
 
     file = str(args.model / "tokenizer.json")
-    ids = transformers.PreTrainedTokenizerFast(tokenizer_file=file).encode(args.text.read_text())
+    text = args.text.read_text()
+    ids = transformers.PreTrainedTokenizerFast(tokenizer_file=file).encode(text)
     model = load(args.model)
     wanted = train_with_pytorch(model, ids)
     after = loss_at(model, ids, STEPS).item()
@@ -73,6 +80,8 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as export:
             got = train_with_tessera(args, mesh, Path(export))
             exported = abs(loss_at(load(Path(export)), ids, STEPS).item() - after)
+            if tokenize(Path(export), text) != tokenize(args.model, text):
+                sys.exit(f"{mesh}: the export has another tokenizer or chat template")
         losses = max(abs(a - b) for a, b in zip(got, wanted, strict=True))
         print(f"{mesh}: the losses differ by {losses:.1e}, the export's next by {exported:.1e}")
         worst = max(worst, losses, exported)

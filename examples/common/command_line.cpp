@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <charconv>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 
 #include <CLI/CLI.hpp>
@@ -23,6 +24,21 @@ void add_number(CLI::App& flags, const std::string& name, int64_t& value, const 
   flags.add_option_function<std::string>(name, read, help)
       ->type_name("N")
       ->default_str(value >= least ? std::to_string(value) : "");
+}
+
+// CLI11's own would read an empty text as zero.
+void add_real(CLI::App& flags, const std::string& name, double& value, const std::string& help) {
+  const auto read = [name, &value](const std::string& text) {
+    char* end = nullptr;
+    errno = 0;
+    value = std::strtod(text.c_str(), &end);
+    if (text.empty() || *end != '\0' || (errno == ERANGE && value == 0)) {
+      throw Error(fmt::format("{} is \"{}\"; it must be a number such as 0.1 or 3e-4", name, text));
+    }
+  };
+  flags.add_option_function<std::string>(name, read, help)
+      ->type_name("X")
+      ->default_str(fmt::format("{}", value));
 }
 
 void add_path(CLI::App& flags, const std::string& name, std::string& path,

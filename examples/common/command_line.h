@@ -16,6 +16,8 @@ namespace tessera::examples {
 /// if it is in that range.
 void add_number(CLI::App& flags, const std::string& name, int64_t& value, const std::string& help,
                 int64_t least, int64_t most);
+/// Adds a flag for a real number. An empty one, as from an unset shell variable, is refused.
+void add_real(CLI::App& flags, const std::string& name, double& value, const std::string& help);
 /// Adds a flag for a file. An empty path, as from an unset shell variable, is refused.
 void add_path(CLI::App& flags, const std::string& name, std::string& path, const std::string& help);
 

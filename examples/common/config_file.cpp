@@ -18,7 +18,7 @@ ConfigFile::ConfigFile(std::string path, std::string prefix, nlohmann::json valu
 ConfigFile ConfigFile::without(const std::vector<std::string>& keys) const {
   ConfigFile rest = *this;
   for (const std::string& key : keys) {
-    if (has(key)) rest.values_.erase(key);
+    rest.values_.erase(key);
   }
   return rest;
 }
@@ -95,7 +95,7 @@ void ConfigFile::require_off(const std::string& key, const nlohmann::json& neutr
 
 void ConfigFile::refuse(const std::string& key, const std::string& reason) const {
   constexpr size_t kLongest = 200;
-  std::string value = has(key) ? values_[key].dump(-1, ' ', true) : "missing";
+  std::string value = values_.contains(key) ? values_[key].dump(-1, ' ', true) : "missing";
   if (value.size() > kLongest) value = value.substr(0, kLongest) + "...";
   throw Error(fmt::format("{}: \"{}{}\" is {}; {}", path_, prefix_, key, value, reason));
 }

@@ -14,7 +14,10 @@ class ConfigFile {
  public:
   explicit ConfigFile(const std::string& path);
 
+  bool empty() const { return values_.empty(); }
   bool has(const std::string& key) const;
+  /// For the few keys where null means something other than the default.
+  bool is_null(const std::string& key) const { return values_.contains(key) && !has(key); }
   /// A whole number from 1 to `most`. Without a fallback the key must be there.
   int64_t size(const std::string& key, std::optional<int64_t> fallback = {},
                int64_t most = int64_t{1} << 30) const;

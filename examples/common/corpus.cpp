@@ -8,6 +8,9 @@
 #include <fmt/core.h>
 
 #include "tessera/base/error.h"
+#include "tessera/checkpoint/detail/checksum.h"
+
+#include "examples/text/utf8.h"
 
 namespace tessera::examples {
 namespace {
@@ -49,9 +52,16 @@ std::string normalized(std::string text) {
 }  // namespace
 
 Corpus::Corpus(const std::string& path, const Tokenizer* tokenizer, int64_t length)
-    : bytes_(normalized(path.empty() ? std::string(manual_text()) : read_text(path))),
-      row_(length + 1) {
+    : bytes_(path.empty() ? std::string(manual_text()) : read_text(path)), row_(length + 1) {
   const std::string name = path.empty() ? "the manual" : path;
+  if (const std::string fault = utf8_fault(bytes_); !fault.empty()) {
+    if (tokenizer) throw Error(fmt::format("{}: {}; convert it, with iconv say", name, fault));
+    warning_ = fmt::format(
+        "{}: {}; its bytes are learnt as they are, but prompts and samples are UTF-8, so convert "
+        "it, with iconv say",
+        name, fault);
+  }
+  bytes_ = normalized(std::move(bytes_));
   try {
     if (tokenizer) ids_ = tokenizer->encode(std::exchange(bytes_, {}));
   } catch (const Error& error) {
@@ -62,6 +72,12 @@ Corpus::Corpus(const std::string& path, const Tokenizer* tokenizer, int64_t leng
         "{}: it has {} {}, but --length {} needs at least {}; give more text or a shorter length",
         name, size(), tokenizer ? "tokens" : "bytes", length, row_));
   }
+}
+
+uint64_t Corpus::checksum() const {
+  if (ids_.empty()) return detail::checksum(bytes_);
+  return detail::checksum(
+      {reinterpret_cast<const char*>(ids_.data()), ids_.size() * sizeof(int64_t)});
 }
 
 void Corpus::append(int64_t first, int64_t count, std::vector<int64_t>& tokens) const {

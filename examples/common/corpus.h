@@ -18,6 +18,10 @@ class Corpus {
 
   /// In tokens.
   int64_t size() const { return ids_.empty() ? std::ssize(bytes_) : std::ssize(ids_); }
+  /// Of the tokens.
+  uint64_t checksum() const;
+  /// What the user should know of the text, if anything.
+  const std::string& warning() const { return warning_; }
   /// [count, length + 1], from places that depend only on the seed and the step.
   Tensor drawn_rows(int64_t count, uint64_t seed, int64_t step) const;
   /// The same from the start of the text on, each row after the last.
@@ -31,6 +35,7 @@ class Corpus {
   std::string bytes_;
   std::vector<int64_t> ids_;
   int64_t row_;
+  std::string warning_;
 };
 
 /// The README and the pages under docs/, as they were at build time.

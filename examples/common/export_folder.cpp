@@ -1,60 +1,149 @@
 #include "examples/common/export_folder.h"
 
 #include <filesystem>
-#include <fstream>
 
 #include "tessera/base/error.h"
+#include "tessera/checkpoint/checkpoint.h"
+#include "tessera/checkpoint/detail/agreement.h"
+#include "tessera/checkpoint/detail/atomic_file.h"
+#include "tessera/checkpoint/detail/files.h"
+#include "tessera/checkpoint/detail/staged_folder.h"
 
 #include "examples/text/json_file.h"
+#include "examples/text/text_steps.h"
 
 namespace tessera::examples {
 namespace {
 
 namespace fs = std::filesystem;
+using Json = nlohmann::json;
 
-void write_config(const fs::path& folder, nlohmann::json config) {
-  std::error_code ignored;
-  fs::create_directories(folder, ignored);
+constexpr const char* kWeights = "model.safetensors";
+constexpr const char* kConfig = "config.json";
+constexpr const char* kTemplates = "additional_chat_templates";
+/// What else transformers reads with a model. One that stayed from an earlier model would change
+/// the new one's tokens.
+constexpr const char* kCompanions[] = {"generation_config.json",
+                                       "tokenizer.json",
+                                       "tokenizer_config.json",
+                                       "special_tokens_map.json",
+                                       "added_tokens.json",
+                                       "vocab.json",
+                                       "merges.txt",
+                                       "tokenizer.model",
+                                       "chat_template.jinja",
+                                       "chat_template.json",
+                                       kTemplates};
+
+/// The config comes last, since no reader opens a folder without it.
+std::vector<std::string> replaced_names() {
+  std::vector<std::string> names(std::begin(kCompanions), std::end(kCompanions));
+  names.insert(names.end(), {kWeights, kConfig});
+  return names;
+}
+
+std::string config_text(Json config) {
   // Otherwise transformers would round the weights to the type that they once had.
   config["dtype"] = config["torch_dtype"] = "float32";
-  if (!(std::ofstream(folder / "config.json") << config.dump(2) << std::endl)) {
-    throw Error((folder / "config.json").string() +
-                ": it cannot be written; give --export a writable folder");
+  config.erase("transformers_weights");
+  return config.dump(2) + "\n";
+}
+
+/// Each byte is a token, whose id is its value.
+Json byte_tokenizer() {
+  Json vocabulary;
+  for (int byte = 0; byte < 256; ++byte) {
+    vocabulary[spell_bytes(std::string(1, static_cast<char>(byte)))] = byte;
   }
+  const Json bytes = {{"type", "ByteLevel"},
+                      {"add_prefix_space", false},
+                      {"trim_offsets", false},
+                      {"use_regex", false}};
+  return {{"version", "1.0"},
+          {"added_tokens", Json::array()},
+          {"pre_tokenizer", bytes},
+          {"decoder", bytes},
+          {"model", {{"type", "BPE"}, {"vocab", vocabulary}, {"merges", Json::array()}}}};
 }
 
 }  // namespace
 
-void write_model_files(const std::string& folder, const LlamaConfig& config, int64_t context) {
-  write_config(folder, {{"model_type", "llama"},
-                        {"architectures", {"LlamaForCausalLM"}},
-                        {"vocab_size", config.vocabulary},
-                        {"num_hidden_layers", config.layers},
-                        {"hidden_size", config.width},
-                        {"intermediate_size", config.hidden},
-                        {"num_attention_heads", config.heads},
-                        {"num_key_value_heads", config.kv_heads},
-                        {"head_dim", config.depth},
-                        {"rms_norm_eps", config.eps},
-                        {"rope_theta", config.rope_theta},
-                        {"tie_word_embeddings", config.tied},
-                        {"max_position_embeddings", context},
-                        {"bos_token_id", nullptr},
-                        {"eos_token_id", nullptr}});
+ModelFiles model_files(const LlamaConfig& config, int64_t context) {
+  Json described = {{"model_type", "llama"},
+                    {"architectures", {"LlamaForCausalLM"}},
+                    {"vocab_size", config.vocabulary},
+                    {"num_hidden_layers", config.layers},
+                    {"hidden_size", config.width},
+                    {"intermediate_size", config.hidden},
+                    {"num_attention_heads", config.heads},
+                    {"num_key_value_heads", config.kv_heads},
+                    {"head_dim", config.depth},
+                    {"rms_norm_eps", config.eps},
+                    {"rope_theta", config.rope_theta},
+                    {"tie_word_embeddings", config.tied},
+                    {"max_position_embeddings", context},
+                    {"bos_token_id", nullptr},
+                    {"eos_token_id", nullptr}};
+  // Transformers refuses a Llama whose heads do not divide its width, but takes the same model as
+  // a Mistral without a window.
+  if (config.width % config.heads != 0) {
+    described.update({{"model_type", "mistral"},
+                      {"architectures", {"MistralForCausalLM"}},
+                      {"sliding_window", nullptr}});
+  }
+  // Without a class, transformers would take Llama's tokenizer and add its special tokens.
+  const Json tokenizer = {{"tokenizer_class", "PreTrainedTokenizerFast"},
+                          {"model_max_length", context},
+                          {"model_input_names", Json::array({"input_ids", "attention_mask"})},
+                          {"clean_up_tokenization_spaces", false}};
+  return {{kConfig, config_text(described)},
+          {"tokenizer.json", byte_tokenizer().dump(2) + "\n"},
+          {"tokenizer_config.json", tokenizer.dump(2) + "\n"}};
 }
 
-void write_model_files(const std::string& folder, const std::string& source) {
-  write_config(folder, read_json_file((fs::path(source) / "config.json").string()));
-  for (const char* name : {"generation_config.json", "tokenizer.json", "tokenizer_config.json",
-                           "special_tokens_map.json"}) {
-    const fs::path from = fs::path(source) / name;
-    const fs::path to = fs::path(folder) / name;
-    // Through streams, so that a read-only source does not make a read-only copy.
-    if (fs::exists(from) && !(std::ofstream(to, std::ios::binary)
-                              << std::ifstream(from, std::ios::binary).rdbuf() << std::flush)) {
-      throw Error(from.string() + ": it cannot be copied to " + to.string());
+ModelFiles model_files(const std::string& source) {
+  ModelFiles files = {{kConfig, config_text(read_json_file(detail::path_in(source, kConfig)))}};
+  std::vector<std::string> names(std::begin(kCompanions), std::end(kCompanions));
+  for (const std::string& name : detail::names_in(detail::path_in(source, kTemplates))) {
+    names.push_back(detail::path_in(kTemplates, name));
+  }
+  for (const std::string& name : names) {
+    const std::string path = detail::path_in(source, name);
+    if (std::error_code ignored; !fs::is_regular_file(path, ignored)) continue;
+    const detail::InputFile file(path);
+    files[name] = file.read(0, file.size(), "the file");
+  }
+  return files;
+}
+
+void check_export_names(const std::string& folder) {
+  for (const std::string& name : replaced_names()) {
+    const std::string path = detail::path_in(folder, name);
+    if (std::error_code ignored;
+        name != kTemplates && fs::is_directory(fs::symlink_status(path, ignored))) {
+      throw Error(path + ": it is a folder, where a file belongs; give --export another folder");
     }
   }
+}
+
+void export_folder(const World& world, const std::string& folder, const ModelFiles& files,
+                   const nn::Module& model) {
+  if (world.is_dry_run()) return;
+  std::optional<detail::StagedFolder> staged;
+  detail::on_every_rank(world, [&] {
+    if (world.rank() != 0) return;
+    check_export_names(folder);
+    staged.emplace(folder);
+    for (const auto& [name, bytes] : files) {
+      detail::make_folders(fs::path(staged->path_of(name)).parent_path());
+      detail::write_atomically(staged->path_of(name), bytes);
+    }
+  });
+  export_safetensors(world, detail::first_text(world, staged ? staged->path_of(kWeights) : ""),
+                     model);
+  detail::on_every_rank(world, [&] {
+    if (staged) staged->commit(replaced_names());
+  });
 }
 
 }  // namespace tessera::examples

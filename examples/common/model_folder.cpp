@@ -2,6 +2,8 @@
 
 #include <filesystem>
 
+#include <fmt/core.h>
+
 #include "tessera/base/error.h"
 
 #include "examples/common/config_file.h"
@@ -15,11 +17,17 @@ constexpr int64_t kMostLayers = 1024;
 
 ModelFolder describe_gpt2(const std::string& path, const ConfigFile& file,
                           const TrainingOptions& training) {
+  // The common names are aliases, which win over GPT-2's own.
+  const auto either = [&](const char* alias, const char* own) {
+    return file.has(alias) ? alias : own;
+  };
+  const char* width = either("hidden_size", "n_embd");
+  const char* heads = either("num_attention_heads", "n_head");
   Gpt2Config config{.vocabulary = file.size("vocab_size", 50257),
-                    .context = file.size("n_positions", 1024),
-                    .layers = file.size("n_layer", 12, kMostLayers),
-                    .width = file.size("n_embd", 768),
-                    .heads = file.size("n_head", 12)};
+                    .context = file.size(either("max_position_embeddings", "n_positions"), 1024),
+                    .layers = file.size(either("num_hidden_layers", "n_layer"), 12, kMostLayers),
+                    .width = file.size(width, 768),
+                    .heads = file.size(heads, 12)};
   config.hidden = file.size("n_inner", config.hidden);
   config.eps = file.positive("layer_norm_epsilon", 1e-5);
   config.approximate_gelu =
@@ -27,7 +35,7 @@ ModelFolder describe_gpt2(const std::string& path, const ConfigFile& file,
   config.tied = file.flag("tie_word_embeddings", true);
   config.training = training;
   if (config.width % config.heads != 0) {
-    file.refuse("n_head", "it must divide n_embd, " + std::to_string(config.width));
+    file.refuse(heads, fmt::format("it must divide {}, {}", width, config.width));
   }
   file.require_off("scale_attn_weights", true);
   file.require_off("scale_attn_by_inverse_layer_idx", false);
@@ -40,18 +48,23 @@ ModelFolder describe_gpt2(const std::string& path, const ConfigFile& file,
 }
 
 double rope_theta(const ConfigFile& file) {
-  double theta = file.positive("rope_theta", 10000);
-  for (const char* key : {"rope_scaling", "rope_parameters"}) {
-    const ConfigFile rope = file.section(key);
-    const char* kind = rope.has("rope_type") ? "rope_type" : "type";
-    rope.choice(kind, {"default"});
-    if (!rope.has(kind)) rope.require_off("factor", 1);
-    rope.require_off("partial_rotary_factor", 1);
-    theta = rope.positive("rope_theta", theta);
-  }
+  // The older name replaces the whole of the newer section, unless it is empty.
+  const ConfigFile scaling = file.section("rope_scaling");
+  const ConfigFile rope = scaling.empty() ? file.section("rope_parameters") : scaling;
+  const char* kind = rope.has("rope_type") ? "rope_type" : "type";
+  rope.choice(kind, {"default"});
+  if (!rope.has(kind)) rope.require_off("factor", 1);
+  rope.require_off("partial_rotary_factor", 1);
   file.require_off("partial_rotary_factor", 1);
   file.require_off("rope_interleaved", false);
-  return theta;
+  return rope.positive("rope_theta", file.positive("rope_theta", 10000));
+}
+
+/// No look-up can meet an id beyond the vocabulary, so such a one counts as none.
+std::optional<int64_t> padding_token(const ConfigFile& file, int64_t vocabulary) {
+  const std::vector<int64_t> ids = file.token_ids("pad_token_id");
+  if (ids.size() != 1 || ids[0] < -vocabulary || ids[0] >= vocabulary) return std::nullopt;
+  return ids[0];
 }
 
 ModelFolder describe_llama(const std::string& path, const ConfigFile& file,
@@ -68,6 +81,7 @@ ModelFolder describe_llama(const std::string& path, const ConfigFile& file,
   config.rope_theta = rope_theta(file);
   config.tied = file.flag("tie_word_embeddings", false);
   config.training = training;
+  config.padding_token = padding_token(file, config.vocabulary);
   config.attention_bias = file.flag("attention_bias", false);
   config.mlp_bias = file.flag("mlp_bias", false);
   if (heads % config.kv_heads != 0) {
@@ -81,6 +95,7 @@ ModelFolder describe_llama(const std::string& path, const ConfigFile& file,
   }
   file.choice("hidden_act", {"silu", "swish"});
   file.require_off("sliding_window");
+  file.require_off("attention_chunk_size");
   return {ShardableModel(config),
           path,
           {"model.", {"model.layers.*.self_attn.rotary_emb.inv_freq", "model.rotary_emb.inv_freq"}},
@@ -90,16 +105,29 @@ ModelFolder describe_llama(const std::string& path, const ConfigFile& file,
 ModelFolder describe(const std::string& path, const ConfigFile& file,
                      const TrainingOptions& training) {
   if (!file.has("model_type")) file.refuse("model_type", "it must be gpt2 or llama");
-  const bool is_gpt2 = file.choice("model_type", {"gpt2", "llama"}) == "gpt2";
+  const std::string type = file.choice("model_type", {"gpt2", "llama", "mistral"});
+  const bool is_gpt2 = type == "gpt2";
+  // Without its window a Mistral is a Llama, but for the defaults.
+  if (type == "mistral") {
+    if (!file.is_null("sliding_window")) {
+      file.refuse("sliding_window", "a window is not implemented; use a model where it is null");
+    }
+    file.size("num_key_value_heads");
+    file.size("max_position_embeddings");
+  }
   for (const std::string& name : file.names("architectures")) {
-    if (is_gpt2
-            ? name != "GPT2LMHeadModel" && name != "GPT2Model"
-            : name != "LlamaForCausalLM" && name != "LLaMAForCausalLM" && name != "LlamaModel") {
+    if (is_gpt2 ? name != "GPT2LMHeadModel" && name != "GPT2Model"
+                : name != "LlamaForCausalLM" && name != "LLaMAForCausalLM" &&
+                      name != "LlamaModel" && name != "MistralForCausalLM") {
       file.refuse("architectures",
                   "that is not implemented; use a GPT2LMHeadModel or a LlamaForCausalLM");
     }
   }
   file.require_off("quantization_config");
+  if (file.is_null("is_causal") || !file.flag("is_causal", true)) {
+    file.refuse("is_causal", "attention to later tokens is not implemented; use a causal model");
+  }
+  file.choice("transformers_weights", {"model.safetensors", "model.safetensors.index.json"});
   return is_gpt2 ? describe_gpt2(path, file, training) : describe_llama(path, file, training);
 }
 
@@ -142,7 +170,9 @@ ModelFolder ModelFolder::sizes_only(const std::string& path, const TrainingOptio
   std::error_code ignored;
   const ConfigFile file(std::filesystem::is_directory(path, ignored) ? path + "/config.json"
                                                                      : path);
-  return describe(path, file.without({"rope_scaling", "rope_parameters", "quantization_config"}),
+  return describe(path,
+                  file.without({"rope_scaling", "rope_parameters", "quantization_config",
+                                "is_causal", "transformers_weights"}),
                   training);
 }
 

@@ -7,6 +7,10 @@
 
 namespace tessera::examples {
 
+/// What decides the meaning of a model's weights.
+std::string shape_in_words(const LlamaConfig& config);
+std::string shape_in_words(const Gpt2Config& config);
+
 /// A model without its weights yet, and the ways to shard it.
 struct ShardableModel {
   explicit ShardableModel(const LlamaConfig& config)
@@ -15,7 +19,8 @@ struct ShardableModel {
         sequence_plan(sequence_parallel_plan(config)),
         blocks("model.layers.*"),
         vocabulary(config.vocabulary),
-        key_heads(config.kv_heads) {}
+        key_heads(config.kv_heads),
+        shape(shape_in_words(config)) {}
 
   explicit ShardableModel(const Gpt2Config& config)
       : model(std::make_unique<Gpt2>(config)),
@@ -23,7 +28,8 @@ struct ShardableModel {
         sequence_plan(sequence_parallel_plan(config)),
         blocks("transformer.h.*"),
         vocabulary(config.vocabulary),
-        key_heads(config.heads) {}
+        key_heads(config.heads),
+        shape(shape_in_words(config)) {}
 
   std::unique_ptr<LanguageModel> model;
   nn::Plan plan;
@@ -32,6 +38,7 @@ struct ShardableModel {
   std::string blocks;
   int64_t vocabulary;
   int64_t key_heads;
+  std::string shape;
 };
 
 }  // namespace tessera::examples

@@ -17,7 +17,7 @@ namespace tessera::examples {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunSettings, text, init, steps, seed, lr, warmup, clip, dropout,
                                    batch, length, in_order, bfloat16, layers, width, hidden, heads,
-                                   kv_heads)
+                                   kv_heads, text_checksum, model_shape)
 
 namespace {
 
@@ -44,6 +44,31 @@ void check_real(const char* flag, double value, double most = std::numeric_limit
 
 }  // namespace
 
+void warn(const std::string& text) { fmt::print(stderr, "tessera-train: warning: {}\n", text); }
+
+void warn_of_changes(const RunSettings& saved, const RunSettings& now) {
+  const auto name = [](const std::string& path) {
+    return path.empty() ? "the manual" : std::filesystem::absolute(path).string();
+  };
+  // Older checkpoints have only the flags.
+  if (saved.text_checksum.empty() ? name(saved.text) != name(now.text)
+                                  : saved.text_checksum != now.text_checksum) {
+    warn(fmt::format(
+        "the text is not the one that was saved: {} has other tokens than {} had, so the losses "
+        "will not continue the earlier ones",
+        name(now.text), name(saved.text)));
+  }
+  const std::string shape = saved.model_shape.empty() && saved.init.empty()
+                                ? shape_in_words(saved.llama())
+                                : saved.model_shape;
+  if (!shape.empty() && shape != now.model_shape) {
+    warn(fmt::format(
+        "the model's shape is not the one that was saved, so its weights will mean something else: "
+        "it had {}, and now has {}",
+        shape, now.model_shape));
+  }
+}
+
 std::string to_text(RunSettings settings) {
   for (std::string* path : {&settings.text, &settings.init}) {
     if (!path->empty()) *path = std::filesystem::absolute(*path).string();
@@ -66,10 +91,10 @@ void TrainFlags::add_to(CLI::App& app) {
   add_size("--steps", steps, "Optimizer steps", kMostSteps);
   add_number(app, "--seed", seed, "For the weights, the batches, dropout and the sample", 0,
              std::numeric_limits<int64_t>::max());
-  app.add_option("--lr", lr, "The highest learning rate; it falls to a tenth by the last step");
+  add_real(app, "--lr", lr, "The highest learning rate; it falls to a tenth by the last step");
   add_size("--warmup", warmup, "The step at which the rate has risen to --lr", kMostSteps);
-  app.add_option("--clip", clip, "The most that the gradients' norm may be; 0 for no limit");
-  app.add_option("--dropout", dropout, "The probability of dropout");
+  add_real(app, "--clip", clip, "The most that the gradients' norm may be; 0 for no limit");
+  add_real(app, "--dropout", dropout, "The probability of dropout");
   add_size("--batch", batch, "Rows in a step, over all ranks", 1 << 16);
   add_size("--length", length, "Tokens in a row", 1 << 20);
   app.add_flag("--in-order", in_order, "Read the text from its start, not at random places");
@@ -97,7 +122,8 @@ void TrainFlags::add_to(CLI::App& app) {
 
 void TrainFlags::complete(CLI::App& app, int argc, char** argv) {
   if (!resume.empty()) {
-    static_cast<RunSettings&>(*this) = saved_settings(resume);
+    saved = saved_settings(resume);
+    static_cast<RunSettings&>(*this) = saved;
     app.parse(argc, argv);
   }
   check_real("--lr", lr);
@@ -136,7 +162,7 @@ int TrainFlags::simulated_ranks() const {
   return static_cast<int>(ranks);
 }
 
-LlamaConfig TrainFlags::llama() const {
+LlamaConfig RunSettings::llama(bool recompute) const {
   const int64_t key_heads = kv_heads > 0 ? kv_heads : heads % 2 == 0 ? heads / 2 : heads;
   if (heads % key_heads != 0) {
     throw Error(fmt::format("--heads {} must be a multiple of --kv-heads {}", heads, key_heads));

@@ -14,6 +14,8 @@ namespace tessera::examples {
 /// What decides a run's losses. A checkpoint keeps it, so that `--resume` needs no other flag. The
 /// default sizes divide by neither 2 nor 3 where a mesh cuts them.
 struct RunSettings {
+  LlamaConfig llama(bool recompute = false) const;
+
   std::string text;
   std::string init;
   int64_t steps = 200;
@@ -34,7 +36,15 @@ struct RunSettings {
   int64_t hidden = 277;
   int64_t heads = 10;
   int64_t kv_heads = 0;
+  /// What the files and the flags came to, for a resumed run to compare.
+  std::string text_checksum;
+  std::string model_shape;
 };
+
+/// Prints a line on the standard error.
+void warn(const std::string& text);
+/// Warns if a resumed run has another text, or a model of another shape.
+void warn_of_changes(const RunSettings& saved, const RunSettings& now);
 
 /// With its paths absolute.
 std::string to_text(RunSettings settings);
@@ -47,7 +57,6 @@ struct TrainFlags : RunSettings {
 
   std::vector<MeshDim> mesh_dims() const;
   int simulated_ranks() const;
-  LlamaConfig llama() const;
 
   std::string mesh = "dp=-1";
   Device device = Device::cpu;
@@ -59,6 +68,8 @@ struct TrainFlags : RunSettings {
   int64_t stop_after = 0;
   std::string resume;
   std::string export_to;
+  /// Those of the checkpoint to resume.
+  RunSettings saved;
 };
 
 /// The name under which a checkpoint keeps the settings.

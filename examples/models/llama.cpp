@@ -69,7 +69,9 @@ DTensor LlamaBlock::operator()(const DTensor& input, const Rotation& rotate, KvC
 
 Llama::Llama(const LlamaConfig& config)
     : config_(config),
-      embedding_(config.vocabulary, config.width, {.initializer = nn::normal(kInitialDeviation)}),
+      embedding_(
+          config.vocabulary, config.width,
+          {.initializer = nn::normal(kInitialDeviation), .padding_idx = config.padding_token}),
       norm_(config.width, {.eps = config.eps}),
       head_(config.width, config.vocabulary,
             projection(false, config.tied ? embedding_.weight : nn::Parameter())) {

@@ -20,6 +20,8 @@ struct LlamaConfig {
   bool attention_bias = false;
   bool mlp_bias = false;
   TrainingOptions training = {};
+  /// The token whose row of the embedding gets no gradient from look-ups.
+  std::optional<int64_t> padding_token = {};
 };
 
 /// The cosines and sines by which queries and keys are turned, [length, depth / 2].

@@ -30,12 +30,6 @@ constexpr std::array<char32_t, 256> kByteLetters = [] {
   return letters;
 }();
 
-std::string spell_bytes(std::string_view bytes) {
-  std::string letters;
-  for (const char byte : bytes) letters += to_utf8(kByteLetters[static_cast<uint8_t>(byte)]);
-  return letters;
-}
-
 std::string unspell_bytes(std::string letters) {
   std::string bytes;
   for (std::string_view rest = letters; !rest.empty();) {
@@ -135,6 +129,12 @@ PreTokenizer pre_tokenizer_step(const Json& step) {
 }
 
 }  // namespace
+
+std::string spell_bytes(std::string_view bytes) {
+  std::string letters;
+  for (const char byte : bytes) letters += to_utf8(kByteLetters[static_cast<uint8_t>(byte)]);
+  return letters;
+}
 
 Rewrite read_normalizer(const Json& part) {
   std::vector<Rewrite> steps;

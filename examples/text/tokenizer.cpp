@@ -15,17 +15,6 @@ namespace {
 using detail::fail;
 using Json = nlohmann::json;
 
-void check_utf8(std::string_view text) {
-  for (size_t at = 0; at < text.size();) {
-    const Utf8Character next = first_character(text.substr(at));
-    if (next.state != Utf8Character::State::whole) {
-      fail("encode: the text is not valid UTF-8 at byte {} (0x{:02X}); convert it, with iconv say",
-           at, static_cast<uint8_t>(text[at]));
-    }
-    at += next.size;
-  }
-}
-
 /// The ids that stand before and after those of every text.
 struct Frame {
   std::vector<int64_t> before;
@@ -126,7 +115,9 @@ Tokenizer Tokenizer::load(const std::string& path) {
 }
 
 std::vector<int64_t> Tokenizer::encode(std::string_view text) const {
-  check_utf8(text);
+  if (const std::string fault = utf8_fault(text); !fault.empty()) {
+    fail("encode: {}; convert it, with iconv say", fault);
+  }
   std::vector<int64_t> ids = parts_->frame.before;
   for (const auto& [piece, id] : parts_->raw_tokens.split(text)) {
     if (id) {

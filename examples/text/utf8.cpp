@@ -1,5 +1,7 @@
 #include "examples/text/utf8.h"
 
+#include <fmt/core.h>
+
 namespace tessera::examples {
 
 Utf8Character first_character(std::string_view bytes) {
@@ -32,6 +34,19 @@ std::string to_utf8(char32_t code) {
   }
   bytes[0] = static_cast<char>(0xFF00 >> size | code);
   return bytes;
+}
+
+std::string utf8_fault(std::string_view text) {
+  const bool is_utf16 = text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff");
+  for (size_t at = 0; at < text.size();) {
+    const Utf8Character next = first_character(text.substr(at));
+    if (next.state != Utf8Character::State::whole) {
+      return fmt::format("the text is not valid UTF-8 at byte {} (0x{:02X}){}", at,
+                         static_cast<uint8_t>(text[at]), is_utf16 ? ", and looks like UTF-16" : "");
+    }
+    at += next.size;
+  }
+  return {};
 }
 
 }  // namespace tessera::examples

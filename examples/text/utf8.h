@@ -18,5 +18,7 @@ struct Utf8Character {
 /// The character with which `bytes`, which are not empty, start.
 Utf8Character first_character(std::string_view bytes);
 std::string to_utf8(char32_t code);
+/// Empty for UTF-8, and otherwise a clause that says where the text stops being so.
+std::string utf8_fault(std::string_view text);
 
 }  // namespace tessera::examples

@@ -58,6 +58,8 @@ refused 'id 37 is not in.*0 to 36' "${generate[@]}" --ids --prompt "1 37"
 refused '"2x" is not a token id' "${generate[@]}" --ids --prompt "1 2x"
 refused 'no tokens' "${generate[@]}" --ids --prompt " "
 refused 'absent/logits' "${generate[@]}" --ids --prompt 1 --dump-logits absent/logits
+refused '--temperature is ""' "${generate[@]}" --ids --prompt 1 --temperature ""
+refused '--top-p is "1x"' "${generate[@]}" --ids --prompt 1 --top-p 1x
 refused '--prompt is required' "${generate[@]}"
 
 seq 100 >text
@@ -73,6 +75,8 @@ refused 'text/run.*writable folder' "${train[@]}" --save text/run
 refused 'add --save' "${train[@]}" --stop-after 1
 refused 'absent' "${train[@]}" --resume absent
 refused '--lr -1' "${train[@]}" --lr -1
+for flag in lr clip dropout steps; do refused "--$flag is \"\"" "${train[@]}" "--$flag" ""; done
+refused 'text/model.*--export a writable folder' "${train[@]}" --export text/model
 refused '--heads 10 .*--kv-heads 3' "${train[@]}" --kv-heads 3
 
 if [[ $launcher ]]; then

@@ -1,6 +1,6 @@
 # The example programs as a user runs them, simulated and under the launcher.
 
-foreach(script generate train resume bad_input)
+foreach(script generate train resume export warnings bad_input)
   set(command "${CMAKE_CURRENT_LIST_DIR}/${script}.sh" $<TARGET_FILE_DIR:tessera-train>)
   add_test(NAME program-${script} COMMAND ${command})
   if(TESSERA_HAS_MPI)

@@ -47,6 +47,7 @@ TEST_CASE("a bad JSON file is refused with its name") {
   CHECK_ERROR(read_json_text(""), "config.json", "cut off");
   CHECK_ERROR(read_json_text(R"({"a": "b)"), "config.json", "cut off");
   CHECK_ERROR(read_json_text(R"({"a": 1,})"), "config.json", "not valid JSON at byte 9");
+  CHECK_ERROR(read_json_text("\xff\xfe{"), "config.json", "not UTF-8");
   CHECK_ERROR(read_json_text("[1]"), "config.json", "object", "[1]");
   CHECK_ERROR(read_json_text(std::string(65, '[')), "config.json", "64 levels");
 }

@@ -1,0 +1,93 @@
+#include "examples/common/run_outputs.h"
+
+#include <cerrno>
+#include <filesystem>
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include "tessera/base/error.h"
+#include "tessera/checkpoint/detail/agreement.h"
+#include "tessera/checkpoint/detail/folder.h"
+
+namespace tessera::examples {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_taken(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+void check_writable(const char* flag, const std::string& folder) {
+  fs::path nearest = fs::absolute(folder);
+  while (!is_taken(nearest) && nearest.has_relative_path()) nearest = nearest.parent_path();
+  if (access((nearest / ".").c_str(), W_OK) == 0) return;
+  throw Error(fmt::format("{}: {}; give {} a writable folder", folder,
+                          std::generic_category().message(errno), flag));
+}
+
+std::string place_for_previous(const std::string& folder) {
+  for (int number = 1;; ++number) {
+    std::string path = detail::path_in(folder, fmt::format("previous-{}", number));
+    if (!is_taken(path)) return path;
+  }
+}
+
+}  // namespace
+
+RunOutputs::RunOutputs(World world, const TrainFlags& flags)
+    : world_(std::move(world)), flags_(flags) {
+  if (world_.rank() != 0 || world_.is_dry_run()) return;
+  if (!flags.save.empty()) {
+    check_writable("--save", flags.save);
+    detail::refuse_foreign_index(flags.save);
+  }
+  if (flags.export_to.empty()) return;
+  check_writable("--export", flags.export_to);
+  check_export_names(flags.export_to);
+  files_ =
+      flags.init.empty() ? model_files(flags.llama(), flags.length + 1) : model_files(flags.init);
+}
+
+bool RunOutputs::replaces_another_run() const {
+  std::error_code ignored;
+  return !flags_.save.empty() && fs::exists(detail::index_path(flags_.save), ignored) &&
+         !fs::equivalent(flags_.save, flags_.resume, ignored);
+}
+
+void RunOutputs::announce() const {
+  if (world_.rank() != 0 || world_.is_dry_run()) return;
+  if (replaces_another_run()) {
+    warn(fmt::format(
+        "{0} holds another run's checkpoint, which the first save will replace and keep in {1}; to "
+        "go on from it instead, use --resume {0}",
+        flags_.save, place_for_previous(flags_.save)));
+  }
+  if (!flags_.resume.empty() && flags_.save.empty()) {
+    warn(fmt::format("this run will save {}; add --save {} to keep its steps",
+                     flags_.export_to.empty() ? "nothing" : "no checkpoint, only the export",
+                     flags_.resume));
+  }
+}
+
+void RunOutputs::save(const CheckpointState& state) {
+  if (!std::exchange(has_saved_, true) && !world_.is_dry_run()) {
+    detail::on_every_rank(world_, [&] {
+      if (world_.rank() != 0 || !replaces_another_run()) return;
+      const std::string kept = place_for_previous(flags_.save);
+      detail::copy_checkpoint(flags_.save, kept);
+      warn(fmt::format("replacing the checkpoint in {}; --resume {} goes on from the old one",
+                       flags_.save, kept));
+    });
+  }
+  pending_.wait();
+  pending_ = save_checkpoint_async(world_, flags_.save, state);
+}
+
+void RunOutputs::export_model(const nn::Module& model) const {
+  export_folder(world_, flags_.export_to, files_, model);
+}
+
+}  // namespace tessera::examples
