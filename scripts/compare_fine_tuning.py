@@ -2,7 +2,8 @@
 """Fine-tunes a model with tessera-train under mpirun and with PyTorch, and compares the two.
 
 The losses must agree, and transformers must load the export and get the loss of its own
-fine-tuned model from it, and the same tokens and chat template. The exit status is 1 if anything differs.
+fine-tuned model from it, and the same tokens and chat template.
+The exit status is 1 if anything differs.
 """
 
 import argparse

@@ -15,6 +15,7 @@ constexpr std::string_view kPartRemedy = "To load a part, pass PartialLoadOption
 Omissions match_names(const std::string& path, const PartialLoadOptions& part, Entries& entries,
                       Index& index) {
   std::vector<std::string> names;
+  names.reserve(index.tensors.size() + index.values.size());
   for (const auto& entry : index.tensors) names.push_back(entry.first);
   for (const auto& entry : index.values) names.push_back(entry.first);
   NameMatcher matcher(path, part, names);

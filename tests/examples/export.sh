@@ -24,6 +24,14 @@ for folder in base absent; do
 done
 [[ $(contents base) == "$before" && ! -e absent ]] || fail "a run that stopped changed its export"
 
+# A limit on the size of files stands for a full disk. A launcher needs large files itself.
+if [[ ! $launcher ]]; then
+  ! (trap '' XFSZ && ulimit -f 20 && on_two tessera-train "${small[@]}" --steps 1 --export base) &>log ||
+    fail "the weights fitted the limit"
+  grep -q 'model.safetensors: cannot write' log || fail "it failed otherwise: $(<log)"
+  [[ $(contents base) == "$before" && $(ls -A base) != *.tessera-* ]] || fail "a failed export left traces"
+fi
+
 cp -al base hard
 cp -as "$PWD/base" soft
 for folder in hard soft; do
@@ -38,11 +46,20 @@ on_two tessera-train "${small[@]}" --heads 2 --steps 1 --export hard --save hard
 [[ $(ls -A hard | xargs) == "README.md config.json data-1 index.json model.safetensors tokenizer.json tokenizer_config.json" ]] ||
   fail "the earlier model's files stayed, or others went: $(ls -A hard)"
 
-# A kill at each renaming in turn leaves the old model or the new one.
 if [[ $launcher ]] || ! strace -o /dev/null true 2>/dev/null; then exit 0; fi
 rm -r soft/additional_chat_templates
 replace=("$bin/tessera-train" "${small[@]}" --heads 2 --steps 1 --export)
 "${replace[@]}" new >/dev/null
+# Some file systems have no links.
+links=?link,?linkat,?symlink,?symlinkat
+cp -rL soft plain
+strace -f -o /dev/null -e trace=$links -e inject=$links:error=EPERM "${replace[@]}" plain >/dev/null
+diff -r new plain || fail "an export needs links"
+strace -f -o /dev/null -e trace=$links -e inject=$links:error=EPERM \
+  "${replace[@]}" plain --save hard &>/dev/null
+"$bin/tessera-train" --resume hard/previous-1 &>/dev/null || fail "keeping a checkpoint needs links"
+
+# A kill at each renaming in turn leaves the old model or the new one.
 renames=?rename,?renameat,?renameat2
 for ((count = 1; ; ++count)); do
   rm -rf killed && cp -r soft killed
