@@ -80,7 +80,8 @@ Managed* export_dlpack(Tensor x) {
   };
   auto* made = new Export{std::move(x), on_gpu ? cuda::after_queued_work({}) : [] {}};
   const Tensor& kept = made->tensor;
-  made->managed.dl_tensor = {const_cast<std::byte*>(kept.bytes()),
+  // The standard asks for a null pointer where there are no elements.
+  made->managed.dl_tensor = {kept.numel() == 0 ? nullptr : const_cast<std::byte*>(kept.bytes()),
                              device,
                              kept.ndim(),
                              dlpack_type(kept.dtype()),
@@ -142,10 +143,14 @@ inline DLManagedTensorVersioned* to_versioned_dlpack(const Tensor& x) {
   return managed;
 }
 
+/// As the standard demands, it calls the deleter before it refuses another major version.
 inline Tensor from_dlpack(DLManagedTensorVersioned* managed) {
   if (managed != nullptr && managed->version.major != DLPACK_MAJOR_VERSION) {
-    throw Error("from_dlpack: it is of version " + std::to_string(managed->version.major) +
-                ", and this program's header of " + std::to_string(DLPACK_MAJOR_VERSION));
+    const std::string given = std::to_string(managed->version.major);
+    const std::string own = std::to_string(DLPACK_MAJOR_VERSION);
+    if (managed->deleter != nullptr) managed->deleter(managed);
+    throw Error("from_dlpack: it is of version " + given + ", and this program's header of " + own +
+                "; it has been released, so ask the producer for version " + own);
   }
   return detail::import_dlpack(managed);
 }

@@ -25,6 +25,15 @@ TEST_CASE("every dtype goes through DLPack without a copy, with the standard's c
   }
 }
 
+TEST_CASE("a tensor without elements is exported with a null pointer") {
+  for (const Tensor& x : {iota({0, 2}), iota({3, 2}).narrow(0, 1, 0)}) {
+    for (DLManagedTensor* managed : {to_dlpack(x), to_writable_dlpack(Tensor(x))}) {
+      CHECK(managed->dl_tensor.data == nullptr);
+      CHECK(identical(from_dlpack(managed), x));
+    }
+  }
+}
+
 TEST_CASE("an import is released once, and never written") {
   float values[] = {9, 0, 1, 2, 3};
   int64_t shape[] = {2, 2};
@@ -59,13 +68,18 @@ TEST_CASE("a writable export is nobody else's") {
 }
 
 #ifdef DLPACK_MAJOR_VERSION
-TEST_CASE("a versioned export is read-only, and another major version is refused") {
+TEST_CASE("a versioned export is read-only, and another major version is released") {
   const Tensor x = iota({2, 3});
   DLManagedTensorVersioned* managed = to_versioned_dlpack(x);
   CHECK(managed->flags == DLPACK_FLAG_BITMASK_READ_ONLY);
-  ++managed->version.major;
-  CHECK_ERROR(from_dlpack(managed), "from_dlpack", "version");
-  --managed->version.major;
   CHECK(identical(from_dlpack(managed), x));
+
+  managed = to_versioned_dlpack(x);
+  managed->version.major = 77;
+  CHECK_FALSE(x.is_writable());
+  CHECK_ERROR(from_dlpack(managed), "from_dlpack", "version 77", "released");
+  CHECK(x.is_writable());
+  DLManagedTensorVersioned without_deleter = {.version = {77, 0}};
+  CHECK_ERROR(from_dlpack(&without_deleter), "version 77");
 }
 #endif
