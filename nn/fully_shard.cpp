@@ -1,5 +1,8 @@
 #include "tessera/nn/fully_shard.h"
 
+#include <unordered_map>
+#include <unordered_set>
+
 #include "tessera/base/detail/format.h"
 #include "tessera/nn/detail/gatherer.h"
 
@@ -29,7 +32,9 @@ void fully_shard(const Module& module, const DeviceMesh& mesh, const FullyShardO
   const int mesh_dim = detail::dim_in_root("fully_shard", mesh);
   const DeviceMesh root = mesh.root();
   std::vector<bool> used(options.units.size());
-  std::vector<std::pair<std::string, std::vector<Parameter>>> units;
+  std::vector<std::vector<Parameter>> units;
+  std::unordered_map<std::string, size_t> unit_by_name;
+  std::unordered_set<const ParameterState*> seen;
   std::vector<NamedParameter> sharded;
   for (const NamedParameter& named : module.named_parameters()) {
     const Parameter& parameter = named.parameter;
@@ -39,16 +44,14 @@ void fully_shard(const Module& module, const DeviceMesh& mesh, const FullyShardO
       fail("fully_shard: {} is fully sharded already; call it once, on the whole model",
            named.name);
     }
-    const auto is_same = [&](const NamedParameter& other) { return other.parameter == parameter; };
     if (parameter.shape().empty() || numel(parameter.shape()) == 0 || !parameter.is_trainable() ||
-        std::any_of(sharded.begin(), sharded.end(), is_same)) {
+        !seen.insert(ParameterState::of(parameter).get()).second) {
       continue;
     }
     sharded.push_back(named);
-    auto unit = std::find_if(units.begin(), units.end(),
-                             [&](const auto& other) { return other.first == name; });
-    if (unit == units.end()) unit = units.insert(unit, {name, {}});
-    unit->second.push_back(parameter);
+    const auto [unit, is_new] = unit_by_name.try_emplace(name, units.size());
+    if (is_new) units.emplace_back();
+    units[unit->second].push_back(parameter);
   }
   if (const auto unused = std::find(used.begin(), used.end(), false); unused != used.end()) {
     fail(
@@ -69,7 +72,7 @@ void fully_shard(const Module& module, const DeviceMesh& mesh, const FullyShardO
         Shard(0).with_order(std::any_of(placed.begin(), placed.end(), cuts_rows) ? 1 : 0));
   }
   const auto gatherer = std::make_shared<detail::Gatherer>(root, mesh_dim);
-  for (const auto& [name, members] : units) gatherer->add_unit(members);
+  for (const std::vector<Parameter>& members : units) gatherer->add_unit(members);
 }
 
 }  // namespace tessera::nn

@@ -2,6 +2,9 @@
 
 #include "tessera/base/detail/events.h"
 #include "tessera/base/detail/format.h"
+#include "tessera/dtensor/detail/tensor_state.h"
+#include "tessera/nn/detail/parameter_state.h"
+#include "tessera/ops/unary.h"
 
 namespace tessera::nn {
 
@@ -18,12 +21,11 @@ std::vector<NamedParameter> Module::named_parameters() const {
 
 std::vector<NamedParameter> Module::distinct_parameters() const {
   std::vector<NamedParameter> distinct;
+  std::unordered_set<const detail::ParameterState*> seen;
   for (NamedParameter& named : named_parameters()) {
-    const auto is_same = [&](const NamedParameter& other) {
-      return other.parameter == named.parameter;
-    };
-    if (std::none_of(distinct.begin(), distinct.end(), is_same))
+    if (seen.insert(detail::ParameterState::of(named.parameter).get()).second) {
       distinct.push_back(std::move(named));
+    }
   }
   return distinct;
 }
@@ -65,7 +67,9 @@ DTensor Layer::operator()(const DTensor& x) const {
   for (const Adapter& adapter : before_) y = adapter(y);
   y = forward(y);
   for (const Adapter& adapter : after_) y = adapter(y);
-  return y;
+  // A write to the result must not reach the input. The new tensor shares its storage until then.
+  const bool is_input = x.defined() && y.defined() && &detail::state_of(y) == &detail::state_of(x);
+  return is_input ? to(y, y.dtype()) : y;
 }
 
 DTensor Sequential::forward(const DTensor& x) const {
@@ -75,26 +79,33 @@ DTensor Sequential::forward(const DTensor& x) const {
 }
 
 void Module::check_name(const std::string& name) const {
-  const bool taken = std::any_of(parameters_.begin(), parameters_.end(),
-                                 [&](const auto& other) { return other.name == name; }) ||
-                     std::any_of(parts_.begin(), parts_.end(),
-                                 [&](const auto& other) { return other.first == name; });
-  if (name.empty() || taken) {
+  if (name.empty() || names_.contains(name)) {
     detail::fail("Module: the name \"{}\" is empty or taken; give each member its own", name);
   }
 }
 
 void Module::add(std::string name, const Parameter& parameter, ParameterRole role) {
   check_name(name);
-  if (parameter.defined()) parameters_.push_back({std::move(name), parameter, role});
+  if (!parameter.defined()) return;
+  names_.insert(name);
+  parameters_.push_back({std::move(name), parameter, role});
 }
 
 void Module::add(std::string name, const Module& part) {
   check_name(name);
   const std::string prefix = path_.empty() ? name : path_ + "." + name;
-  for (const auto& [inner, module] : part.named_modules()) {
+  const auto modules = part.named_modules();
+  for (const auto& [inner, module] : modules) {
+    if (module != this) continue;
+    detail::fail(
+        "Module: with \"{}\" it would contain itself, as \"{}{}{}\"; refer to an outer module "
+        "without adding it",
+        name, name, inner.empty() ? "" : ".", inner);
+  }
+  for (const auto& [inner, module] : modules) {
     module->path_ = inner.empty() ? prefix : detail::text("{}.{}", prefix, inner);
   }
+  names_.insert(name);
   parts_.emplace_back(std::move(name), &part);
 }
 

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <unordered_set>
 #include <vector>
 
 #include "tessera/nn/parameter.h"
@@ -50,7 +51,7 @@ class Module {
  protected:
   /// An absent parameter is left out.
   void add(std::string name, const Parameter& parameter, ParameterRole role = {});
-  /// `part` must live as long as this module, as a member does.
+  /// `part` must live as long as this module, as a member does, and must not contain it.
   void add(std::string name, const Module& part);
 
  private:
@@ -58,6 +59,7 @@ class Module {
 
   mutable bool training_ = true;
   mutable std::string path_;
+  std::unordered_set<std::string> names_;
   std::vector<NamedParameter> parameters_;
   std::vector<std::pair<std::string, const Module*>> parts_;
 };
@@ -80,6 +82,7 @@ class ModuleScope {
 /// A module from one tensor to another, whose input and output a plan may redistribute.
 class Layer : public Module {
  public:
+  /// Like an op, it gives a new tensor, even if it leaves the values as they are.
   DTensor operator()(const DTensor& x) const;
 
   using Adapter = std::function<DTensor(const DTensor&)>;

@@ -1,5 +1,7 @@
 #include "tessera/nn/parallelize.h"
 
+#include <map>
+
 #include "tessera/base/detail/format.h"
 #include "tessera/mesh/detail/common_mesh.h"
 #include "tessera/nn/detail/parameter_state.h"
@@ -43,11 +45,44 @@ Layout with_placement(const Layout& layout, int mesh_dim, const Placement& place
   return {layout.shape(), layout.mesh_shape(), placements, kName};
 }
 
+/// Parameters or modules by name, so that a plan with an entry for each need not try all pairs.
+template <class Member>
+class NameIndex {
+ public:
+  NameIndex(std::vector<Member> members, std::string Member::*name) : members_(std::move(members)) {
+    for (const Member& member : members_) by_name_.emplace(member.*name, &member);
+  }
+  NameIndex(const NameIndex&) = delete;
+
+  /// In the module's order.
+  std::vector<const Member*> fitting(std::string_view pattern) const {
+    const std::string_view start = pattern.substr(0, pattern.find('*'));
+    std::vector<const Member*> found;
+    for (auto at = by_name_.lower_bound(start);
+         at != by_name_.end() && at->first.starts_with(start); ++at) {
+      if (matches(pattern, at->first)) found.push_back(at->second);
+    }
+    std::sort(found.begin(), found.end());
+    return found;
+  }
+
+ private:
+  std::vector<Member> members_;
+  std::multimap<std::string_view, const Member*> by_name_;
+};
+
+using NamedModule = std::pair<std::string, const Module*>;
+
+struct Members {
+  NameIndex<NamedParameter> parameters;
+  NameIndex<NamedModule> modules;
+};
+
 /// Applies one entry of a plan, and says whether it fitted anything.
 class Styling {
  public:
-  Styling(const Module& module, const DeviceMesh& mesh, const std::string& pattern)
-      : module_(module),
+  Styling(const Members& members, const DeviceMesh& mesh, const std::string& pattern)
+      : members_(members),
         root_(mesh.root()),
         mesh_dim_(detail::dim_in_root(kName, mesh)),
         pattern_(pattern) {}
@@ -68,12 +103,12 @@ class Styling {
 
  private:
   bool cut(std::optional<int> ParameterRole::*side, const Split& split) const {
-    const std::string members = pattern_.empty() ? "*" : pattern_ + ".*";
+    const std::string inside = pattern_.empty() ? "*" : pattern_ + ".*";
     bool used = false;
-    for (const auto& [name, parameter, role] : module_.named_parameters()) {
-      const std::optional<int> dim = role.*side;
-      if (!dim || !matches(members, name)) continue;
-      parameter.place(name, root_, mesh_dim_, Shard(*dim, split));
+    for (const NamedParameter* named : members_.parameters.fitting(inside)) {
+      const std::optional<int> dim = named->role.*side;
+      if (!dim) continue;
+      named->parameter.place(named->name, root_, mesh_dim_, Shard(*dim, split));
       used = true;
     }
     return used;
@@ -87,16 +122,16 @@ class Styling {
       return x.mesh() == root && target == x.layout() ? x : x.redistribute(root, target);
     };
     bool used = false;
-    for (const auto& [name, part] : module_.named_modules()) {
-      const auto* layer = dynamic_cast<const Layer*>(part);
-      if (layer == nullptr || !matches(pattern_, name)) continue;
+    for (const NamedModule* named : members_.modules.fitting(pattern_)) {
+      const auto* layer = dynamic_cast<const Layer*>(named->second);
+      if (layer == nullptr) continue;
       (layer->*add)(adapter);
       used = true;
     }
     return used;
   }
 
-  const Module& module_;
+  const Members& members_;
   DeviceMesh root_;
   int mesh_dim_;
   const std::string& pattern_;
@@ -107,8 +142,10 @@ class Styling {
 void parallelize(const Module& module, const DeviceMesh& mesh, const Plan& plan) {
   detail::dim_in_root(kName, mesh);
   const std::vector<NamedParameter> parameters = module.named_parameters();
+  const Members members{{parameters, &NamedParameter::name},
+                        {module.named_modules(), &NamedModule::first}};
   for (const PlanEntry& entry : plan) {
-    if (std::visit(Styling(module, mesh, entry.pattern), entry.style)) continue;
+    if (std::visit(Styling(members, mesh, entry.pattern), entry.style)) continue;
     fail(
         "parallelize: the pattern \"{}\" fits no {}; named_parameters() lists the names, such as "
         "\"{}\"",
