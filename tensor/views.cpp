@@ -85,6 +85,7 @@ Tensor Tensor::expand(const Shape& shape) const {
   if (detail::broadcast_shapes("expand", shape_, shape) != shape) {
     fail("expand: the shape {} does not broadcast to {}", shape_, shape);
   }
+  if (!defined()) fail("expand: an undefined tensor has no values; assign it one first");
   Tensor view = *this;
   view.shape_ = shape;
   view.strides_ = Shape::filled(shape.size(), 0);

@@ -50,7 +50,11 @@ Region Region::in_copy(const Tensor& copy) const {
 void check_selection(std::string_view op, const Selection& selection, const Shape& shape) {
   bool fits = std::ssize(selection) == shape.size();
   for (int dim = 0; fits && dim < shape.size(); ++dim) {
-    fits = selection[dim].empty() || (selection[dim].end() - 1)->end <= shape[dim];
+    const Runs& runs = selection[dim];
+    if (!runs.empty() && runs.run_count() == 0) {
+      fail("{}: the Runs for dim {} was moved from; assign it a value first", op, dim);
+    }
+    fits = runs.empty() || (runs.end() - 1)->end <= shape[dim];
   }
   if (!fits) fail("{}: the selection [{}] does not fit the shape {}", op, join(selection), shape);
 }

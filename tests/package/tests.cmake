@@ -24,3 +24,17 @@ if(TESSERA_INSTALL AND PROJECT_IS_TOP_LEVEL)
            COMMAND "${CMAKE_CURRENT_LIST_DIR}/installed.sh" "${PROJECT_BINARY_DIR}"
                    "${CMAKE_CXX_COMPILER}" "$<$<BOOL:${TESSERA_HAS_MPI}>:${MPIEXEC_EXECUTABLE}>")
 endif()
+
+# A write to a temporary would change nothing, so the compiler refuses it and names the remedy.
+set(compile "${CMAKE_CXX_COMPILER}" -std=c++20 -fsyntax-only "-I${PROJECT_BINARY_DIR}/include"
+            "${CMAKE_CURRENT_LIST_DIR}/statement.cpp")
+add_test(NAME compiles-remedies COMMAND ${compile})
+function(add_refused_statement name statement remedy)
+  add_test(NAME refuses-${name} COMMAND ${compile} "-DSTATEMENT=${statement}")
+  set_tests_properties(refuses-${name} PROPERTIES
+                       PASS_REGULAR_EXPRESSION "error: static[^\n]*is a temporary[^\n]*${remedy}")
+endfunction()
+add_refused_statement(assigned-slice "select(x, 0, 0) = y" write_slice_)
+add_refused_statement(assigned-gradient "w.grad() = y" set_grad)
+add_refused_statement(cleared-gradient "w.grad() = {}" set_grad)
+add_refused_statement(assigned-shard "x.local() = y.local()" from_local)
