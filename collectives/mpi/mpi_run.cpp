@@ -1,8 +1,10 @@
 #include <cerrno>
+#include <limits>
 #include <thread>
 
 #include "tessera/base/detail/cores.h"
 #include "tessera/base/detail/format.h"
+#include "tessera/base/detail/settings.h"
 #include "tessera/base/rank_context.h"
 #include "tessera/collectives/cuda/gpu_backend.h"
 #include "tessera/collectives/detail/ending.h"
@@ -148,11 +150,19 @@ bool is_running() {
   return started != 0;
 }
 
+/// How many processes the launcher has started at the least. MPICH's counts those of each host.
+int least_size(const Launcher& launcher) {
+  if (launcher.size != 0) return launcher.size;
+  const auto local = integer_setting("MPI_LOCALNRANKS", 0, std::numeric_limits<int>::max());
+  return std::max(launcher.rank + 1, static_cast<int>(local.value_or(0)));
+}
+
 }  // namespace
 
 int run_over_mpi(const Launcher& launcher, const std::string& program_name,
                  const Program& program) {
   const bool is_hosted = is_running();
+  const int least = least_size(launcher);
   int level = MPI_THREAD_SINGLE;
   if (!is_hosted) {
     const auto deadline = deadline_for("MPI_Init", launcher.rank, program_name);
@@ -161,15 +171,17 @@ int run_over_mpi(const Launcher& launcher, const std::string& program_name,
   int size = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &size);
   int status = 1;
-  if (launcher.size == 0 || launcher.size == size) {
+  if (launcher.size == 0 ? size >= least : size == least) {
     status =
         run_on(MPI_COMM_WORLD, is_hosted ? host_allows_thread() : level >= MPI_THREAD_SERIALIZED,
                program_name, program);
-  } else if (launcher.rank == 0) {
-    print_failure(program_name,
-                  text("launch: {} started {} processes, but MPI sees a world of {}; start them "
-                       "with mpirun -n {}, or srun --mpi=pmix",
-                       launcher.name, launcher.size, size, launcher.size));
+  } else if (launcher.rank == 0 || (launcher.size == 0 && launcher.rank == least - 1)) {
+    // Without a size, rank 0 may be unable to tell that there are others.
+    print_failure(
+        program_name,
+        text("launch: {} started {}{} processes, but MPI sees a world of {}; start them "
+             "with mpirun -n {} of the MPI that the program was built with, or srun --mpi=pmix",
+             launcher.name, launcher.size == 0 ? "at least " : "", least, size, least));
   } else {
     // A launcher ends the whole job when one process fails, so rank 0 gets time to speak.
     std::this_thread::sleep_for(std::chrono::seconds(1));
