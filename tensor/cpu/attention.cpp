@@ -38,7 +38,7 @@ struct BackwardPass {
 
   void start(auto& tile) const { tile.start_backward(grads); }
   void visit(auto& tile, Run keys) const { tile.backward(keys, grads); }
-  void finish(auto& /*tile*/) const {}
+  void finish(auto& tile) const { tile.finish_backward(grads); }
 
   AttentionGradients grads;
 };

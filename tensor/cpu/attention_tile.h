@@ -1,5 +1,8 @@
 #pragma once
 
+#include <utility>
+#include <vector>
+
 #include "tessera/tensor/cpu/attention_mask.h"
 #include "tessera/tensor/cpu/matrix.h"
 #include "tessera/tensor/cpu/row_math.h"
@@ -79,12 +82,14 @@ class QueryTile {
     }
     add_product(out_, rows_, value_depth_, keys.size(), {scores_, kScoreStride},
                 keys_of(problem_.v, keys), 1);
+    set_aside(out_, value_depth_);
   }
 
   void finish_forward() {
+    take_back(out_);
     for (int64_t r = 0; r < rows_; ++r) {
       if (of_row_[r] == 0 || of_row_[r] == 1) continue;
-      scale_row(r, 1 / of_row_[r]);
+      scale_row(r, static_cast<T>(1 / of_row_[r]));
       lse_[r] += std::log(of_row_[r]);
     }
   }
@@ -115,9 +120,24 @@ class QueryTile {
                 scale);
     add_product(key_rows(grads.k, keys), columns, depth_, rows_, slopes.transpose(),
                 queries_of(problem_.q), scale);
+    set_aside(query_rows(grads.q), depth_);
   }
 
+  void finish_backward(const AttentionGradients& grads) const { take_back(query_rows(grads.q)); }
+
  private:
+  /// After every few tiles of keys, the rows' sums move into float64, so that they do not drift.
+  void set_aside(T* sums, int64_t width) {
+    constexpr int64_t kTilesInSum = 4;
+    if (++tiles_ % kTilesInSum != 0) return;
+    earlier_.resize(rows_ * width);
+    for (size_t i = 0; i < earlier_.size(); ++i) earlier_[i] += std::exchange(sums[i], T(0));
+  }
+
+  void take_back(T* sums) const {
+    for (size_t i = 0; i < earlier_.size(); ++i) sums[i] = static_cast<T>(sums[i] + earlier_[i]);
+  }
+
   /// Narrows `keys` to those that matter and fills the scores. False if all are masked.
   bool score(Run& keys) const {
     keys = {std::max(keys.begin, reach().begin), std::min(keys.end, reach().end)};
@@ -171,7 +191,7 @@ class QueryTile {
     T* weights = scores_ + offset;
     T* grads = grad_scores_ + offset;
     const T shift = lse_[row] == kNothing<T> ? T(0) : lse_[row];
-    const T expected = of_row_[row];
+    const auto expected = static_cast<T>(of_row_[row]);
     if (!mask_.drops()) {
       return in_vectors<T>(seen.size(), [&](int64_t i, int64_t n) {
         const Vector<T> weight = exp_of<true>(load(weights + i, n) - shift);
@@ -186,9 +206,11 @@ class QueryTile {
     });
   }
 
-  void scale_row(int64_t row, T factor) const {
+  void scale_row(int64_t row, T factor) {
     T* y = out_ + row * value_depth_;
     for (int64_t i = 0; i < value_depth_; ++i) y[i] *= factor;
+    if (earlier_.empty()) return;
+    for (int64_t i = 0; i < value_depth_; ++i) earlier_[row * value_depth_ + i] *= factor;
   }
 
   T* rows_of(const Tensor& x, int64_t head, int64_t row) const {
@@ -216,7 +238,9 @@ class QueryTile {
   T* grad_scores_;
   Run reach_[kQueryTile];
   /// Forward, the sum of a row's weights; backward, their gradients' expectation.
-  T of_row_[kQueryTile];
+  double of_row_[kQueryTile];
+  int64_t tiles_ = 0;
+  std::vector<double> earlier_;
 };
 
 }  // namespace tessera::detail::cpu

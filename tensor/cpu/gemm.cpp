@@ -1,6 +1,7 @@
 // Picks the way to multiply by the sizes and dtypes.
 
 #include <optional>
+#include <vector>
 
 #include "tessera/tensor/cpu/cpu_kernels.h"
 #include "tessera/tensor/cpu/matrix.h"
@@ -17,6 +18,34 @@ constexpr int64_t kSomeRows = 96;
 constexpr int64_t kFewColumns = 32;
 /// Multiplications for each step of a simple loop, as `parallel_for` counts work.
 constexpr int64_t kMultiplications = 8;
+
+/// The longest summed dims that the kernels get. Each then adds about a thousand times in a row:
+/// whole panels, vectors of a dot product, or four rows of b.
+constexpr int64_t kLongestInTiles = 65536;
+constexpr int64_t kLongestDot = 16384;
+constexpr int64_t kLongestInRows = 4096;
+
+/// Halves a longer summed dim, so that the error grows only with the logarithm of its length.
+template <class T, class B>
+void multiply_in_halves(const Product<T, B>& p, int64_t longest,
+                        void (*kernel)(const Product<T, B>&)) {
+  if (p.k <= longest) return kernel(p);
+  multiply_in_halves(p.terms(0, p.k / 2), longest, kernel);
+  std::vector<T> sums(p.m * p.n);
+  Product<T, B> second = p.terms(p.k / 2, p.k);
+  second.c = sums.data();
+  second.c_leading = p.n;
+  second.accumulate = false;
+  multiply_in_halves(second, longest, kernel);
+  for (int64_t i = 0; i < p.m; ++i) {
+    for (int64_t j = 0; j < p.n; ++j) p.c[i * p.c_leading + j] += sums[i * p.n + j];
+  }
+}
+
+template <class B>
+void multiply_by_rows(const Product<float, B>& p) {
+  multiply_in_halves(p, p.b.transposed ? kLongestDot : kLongestInRows, multiply_few_rows<B>);
+}
 
 void multiply_alone(const Product<int64_t>& p) {
   for (int64_t i = 0; i < p.m; ++i) {
@@ -35,10 +64,10 @@ void multiply_alone(const Product<double>& p) { multiply_with_eigen(p); }
 
 template <class B>
 void multiply_alone(const Product<float, B>& p) {
-  if (p.m <= kFewRows && !p.a.transposed) return multiply_few_rows(p);
+  if (p.m <= kFewRows && !p.a.transposed) return multiply_by_rows(p);
   if constexpr (std::is_same_v<B, float>) {
     if (p.n == 1 && p.c_leading == 1 && (p.b.transposed || p.b.leading == 1)) {
-      return multiply_few_rows<B>(
+      return multiply_by_rows<B>(
           {1, p.m, p.k, {p.b.data, p.k}, p.a.transpose(), p.c, p.m, p.alpha, p.accumulate});
     }
   }
@@ -95,7 +124,11 @@ void gemm_as(const Tensor& a, const Tensor& b, bool adds, const Tensor& out) {
       Product<T, B> product{m, n, k, *left, *right, output<T>(out) + i * m * n, n, 1, adds};
       product.a.data += i * a.strides()[0];
       product.b.data += i * b.strides()[0];
-      multiply(product);
+      if constexpr (std::is_integral_v<T>) {
+        multiply(product);
+      } else {
+        multiply_in_halves(product, kLongestInTiles, multiply<T, B>);
+      }
     }
   };
   // Products that cannot be shared out evenly are each cut among the threads.

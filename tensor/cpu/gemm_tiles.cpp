@@ -227,10 +227,8 @@ void multiply_packed(const Product<float>& product) {
   strips.resize(std::max<size_t>(strips.size(), rows / kRows * (depth + kWidth) * kStrip));
   for (int64_t i = 0; i < product.m; i += rows) {
     for (int64_t l = 0; l < product.k; l += depth) {
-      Product<float> slab = product.rows(i, std::min(i + rows, product.m));
-      slab.k = std::min(depth, product.k - l);
-      slab.a = slab.a.from(0, l);
-      slab.b = slab.b.from(l, 0);
+      Product<float> slab =
+          product.rows(i, std::min(i + rows, product.m)).terms(l, std::min(l + depth, product.k));
       slab.accumulate = product.accumulate || l > 0;
       multiply_slab(slab, strips.data());
     }

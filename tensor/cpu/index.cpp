@@ -1,9 +1,14 @@
 #include "tessera/base/detail/format.h"
 #include "tessera/tensor/cpu/copy_bytes.h"
 #include "tessera/tensor/cpu/cpu_kernels.h"
+#include "tessera/tensor/detail/scatter_sums.h"
 
 namespace tessera::detail::cpu {
 namespace {
+
+int64_t stretch_of(const Tensor& positions) {
+  return positions.strides()[2] == 0 ? positions.shape()[2] : 1;
+}
 
 /// Calls `body(dense, indexed, count)` for stretches of elements that share a position: their
 /// offset in a tensor shaped like `positions`, and in one with `extent` in the middle, or -1.
@@ -12,7 +17,7 @@ void for_each_stretch(const Tensor& positions, int64_t extent, const Body& body)
   const Shape& shape = positions.shape();
   const Shape& strides = positions.strides();
   const int64_t inner = shape[2];
-  const int64_t stretch = strides[2] == 0 ? inner : 1;
+  const int64_t stretch = stretch_of(positions);
   for (int64_t o = 0; o < shape[0]; ++o) {
     for (int64_t j = 0; j < shape[1]; ++j) {
       const int64_t* row = input<int64_t>(positions) + o * strides[0] + j * strides[1];
@@ -22,6 +27,40 @@ void for_each_stretch(const Tensor& positions, int64_t extent, const Body& body)
              position < 0 ? -1 : (o * extent + position) * inner + i, stretch);
       }
     }
+  }
+}
+
+/// Adds floats where an element may get more than `kDirectTerms` of them.
+template <class T>
+[[gnu::flatten]] void add_many(const Tensor& source, const Tensor& positions, const Tensor& out) {
+  const int64_t stretch = stretch_of(positions);
+  // For each stretch of `out`, its terms so far, or kDirectTerms plus its place in `crowded`
+  // plus 1.
+  std::vector<uint32_t> counts(out.numel() / stretch);
+  std::vector<T*> crowded;
+  std::vector<double> rests;
+  for_each_stretch(positions, out.shape()[1], [&](int64_t dense, int64_t indexed, int64_t count) {
+    if (indexed < 0) return;
+    const T* from = input<T>(source) + dense;
+    T* to = output<T>(out) + indexed;
+    uint32_t& seen = counts[count > 1 ? indexed / count : indexed];
+    if (seen < kDirectTerms) {
+      ++seen;
+      if (count == 1) return void(*to += *from);
+      for (int64_t i = 0; i < count; ++i) to[i] += from[i];
+      return;
+    }
+    if (seen == kDirectTerms) {
+      crowded.push_back(to);
+      rests.resize(rests.size() + count);
+      seen += crowded.size();
+    }
+    double* rest = rests.data() + (seen - kDirectTerms - 1) * count;
+    for (int64_t i = 0; i < count; ++i) rest[i] += from[i];
+  });
+  const double* rest = rests.data();
+  for (T* to : crowded) {
+    for (int64_t i = 0; i < stretch; ++i) to[i] = static_cast<T>(to[i] + *rest++);
   }
 }
 
@@ -59,6 +98,9 @@ void CpuKernels::gather(const Tensor& x, const Tensor& positions, const Tensor& 
 
 void CpuKernels::scatter(const Tensor& source, const Tensor& positions, bool adds,
                          const Tensor& out) const {
+  if (adds && is_floating(out.dtype()) && positions.shape()[1] > kDirectTerms) {
+    return with_float_type(out.dtype(), [&]<class T>(T) { add_many<T>(source, positions, out); });
+  }
   with_compute_type(out.dtype(), [&]<class T>(T) {
     for_each_stretch(positions, out.shape()[1], [&](int64_t dense, int64_t indexed, int64_t count) {
       if (indexed < 0) return;

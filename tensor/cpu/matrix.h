@@ -46,6 +46,10 @@ struct Product {
   Product columns(int64_t begin, int64_t end) const {
     return {m, end - begin, k, a, b.from(0, begin), c + begin, c_leading, alpha, accumulate};
   }
+  /// The product of the indices [begin, end) of the summed dim.
+  Product terms(int64_t begin, int64_t end) const {
+    return {m, n, end - begin, a.from(0, begin), b.from(begin, 0), c, c_leading, alpha, accumulate};
+  }
 };
 
 /// On one thread, for operands that are in the cache.

@@ -7,7 +7,7 @@ namespace {
 
 template <class T, class Term>
 T mean_of(int64_t count, const Term& term) {
-  return fold<MapOp::add>(T(0), count, term) / static_cast<T>(count);
+  return sum_of<T>(count, term) / static_cast<T>(count);
 }
 
 /// Writes the normalised row to `out` and returns the factor by which it was scaled.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "tessera/tensor/cpu/vector.h"
@@ -53,9 +54,21 @@ T greatest(T top, const T* row, int64_t count) {
   return fold_lanes<T>(greater(tops[0], tops[1]), greater);
 }
 
+/// The sum of `term(i)` for floats, block by block, so that a long row has a short one's error.
+template <class T, class Term>
+T sum_of(int64_t count, const Term& term) {
+  constexpr int64_t kTerms = 8192;
+  double total = 0;
+  for (int64_t first = 0; first < count; first += kTerms) {
+    total += fold<MapOp::add>(T(0), std::min(kTerms, count - first),
+                              [&](int64_t i) { return term(first + i); });
+  }
+  return static_cast<T>(total);
+}
+
 template <class T>
 T dot(const T* a, const T* b, int64_t count) {
-  return fold<MapOp::add>(T(0), count, [&](int64_t i) { return a[i] * b[i]; });
+  return sum_of<T>(count, [&](int64_t i) { return a[i] * b[i]; });
 }
 
 }  // namespace tessera::detail::cpu

@@ -45,7 +45,7 @@ template <class T>
 [[gnu::flatten]] void softmax_backward_row(const T* y, const T* g, int64_t count, bool logarithm,
                                            T* out) {
   if (logarithm) {
-    const T total = fold<MapOp::add>(T(0), count, [g](int64_t i) { return g[i]; });
+    const T total = sum_of<T>(count, [g](int64_t i) { return g[i]; });
     in_vectors<T>(count, [&](int64_t i, int64_t n) {
       store(load(g + i, n) - exp_of(load(y + i, n)) * total, out + i, n);
     });

@@ -2,6 +2,7 @@
 #include "tessera/tensor/cuda/report.cuh"
 #include "tessera/tensor/cuda/walk.cuh"
 #include "tessera/tensor/detail/local_ops.h"
+#include "tessera/tensor/detail/scatter_sums.h"
 
 namespace tessera::detail::cuda {
 namespace {
@@ -111,11 +112,18 @@ __global__ void scatter_kernel(const __grid_constant__ ScatterArguments<T> argum
     if (position < 0 || (place > 0 && position_at(place - 1) == position)) return;
     T& target = a.indexed[(o * a.extent + position) * a.inner + i];
     T value = target;
+    const bool sums_floats = arguments.adds && std::is_floating_point_v<T>;
+    const int64_t late = sums_floats ? place + kDirectTerms : a.length;
+    double rest = 0;
     for (; place < a.length && position_at(place) == position; ++place) {
       const T term = a.dense[(o * a.length + arguments.order.at(o, place, i)) * a.inner + i];
-      value = arguments.adds ? apply<MapOp::add, T>(value, term, 0) : term;
+      if (place < late) {
+        value = arguments.adds ? apply<MapOp::add, T>(value, term, 0) : term;
+      } else {
+        rest += term;
+      }
     }
-    target = value;
+    target = place > late ? static_cast<T>(value + rest) : value;
   });
 }
 

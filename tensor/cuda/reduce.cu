@@ -12,7 +12,7 @@ struct ReduceArguments {
   Lines lines;
   MapOp step;
   T identity;
-  const T* x;
+  Elements x;
   /// [outer, parts, inner]
   T* out;
 };
@@ -27,7 +27,7 @@ __global__ void reduce_kernel(const __grid_constant__ ReduceArguments<T> a) {
 #pragma unroll 4
     for (int64_t i = share.begin + threadIdx.y; i < (share.has_line ? share.end : 0);
          i += blockDim.y) {
-      value = reduction_step(a.step, value, a.x[share.start + i * a.lines.inner]);
+      value = reduction_step(a.step, value, a.x.template load<T>(share.start + i * a.lines.inner));
     }
     for (unsigned half = blockDim.y / 2; half > 0; half /= 2) {
       partial[slot] = value;
@@ -67,12 +67,12 @@ void CudaKernels::reduce(ReduceOp op, Scalar identity, const Tensor& x, const Te
   const Lines lines(x.shape(), 64, INT64_MAX / 2);
   const Tensor parts = lines.parts == 1 ? out
                                         : Tensor::empty({lines.outer, lines.parts, lines.inner},
-                                                        x.dtype(), Device::cuda);
-  with_compute_type(x.dtype(), [&]<class T>(T) {
+                                                        out.dtype(), Device::cuda);
+  with_compute_type(out.dtype(), [&]<class T>(T) {
     const T start = std::is_integral_v<T> ? static_cast<T>(identity.integer())
                                           : static_cast<T>(identity.real());
     launch(reduce_kernel<T>, lines.grid(),
-           {lines, step_of(op), start, on_gpu<T>(x), on_gpu<T>(parts)});
+           {lines, step_of(op), start, Elements(x), on_gpu<T>(parts)});
   });
   if (lines.parts > 1) reduce(op, identity, parts, out);
 }

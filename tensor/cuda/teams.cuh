@@ -52,12 +52,19 @@ __device__ T team_reduce(T value) {
   return value;
 }
 
-/// The sum of `term(column)` over the row.
+/// The sum of `term(column)` over the row, in stretches, so that a long row has a short one's
+/// error.
 template <class T, class Term>
 __device__ T row_sum(int64_t width, const Term& term) {
-  T sum = 0;
-  for_each_column(width, [&](int64_t column) { sum += term(column); });
-  return team_reduce<MapOp::add>(sum);
+  const int64_t stretch = int64_t{256} * blockDim.x;
+  double total = 0;
+  for (int64_t first = 0; first < width; first += stretch) {
+    T sum = 0;
+    for_each_column(lesser(stretch, width - first),
+                    [&](int64_t column) { sum += term(first + column); });
+    total += sum;
+  }
+  return team_reduce<MapOp::add>(static_cast<T>(total));
 }
 
 /// The greatest of `least` and the row's terms. NaN wins.

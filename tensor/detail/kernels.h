@@ -43,7 +43,7 @@ class Kernels {
   /// Reduces dense arrays of `count` elements into one, in their order and rounding once.
   virtual void combine(ReduceOp op, DType dtype, std::span<const std::byte* const> terms,
                        int64_t count, std::byte* out) const = 0;
-  /// [outer, n, inner] to [outer, inner], contiguous and of one compute type. Starts at `identity`.
+  /// A contiguous [outer, n, inner] of any dtype to [outer, inner] of a compute type.
   virtual void reduce(ReduceOp op, Scalar identity, const Tensor& x, const Tensor& out) const = 0;
 
   /// Running sums along the middle of a contiguous [outer, n, inner] of a compute type.

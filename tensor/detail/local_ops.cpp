@@ -47,33 +47,6 @@ Tensor map(MapOp op, DType dtype, std::initializer_list<const Tensor*> inputs) {
   return out;
 }
 
-Tensor reduce(ReduceOp op, const Tensor& x, const Dims& dims, DType dtype) {
-  if (dims.empty()) return x.to(dtype);
-  Shape kept = x.shape();
-  for (const int dim : dims) kept[dim] = 1;
-  const auto [lowest, highest] = std::minmax_element(dims.begin(), dims.end());
-  int first = *lowest;
-  int last = *highest;
-  Tensor source = x;
-  if (last - first + 1 != dims.size()) {
-    Dims order;
-    for (int dim = 0; dim < x.ndim(); ++dim) {
-      if (!dims.contains(dim)) order.push_back(dim);
-    }
-    first = order.size();
-    last = x.ndim() - 1;
-    order.append(dims);
-    source = x.permute(order);
-  }
-  const DType compute = compute_type(dtype);
-  const Tensor out = Tensor::empty(kept, compute, x.device());
-  if (const auto* run = kernels(out)) {
-    source = source.to(compute).contiguous();
-    run->reduce(op, identity(op, dtype), source.reshape(around(source.shape(), first, last)), out);
-  }
-  return out.to(dtype);
-}
-
 Tensor scan(const Tensor& x, int dim, DType dtype) {
   const Tensor out = Tensor::empty(x.shape(), compute_type(dtype), x.device());
   if (const auto* run = kernels(out)) {

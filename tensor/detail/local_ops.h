@@ -16,7 +16,7 @@ Scalar identity(ReduceOp op, DType dtype);
 /// Broadcasts the inputs, works in the compute type of `dtype` and gives `dtype`.
 Tensor map(MapOp op, DType dtype, std::initializer_list<const Tensor*> inputs);
 
-/// Reduces `dims`, which stay with extent 1, and gives `dtype`.
+/// Reduces `dims`, which stay with extent 1, and gives `dtype`. For bool, all but zero is true.
 Tensor reduce(ReduceOp op, const Tensor& x, const Dims& dims, DType dtype);
 
 /// Running sums along `dim`, as `dtype`.
