@@ -58,6 +58,7 @@ T greatest(T top, const T* row, int64_t count) {
 template <class T, class Term>
 T sum_of(int64_t count, const Term& term) {
   constexpr int64_t kTerms = 8192;
+  if (count <= kTerms) return fold<MapOp::add>(T(0), count, term);
   double total = 0;
   for (int64_t first = 0; first < count; first += kTerms) {
     total += fold<MapOp::add>(T(0), std::min(kTerms, count - first),
