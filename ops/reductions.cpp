@@ -58,8 +58,7 @@ DTensor extreme(std::string_view name, ReduceOp op, const DTensor& x, const DimL
 
 DTensor truth(std::string_view name, ReduceOp op, const DTensor& x, const DimList& dims,
               bool keepdim) {
-  return reduce(op, x.dtype() == DType::boolean ? x : x != 0, resolve(name, dims, x.ndim()),
-                keepdim, DType::boolean);
+  return reduce(op, x, resolve(name, dims, x.ndim()), keepdim, DType::boolean);
 }
 
 }  // namespace
