@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tessera/autograd/backward.h"
+#include "tessera/autograd/capture.h"
 #include "tessera/autograd/custom.h"
 #include "tessera/autograd/recompute.h"
 #include "tessera/checkpoint/checkpoint.h"
@@ -13,6 +14,7 @@
 #include "tessera/context_parallel/batch.h"
 #include "tessera/dtensor/distribute.h"
 #include "tessera/dtensor/local_values.h"
+#include "tessera/dtensor/op_definition.h"
 #include "tessera/dtensor/oversight.h"
 #include "tessera/dtensor/redistribute.h"
 #include "tessera/dtensor/replicas.h"

@@ -7,16 +7,46 @@
 #include "tessera/autograd/detail/reducer.h"
 #include "tessera/base/detail/format.h"
 #include "tessera/base/detail/scoped.h"
+#include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/detail/recipe.h"
 #include "tessera/dtensor/detail/uses.h"
 #include "tessera/mesh/detail/common_mesh.h"
 #include "tessera/ops/detail/support.h"
 #include "tessera/ops/factories.h"
+#include "tessera/ops/unary.h"
 
 namespace tessera {
 namespace {
 
 using namespace detail;
+
+DTensor zeros_for(const Node::Result& value) {
+  if (current_capture() == nullptr) return zeros_view(value.mesh, value.layout, value.dtype);
+  return zeros_like(placeholder(value));
+}
+
+/// Runs the gradient function of `node` while gradients are recorded. If what it gives cannot be
+/// differentiated, that gets a history which throws, so that it never counts as a constant.
+Gradients gradient_with_history(const Node& node, const Backward& backward) {
+  bool& has_read_raw = RankContext::current().state<Recording>().has_read_raw;
+  const Scoped<bool> watching(has_read_raw, false);
+  Gradients grads = node.gradient(backward);
+  if (!node.once_differentiable && !has_read_raw) return grads;
+  for (DTensor& grad : grads) {
+    if (!grad.defined() || !is_floating(grad.dtype())) continue;
+    const DTensor depends = std::exchange(grad, grad.detach());
+    Node& guard = add_node(Node::Kind::op, node.name, {grad}, backward.grads);
+    guard.operands.push_back(state_of(depends).history);
+    guard.operands.insert(guard.operands.end(), node.operands.begin(), node.operands.end());
+    guard.gradient = [name = node.name](const Backward&) -> Gradients {
+      fail(
+          "backward: the gradient of {} cannot be differentiated; make it an OpDefinition whose "
+          "gradient is written in DTensor ops, or which has a composition and no gradient",
+          name);
+    };
+  }
+  return grads;
+}
 
 /// One walk from an output back to its leaves.
 ///
@@ -26,7 +56,9 @@ using namespace detail;
 class Pass {
  public:
   Pass(std::string_view op, const DTensor& output, const BackwardOptions& options)
-      : retain_(options.retain_graph), reduces_(options.reduce_gradients) {
+      : retain_(options.retain_graph || options.create_graph),
+        reduces_(options.reduce_gradients),
+        creates_graph_(options.create_graph) {
     if (!output.needs_grad()) {
       fail(
           "{}: the output was not computed from a tensor with requires_grad(), or gradients were "
@@ -42,7 +74,7 @@ class Pass {
            options.grad.shape());
     }
     root_ = state_of(output).history;
-    seed_ = options.grad.defined() ? options.grad.detach() : ones_like(output);
+    seed_ = options.grad.defined() ? as_result(options.grad) : ones_like(output);
     discover();
   }
 
@@ -73,7 +105,7 @@ class Pass {
     for (const DTensor& input : inputs) {
       const Edge& edge = state_of(input).history;
       const DTensor& found = visits_[edge.node.get()].grads[edge.result];
-      grads.push_back(found.defined() ? found.detach() : zeros_like(input));
+      grads.push_back(found.defined() ? as_result(found) : zeros_like(input));
     }
     return grads;
   }
@@ -97,6 +129,13 @@ class Pass {
              std::pair(b->kind == Node::Kind::leaf, b->sequence);
     }
   };
+
+  /// A new tensor, with the history of `x` only if a graph is wanted.
+  DTensor as_result(const DTensor& x) const {
+    DTensor copy = x.detach();
+    if (creates_graph_ && !x.is_leaf()) state_of(copy).history = state_of(x).history;
+    return creates_graph_ && x.needs_grad() && x.is_leaf() ? to(x, x.dtype()) : copy;
+  }
 
   bool wants(const Edge& edge) { return edge.node && visits_[edge.node.get()].wanted; }
 
@@ -122,7 +161,7 @@ class Pass {
              node->name);
       }
     }
-    const NoGrad scope;
+    const GradMode scope(creates_graph_);
     const Scoped<bool> walking(RankContext::current().state<Recording>().in_backward, true);
     contribute("the caller", root_, std::exchange(seed_, {}));
     std::priority_queue<Node*, std::vector<Node*>, Later> ready;
@@ -131,11 +170,15 @@ class Pass {
       ready.pop();
       const Scoped<std::string_view> within(RankContext::current().current_module, node.module);
       if (visits_[&node].wanted) process(node, visits_[&node]);
-      if (node.unit && --open_leaves_[node.unit.get()] == 0) reducer_.close(*node.unit);
+      if (node.unit && --open_leaves_[node.unit.get()] == 0) {
+        const Uncaptured by_the_replay;
+        reducer_.close(*node.unit);
+      }
       for (const Edge& edge : node.operands) {
         if (edge.node && --visits_[edge.node.get()].consumers == 0) ready.push(edge.node.get());
       }
     }
+    const Uncaptured by_the_replay;
     reducer_.finish();
   }
 
@@ -148,7 +191,7 @@ class Pass {
     fitted = as_type(fitted, passes ? promote_types(fitted.dtype(), value.dtype) : value.dtype);
     // Contributions must be able to meet, which those from a mesh of other ranks cannot.
     if (fitted.mesh() != value.mesh && !common_mesh(fitted.mesh(), value.mesh)) {
-      fitted = laid_out(value, value.layout.reduced(), fitted);
+      fitted = laid_out(value, fitted);
     }
     Visit& visit = visits_[edge.node.get()];
     const bool is_pending = !fitted.layout().pending().empty();
@@ -165,7 +208,7 @@ class Pass {
     const Node::Result& value = node->results[edge.result];
     if (running.defined() || !stores_ || !value.hooks.empty()) return running;
     // This is how a module's parameter reaches its ops.
-    if (node->kind == Node::Kind::parameter_view && node->name == "to") {
+    if (node->kind == Node::Kind::parameter_view && node->is_cast) {
       node = node->operands[0].node.get();
     }
     const bool joins = node->kind == Node::Kind::leaf && node->results[0].hooks.empty() &&
@@ -174,15 +217,16 @@ class Pass {
   }
 
   /// Redistributes the sum of all contributions, once, and runs the hooks.
-  static void settle(const Node& node, const Node::Result& value, bool captured, DTensor& grad) {
+  static void complete(const Node& node, const Node::Result& value, bool captured, DTensor& grad) {
     const bool passes = node.kind != Node::Kind::op;
     if (passes && !captured && value.hooks.empty()) return;
-    const Layout layout = node.kind == Node::Kind::leaf ? value.layout : value.layout.reduced();
-    grad = laid_out(value, layout, as_type(grad, value.dtype));
+    const bool is_leaf = node.kind == Node::Kind::leaf;
+    grad = laid_out(value, as_type(grad, value.dtype), is_leaf);
     for (const GradientHook& hook : value.hooks) {
       const DTensor other = hook(grad);
       if (other.defined()) {
-        grad = laid_out(value, layout, as_type(with_shape_of("a hook", value, other), value.dtype));
+        grad =
+            laid_out(value, as_type(with_shape_of("a hook", value, other), value.dtype), is_leaf);
       }
     }
   }
@@ -197,7 +241,7 @@ class Pass {
       if (!total.defined()) {
         total = std::move(pending);
       } else if (node.kind == Node::Kind::op) {
-        accumulate(total, laid_out(value, value.layout.reduced(), pending));
+        accumulate(total, laid_out(value, pending));
       } else if (!reduces_) {
         accumulate_unreduced(total, pending);
       } else if (node.kind == Node::Kind::leaf && stores_ && value.hooks.empty()) {
@@ -212,22 +256,31 @@ class Pass {
     join_pending(node, visit);
     const auto arrived = [](const DTensor& grad) { return grad.defined(); };
     if (!node.always_runs && std::none_of(visit.grads.begin(), visit.grads.end(), arrived)) return;
+    Dims unused;
     for (size_t i = 0; i < node.results.size(); ++i) {
       const Node::Result& value = node.results[i];
       if (!visit.grads[i].defined()) {
-        visit.grads[i] = zeros_view(value.mesh, value.layout, value.dtype);
+        unused.push_back(static_cast<int>(i));
+        visit.grads[i] = zeros_for(value);
       }
-      settle(node, value, visit.captured, visit.grads[i]);
+      complete(node, value, visit.captured, visit.grads[i]);
     }
     if (!visit.runs) return;
-    Backward backward{visit.captured ? visit.grads : std::exchange(visit.grads, {}), {}};
+    Backward backward{
+        visit.captured ? visit.grads : std::exchange(visit.grads, {}), {}, {}, unused};
     if (node.kind == Node::Kind::leaf) return store(node, std::exchange(backward.grads[0], {}));
 
+    // Adding in place would be hidden from a graph, so there a function is offered no total.
+    const bool offers_totals = !creates_graph_ && current_capture() == nullptr;
+    DTensor no_total;
     for (const Edge& edge : node.operands) {
       backward.needs.push_back(wants(edge));
-      backward.totals.push_back(wants(edge) ? &total_for(edge) : nullptr);
+      backward.totals.push_back(!wants(edge)    ? nullptr
+                                : offers_totals ? &total_for(edge)
+                                                : &no_total);
     }
-    Gradients grads = node.gradient(backward);
+    Gradients grads =
+        creates_graph_ ? gradient_with_history(node, backward) : node.gradient(backward);
     if (!retain_) node.gradient = nullptr;
     if (grads.size() != node.operands.size()) {
       fail("backward: {} gave {} gradients for its {} operands", node.name, grads.size(),
@@ -242,17 +295,14 @@ class Pass {
   }
 
   void store(Node& leaf, DTensor grad) {
-    if (leaf.put_off && leaf.grad.defined()) {
-      accumulate_unreduced(grad, std::exchange(leaf.grad, {}));
-    }
-    leaf.put_off = !reduces_;
-    if (reduces_) return reducer_.add(leaf, std::move(grad));
-    accumulate_unreduced(leaf.grad, grad.detach());
-    note_use(UseEvent::Use::gradient, leaf.grad, &leaf);
+    if (Capture* capture = current_capture()) capture->add_gradient(leaf, grad, reduces_);
+    const Uncaptured by_the_replay;
+    reducer_.add(leaf, std::move(grad), reduces_);
   }
 
   bool retain_;
   bool reduces_;
+  bool creates_graph_;
   bool stores_ = false;
   Reducer reducer_;
   std::unordered_map<const GradientUnit*, int64_t> open_leaves_;
@@ -265,6 +315,12 @@ class Pass {
 }  // namespace
 
 void backward(const DTensor& output, const BackwardOptions& options) {
+  if (options.create_graph) {
+    fail(
+        "backward: a leaf and a gradient with a history would keep each other alive; use "
+        "grad(output, "
+        "inputs, {{.create_graph = true}})");
+  }
   Pass("backward", output, options).run_to_leaves();
 }
 

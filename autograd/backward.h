@@ -16,6 +16,9 @@ struct BackwardOptions {
   /// Without it the leaves' gradients stay as they arrive, often as pending sums, for a later pass
   /// to add to and reduce once. A fully sharded parameter's gradient is then whole on every rank.
   bool reduce_gradients = true;
+  /// For `grad`: the gradients get a history, so that they can be differentiated. It implies
+  /// `retain_graph`.
+  bool create_graph = false;
 };
 
 /// Adds the gradient of `output` to each leaf that it was computed from.

@@ -1,31 +1,38 @@
 #include "tessera/autograd/custom.h"
 
 #include "tessera/base/detail/format.h"
+#include "tessera/dtensor/detail/built_in.h"
+#include "tessera/dtensor/detail/recorded_op.h"
 #include "tessera/dtensor/grad_mode.h"
 
 namespace tessera {
 namespace {
 
-using detail::fail;
+using detail::PlainAttributes;
+using Parts = OpDefinition<PlainAttributes>::Parts;
 
-void record_custom(std::string_view name, const std::vector<DTensor>& results,
-                   const std::vector<DTensor>& operands, const Attributes& attributes,
-                   CustomGradient gradient) {
-  if (!should_record(operands)) return;
-  const auto save = [](const std::vector<DTensor>& tensors) {
-    return std::vector<SavedTensor>(tensors.begin(), tensors.end());
+decltype(Parts::gradient) with_everything_saved(CustomGradient gradient) {
+  if (!gradient) return {};
+  return [gradient = std::move(gradient)](const OpBackward& backward, const PlainAttributes& a) {
+    CustomBackward context{backward.plain(), {}, {}, a.values};
+    for (int i = 0; i < backward.operands(); ++i) context.operands.push_back(backward.operand(i));
+    for (int i = 0; i < std::ssize(context.grads); ++i)
+      context.results.push_back(backward.result(i));
+    return gradient(context);
   };
-  record(name, results, operands,
-         [name, attributes, gradient = std::move(gradient), in = save(operands),
-          out = save(results)](const Backward& backward) {
-           if (!gradient) {
-             fail("backward: {} has no gradient; define one, or detach its operands", name);
-           }
-           CustomBackward context{backward, {}, {}, attributes};
-           for (const SavedTensor& saved : in) context.operands.push_back(saved.get());
-           for (const SavedTensor& saved : out) context.results.push_back(saved.get());
-           return gradient(context);
-         });
+}
+
+Parts parts_of(CustomOp::Definition definition) {
+  Parts parts{.name = definition.name,
+              .rule = definition.rule,
+              .gradient = with_everything_saved(std::move(definition.gradient))};
+  if (definition.kernel) {
+    parts.kernel = [kernel = std::move(definition.kernel)](const Call& call,
+                                                           const PlainAttributes& a) -> OpShards {
+      return kernel(call, a.values);
+    };
+  }
+  return parts;
 }
 
 }  // namespace
@@ -40,33 +47,21 @@ std::vector<DTensor> custom_function(
     // Detached, since the function may return an operand itself.
     for (const DTensor& result : forward(operands)) results.push_back(result.detach());
   }
-  record_custom(name, results, operands, {}, std::move(gradient));
+  if (!should_record(operands)) return results;
+  // The gradient may hold tensors from the forward call, which have no history.
+  const detail::BuiltIn<PlainAttributes> op({.name = name,
+                                             .gradient = with_everything_saved(std::move(gradient)),
+                                             .once_differentiable = true});
+  const PlainAttributes none;
+  detail::RecordedOp::record(op.erased(), &none, operands, results, nullptr);
   return results;
 }
 
-CustomOp::CustomOp(Definition definition)
-    : definition_(std::move(definition)), op_(definition_.name, definition_.rule) {}
+CustomOp::CustomOp(Definition definition) : op_(parts_of(std::move(definition))) {}
 
 std::vector<DTensor> CustomOp::apply(const std::vector<DTensor>& operands,
                                      const Attributes& attributes) const {
-  if (!definition_.rule || !definition_.kernel) {
-    fail("{}: a custom op needs a rule and a kernel", op_.name());
-  }
-  const Call call(op_, operands, attributes);
-  const bool has_data = call.device() != Device::meta;
-  const std::vector<Tensor> shards =
-      has_data ? definition_.kernel(call, attributes) : std::vector<Tensor>();
-  if (has_data && std::ssize(shards) != call.results()) {
-    fail("{}: its kernel made {} results, but its rule has {}", op_.name(), shards.size(),
-         call.results());
-  }
-  std::vector<DTensor> results;
-  results.reserve(call.results());
-  for (int i = 0; i < call.results(); ++i) {
-    results.push_back(call.wrap(has_data ? shards[i].to(call.device()) : call.empty(i), i));
-  }
-  record_custom(op_.name(), results, operands, attributes, definition_.gradient);
-  return results;
+  return op_.apply(operands, {attributes});
 }
 
 }  // namespace tessera

@@ -5,12 +5,22 @@
 #include <vector>
 
 #include "tessera/dtensor/op.h"
+#include "tessera/dtensor/op_definition.h"
 
 namespace tessera {
+namespace detail {
+struct PlainAttributes {
+  Attributes values = {};
+
+  void describe(AttributeWriter& writer) const {
+    if (!values.empty()) writer.for_rule("attributes", values);
+  }
+};
+}  // namespace detail
 
 /// What the gradient function of a user's op or function is given.
 struct CustomBackward : Backward {
-  /// As they were in the forward call, without their histories.
+  /// As they were in the forward call, without their histories unless `create_graph` is set.
   std::vector<DTensor> operands;
   std::vector<DTensor> results;
   Attributes attributes;
@@ -18,14 +28,14 @@ struct CustomBackward : Backward {
 using CustomGradient = std::function<Gradients(const CustomBackward&)>;
 
 /// Runs `forward` without recording, and gives its results `gradient` in place of their own.
-/// `name` must outlive them.
+/// `name` must outlive them. That gradient cannot be differentiated again.
 std::vector<DTensor> custom_function(
     std::string_view name, const std::vector<DTensor>& operands,
     const std::function<std::vector<DTensor>(const std::vector<DTensor>&)>& forward,
     CustomGradient gradient);
 
-/// A user's op, which runs on every layout as a built-in does. Define each once, with static
-/// lifetime.
+/// An `OpDefinition` whose attributes are a list of integers, and which saves all its operands and
+/// results. Define each once, with static lifetime.
 class CustomOp {
  public:
   struct Definition {
@@ -49,8 +59,7 @@ class CustomOp {
   }
 
  private:
-  Definition definition_;
-  Op op_;
+  OpDefinition<detail::PlainAttributes> op_;
 };
 
 }  // namespace tessera

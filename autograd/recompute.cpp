@@ -2,6 +2,7 @@
 
 #include "tessera/base/detail/format.h"
 #include "tessera/base/detail/scoped.h"
+#include "tessera/dtensor/detail/engine_mode.h"
 #include "tessera/dtensor/detail/recipe.h"
 #include "tessera/dtensor/grad_mode.h"
 #include "tessera/ops/unary.h"
@@ -18,7 +19,9 @@ using Saver = decltype(Recording::saver);
 class Frame : public std::enable_shared_from_this<Frame> {
  public:
   Frame(Function function, const std::vector<DTensor>& inputs)
-      : function_(std::move(function)), generator_(RankContext::current().generator) {
+      : function_(std::move(function)),
+        generator_(RankContext::current().generator),
+        strict_(is_strict()) {
     for (const DTensor& x : inputs) {
       inputs_.push_back(
           {SavedTensor(x), x.defined() && x.needs_grad(), x.defined() && state_of(x).recipe});
@@ -37,8 +40,7 @@ class Frame : public std::enable_shared_from_this<Frame> {
           }});
         });
     DTensor result = function_(inputs);
-    RankContext& context = RankContext::current();
-    generator_after_ = context.generator;
+    generator_after_ = RankContext::current().generator;
     writes_ = next_write();
     return result;
   }
@@ -76,6 +78,9 @@ class Frame : public std::enable_shared_from_this<Frame> {
     const GradMode recording(true);
     const Scoped<Run> unchanged(state.forbidden_writes, {writes_, next_write()});
     const Scoped<GeneratorState> same_draws(context.generator, generator_);
+    EngineMode& mode = context.state<EngineMode>();
+    const Scoped<bool> same_mode(mode.strict, strict_);
+    const Scoped<bool> careful(mode.passes_all_sums, false);
     size_t next = 0;
     const Scoped<Saver> saving(state.saver, [&](const DTensor& x) {
       if (next == slots_.size() || slots_[next].shape != x.shape() ||
@@ -83,6 +88,8 @@ class Frame : public std::enable_shared_from_this<Frame> {
         refuse(next);
       }
       if (const auto value = slots_[next++].value.lock()) *value = kept_for_backward(x);
+      // Nobody uses what follows, so it need not reduce the sum at the end of a block.
+      mode.passes_all_sums = next == slots_.size();
       return nullptr;
     });
     function_(inputs);
@@ -99,6 +106,8 @@ class Frame : public std::enable_shared_from_this<Frame> {
   Function function_;
   GeneratorState generator_;
   GeneratorState generator_after_;
+  /// It decides layouts and steps, so the second run must have that of the first.
+  bool strict_;
   int64_t writes_ = 0;
   std::vector<Input> inputs_;
   std::vector<Slot> slots_;

@@ -2,12 +2,12 @@
 
 #include <cmath>
 
-#include "tessera/base/detail/events.h"
 #include "tessera/base/detail/names.h"
+#include "tessera/context_parallel/detail/composed_gradient.h"
 #include "tessera/context_parallel/detail/local_attention.h"
-#include "tessera/dtensor/detail/oversight.h"
-#include "tessera/dtensor/detail/recipe.h"
+#include "tessera/dtensor/detail/op_plan.h"
 #include "tessera/mesh/detail/common_mesh.h"
+#include "tessera/mesh/detail/mesh_state.h"
 #include "tessera/ops/detail/generator.h"
 #include "tessera/ops/detail/support.h"
 
@@ -50,32 +50,49 @@ void check_masks(const Shape& q, const Shape& k, const AttentionOptions& options
   }
 }
 
-/// Moves tensors on slices of one root to the mesh that has the dims of all, which costs nothing.
-void lift_to_one_mesh(std::initializer_list<DTensor*> tensors) {
-  DeviceMesh common = (*tensors.begin())->mesh();
-  for (const DTensor* x : tensors) {
-    if (x->defined()) common = require_common_mesh(kName, common, x->mesh());
-  }
-  for (DTensor* x : tensors) {
-    if (x->defined() && x->mesh() != common) {
-      *x = x->redistribute(common, lift(x->layout(), x->mesh(), common));
-    }
-  }
+const BuiltIn<AttentionSettings> kAttentionBackward(
+    {.name = "attention_backward",
+     .rule = attention_backward_rule,
+     .kernel =
+         [](const Call& call, const AttentionSettings& settings) {
+           const int result = settings.result();
+           return LocalAttention(call, settings)
+               .backward(call[0], {call[1], call[2]}, {call[result], call[result + 1]},
+                         call[result + 2]);
+         },
+     .composition = compose_attention_backward},
+    {.planner = plan_attention_backward});
+
+OpShards attention_kernel(const Call& call, const AttentionSettings& settings) {
+  const auto [out, lse] = LocalAttention(call, settings).forward(call[0], {call[1], call[2]});
+  const DTensor computed = wrap(out.to(call.dtype()), call.plan().mesh, call.layout(1));
+  return {shard_in(kName, computed, call.layout()), out, lse};
 }
 
-Tensor working_shard(const DTensor& x, const std::shared_ptr<const Route>& route) {
-  return route->source == route->target ? state_of(x).shard : shard_in(kName, x, route);
+Gradients attention_gradient(const OpBackward& backward, const AttentionSettings& settings) {
+  Tensors operands;
+  for (int i = 0; i < backward.operands(); ++i) operands.push_back(backward.operand(i));
+  operands.insert(operands.end(), {backward.result(1), backward.result(2), backward.grad()});
+  Gradients gradients = kAttentionBackward.apply(operands, settings);
+  // The gradient of an operand that had to move goes back now, while it is wide: rounded first, it
+  // would need an all-reduce in place of a reduce-scatter.
+  for (int i = 0; i < std::ssize(gradients); ++i) {
+    if (!backward.needs(i)) continue;
+    const DTensor model = backward.like(i);
+    if (gradients[i].layout().dims() != model.layout().dims())
+      gradients[i] = laid_out_like(kName, gradients[i], model);
+  }
+  gradients.resize(backward.operands());
+  return gradients;
 }
 
-/// A gradient in the working layout. If its operand had to move there, it moves back now, while it
-/// is wide: rounded first, it would need an all-reduce in place of a reduce-scatter.
-DTensor gradient_of(const Route& route, const Tensor& shard, MeshDimSet pending) {
-  const DeviceMesh& mesh = route.target_mesh;
-  const DTensor grad = wrap(shard, mesh, route.target.with_pending({pending}));
-  return route.source.dims() == route.target.dims()
-             ? grad
-             : moved(kName, grad, mesh, route.source.reduced());
-}
+const BuiltIn<AttentionSettings> kAttention(
+    {.name = kName,
+     .rule = attention_rule,
+     .kernel = attention_kernel,
+     .gradient = attention_gradient,
+     .uses = {{.operands = {0, 1, 2, 3, 4, 5}, .results = {1, 2}}}},
+    {.planner = plan_attention, .saves_moved_operands = true});
 
 }  // namespace
 
@@ -91,63 +108,25 @@ DTensor attention(const DTensor& q, const DTensor& k, const DTensor& v,
                   const AttentionOptions& options) {
   if (!q.defined() || !k.defined() || !v.defined()) fail("attention: q, k or v is undefined");
   check_options(options);
-  for (const DTensor& x : {q, k, v, options.documents, options.key_mask}) {
-    if (x.defined()) RankContext::current().state<Recording>().check_unchanged(kName, state_of(x));
-  }
-  std::vector<DTensor> operands = {q, k, v};
-  AttentionOptions lifted = options;
-  lift_to_one_mesh({&operands[0], &operands[1], &operands[2], &lifted.documents, &lifted.key_mask});
-  std::vector<DTensor> sources = operands;
-  // Where reducing is an error, a total that is at hand does instead.
-  for (DTensor& x : sources) {
-    if (const DTensor* total = is_strict() ? remembered_total(x) : nullptr) x = DTensor(*total);
-  }
-  const std::shared_ptr<const AttentionPlan> plan =
-      plan_attention(sources[0], sources[1], sources[2], options);
+  check_operands({kName, {q.shape(), k.shape(), v.shape()}, {q.dtype(), k.dtype(), v.dtype()}, {}});
   check_masks(q.shape(), k.shape(), options);
-  const OpScope traced(kName, plan->mesh.is_member());
-
-  if (options.dropout > 0) check_is_whole(kName, q);
-  const auto local = std::make_shared<const LocalAttention>(plan, lifted);
-  const Tensor queries = working_shard(sources[0], plan->routes[0]);
-  const KeysAndValues own{working_shard(sources[1], plan->routes[1]),
-                          working_shard(sources[2], plan->routes[2])};
-  const LocalAttention::Result result = local->forward(queries, own);
-  DTensor y = moved(kName, wrap(result.out.to(q.dtype()), plan->mesh, plan->computed), plan->mesh,
-                    plan->returned);
-  state_of(y).provenance.part_since_seeding = state_of(q).provenance.part_since_seeding;
-  if (should_record(operands)) {
-    std::vector<SavedTensor> saved;
-    const Tensor* shards[] = {&queries, &own.k, &own.v};
-    for (size_t i = 0; i < operands.size(); ++i) {
-      saved.emplace_back(wrap(*shards[i], plan->mesh, plan->routes[i]->target));
-    }
-    saved.emplace_back(wrap(result.out, plan->mesh, plan->computed));
-    saved.emplace_back(wrap(result.lse, plan->mesh, plan->lse));
-    record(kName, {y}, operands, [local, saved](const Backward& backward) {
-      const AttentionPlan& plan = local->plan();
-      const OpScope traced("attention_backward", plan.mesh.is_member());
-      const auto kept = [&](size_t i, const Layout& layout) {
-        return shard_in(kName, saved[i].get(), layout);
-      };
-      const auto operand = [&](size_t i) { return kept(i, plan.routes[i]->target); };
-      const Tensor q_shard = operand(0);
-      const KeysAndValues block{operand(1), operand(2)};
-      const LocalAttention::Result merged{kept(3, plan.computed), kept(4, plan.lse)};
-      const std::vector<Tensor> grads =
-          local->backward(q_shard, block, merged, shard_in(kName, backward.grad(), plan.computed));
-      Gradients gradients(grads.size());
-      for (size_t i = 0; i < grads.size(); ++i) {
-        if (backward.needs[i]) {
-          gradients[i] =
-              gradient_of(*plan.routes[i], grads[i],
-                          i == 0 ? plan.working.merged_dims() : plan.working.summed_dims());
-        }
-      }
-      return gradients;
-    });
+  Operands operands = {q, k, v};
+  for (const DTensor* mask : {&options.documents, &options.key_mask}) {
+    if (mask->defined()) operands.push_back(mask);
   }
-  return y;
+  DTensor draw;
+  if (options.dropout > 0) {
+    check_is_whole(kName, q);
+    DeviceMesh mesh = q.mesh();
+    for (const DTensor* x : operands) mesh = require_common_mesh(kName, mesh, x->mesh());
+    draw = next_draw(kName, like(mesh, grid_of(mesh).scalar_layout));
+    operands.push_back(&draw);
+  }
+  return kAttention(
+      operands,
+      {options.method, options.causal, options.window.value_or(0), options.max_gathered_bytes,
+       options.documents.defined(), options.key_mask.defined(),
+       options.scale.value_or(1 / std::sqrt(static_cast<double>(q.size(3)))), options.dropout});
 }
 
 }  // namespace tessera

@@ -3,6 +3,7 @@
 #include <ostream>
 
 #include "tessera/base/detail/format.h"
+#include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/detail/recipe.h"
 #include "tessera/dtensor/detail/route.h"
 #include "tessera/dtensor/detail/tensor_state.h"
@@ -15,6 +16,16 @@ namespace tessera {
 using detail::fail;
 using detail::state_of;
 
+namespace {
+
+void refuse_stored_gradient(std::string_view op) {
+  detail::refuse_capture(op,
+                         "it uses the gradient that a leaf has stored, as optimizers and clipping "
+                         "do; do that outside, or compute with grad(output, inputs)");
+}
+
+}  // namespace
+
 DType DTensor::dtype() const { return state_of(*this).shard.dtype(); }
 
 const DeviceMesh& DTensor::mesh() const { return state_of(*this).mesh; }
@@ -26,6 +37,8 @@ Placements DTensor::placements() const {
 }
 
 Tensor DTensor::local() const {
+  detail::refuse_capture("local", "it takes raw data; return the tensor, and take it afterwards");
+  detail::note_raw_read(*this);
   if (mesh().is_member()) return state_->shard;
   return Tensor::empty(Shape::filled(std::max(ndim(), 1), 0), dtype(), mesh().device());
 }
@@ -36,6 +49,8 @@ Selection DTensor::local_indices() const {
 }
 
 Tensor DTensor::values(std::string_view op) const {
+  detail::refuse_capture(op, "it reads a value; return the tensor, and read it afterwards");
+  detail::note_raw_read(*this);
   if (!mesh().is_member()) {
     fail(
         "{}: rank {} is not in {} and has no values; ask is_member() first, or redistribute to a "
@@ -82,6 +97,7 @@ bool DTensor::is_leaf() const {
 }
 
 DTensor DTensor::grad() const {
+  refuse_stored_gradient("DTensor::grad");
   if (!is_leaf()) {
     fail("grad: only leaves keep their gradient; ask for this one with grad(output, inputs)");
   }
@@ -89,6 +105,7 @@ DTensor DTensor::grad() const {
 }
 
 void DTensor::set_grad(const DTensor& gradient) const {
+  refuse_stored_gradient("set_grad");
   if (!needs_grad() || !is_leaf()) {
     fail(
         "set_grad: only a leaf keeps a gradient; call requires_grad() on a tensor without history");
@@ -105,6 +122,7 @@ void DTensor::set_grad(const DTensor& gradient) const {
 }
 
 void DTensor::zero_grad() const {
+  refuse_stored_gradient("zero_grad");
   if (needs_grad()) state_->history.node->grad = {};
 }
 
@@ -113,6 +131,7 @@ DTensor DTensor::detach() const {
   copy.state_->given = state_->given;
   copy.state_->reduced = state_->reduced;
   copy.state_->provenance = state_->provenance;
+  copy.state_->captured = state_->captured;
   copy.state_->version = state_->version;
   return copy;
 }

@@ -1,6 +1,8 @@
 #include "tessera/base/detail/format.h"
 #include "tessera/base/detail/scoped.h"
 #include "tessera/base/rank_context.h"
+#include "tessera/dtensor/detail/built_in.h"
+#include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/detail/mapped_shards.h"
 #include "tessera/dtensor/local_values.h"
 #include "tessera/dtensor/recording.h"
@@ -10,25 +12,25 @@ namespace {
 
 using detail::fail;
 
-/// `result`, recorded as depending on all `inputs`. A rank whose function ignores one of them must
+/// Its first operand, recorded as depending on all. A rank whose function ignores an input must
 /// still take part in the collectives of its gradient.
+const detail::BuiltIn<> kDependOnAll({.name = "local_map",
+                                      .gradient = detail::pass_gradient,
+                                      .uses = detail::uses_nothing(),
+                                      .composition = [](const detail::Tensors& x, NoAttributes)
+                                          -> detail::Tensors { return {x[0]}; }});
+
 DTensor tied(const DTensor& result, const std::vector<DTensor>& inputs) {
   Operands operands(inputs);
-  operands.push_back(&result);
-  if (!should_record(operands)) return result;
-  DTensor copy = result.detach();
-  record("local_map", {copy}, operands, [](const Backward& backward) {
-    Gradients gradients(backward.needs.size());
-    gradients.back() = backward.grad();
-    return gradients;
-  });
-  return copy;
+  operands.insert(0, &result);
+  return kDependOnAll(operands);
 }
 
 }  // namespace
 
 std::vector<DTensor> local_map(const LocalFunction& function, const std::vector<DTensor>& inputs,
                                const LocalMapOptions& options) {
+  detail::refuse_capture("local_map", "local values depend on the layout; define an op instead");
   if (inputs.empty()) fail("local_map: there are no inputs to take the mesh from; use from_local");
   if (options.inputs.size() > inputs.size() || options.input_grads.size() > inputs.size()) {
     fail("local_map: placements for {} inputs and {} gradients, but there are {} inputs",
@@ -46,10 +48,7 @@ std::vector<DTensor> local_map(const LocalFunction& function, const std::vector<
     const DTensor placed = moves ? inputs[i].redistribute(options.inputs[i]) : inputs[i];
     shards.push_back(
         placed.to_local(i < options.input_grads.size() ? options.input_grads[i] : Placements()));
-    for (int dim = 0; dim < placed.ndim(); ++dim) {
-      const int64_t held = shards.back().shape()[dim];
-      if (held != placed.shape()[dim]) mapped.parts.emplace_back(dim, held);
-    }
+    if (shards.back().shape() != placed.shape()) mapped.shapes.push_back(shards.back().shape());
   }
   const detail::Scoped inside(context.state<detail::MappedShards>(), std::move(mapped));
   std::vector<DTensor> results = function(shards);

@@ -4,6 +4,8 @@
 
 #include "tessera/base/detail/format.h"
 #include "tessera/base/rank_context.h"
+#include "tessera/dtensor/detail/built_in.h"
+#include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/detail/layout_of_pieces.h"
 #include "tessera/dtensor/detail/route.h"
 #include "tessera/dtensor/detail/scaled.h"
@@ -13,10 +15,7 @@
 namespace tessera {
 namespace {
 
-using detail::fail;
-using detail::scaled;
-using detail::state_of;
-using detail::wrap;
+using namespace detail;
 
 DTensor on_own_mesh(const Tensor& shard, const DeviceMesh& mesh) {
   // Outside the mesh the shard has no data, and neither has anything computed from it.
@@ -70,27 +69,79 @@ std::optional<Layout> gradient_layout(std::string_view op, const Layout& layout,
   return layout.with_pending({pending.dims - layout.cut_dims(), pending.op});
 }
 
-DTensor local_view(std::string_view op, const DTensor& x, const Placements& grad_placements) {
-  const std::optional<Layout> grad_layout = gradient_layout(op, x.layout(), grad_placements);
-  DTensor result = on_own_mesh(state_of(x).shard, x.mesh());
-  state_of(result).provenance.part_since_seeding = x.layout().cut_dims().empty()
-                                                       ? state_of(x).provenance.part_since_seeding
+// Taking the ranks' shards and putting them together are each other's gradients.
+
+struct ToLocal {
+  std::string_view op;
+  /// The layout that the ranks' gradients have together, if it is known.
+  std::optional<Layout> grad_layout;
+  double scale = 1;
+  /// Of the operand.
+  DeviceMesh mesh;
+  Layout layout;
+
+  void describe(AttributeWriter& /*writer*/) const {}
+};
+
+struct FromLocal {
+  DeviceMesh mesh;
+  Layout layout;
+  double scale = 1;
+
+  void describe(AttributeWriter& /*writer*/) const {}
+};
+
+DTensor assemble(const DTensor& piece, const FromLocal& attributes);
+
+const BuiltIn<ToLocal> kToLocal(
+    {.name = "to_local",
+     .gradient = [](const OpBackward& backward, const ToLocal& a) -> Gradients {
+       if (!a.grad_layout) {
+         fail(
+             "{}: the gradient of a local view of {} is ambiguous; pass grad_placements, with "
+             "Replicate where all ranks compute the same and Partial where each uses its own data",
+             a.op, a.layout.placements());
+       }
+       return {assemble(backward.grad(),
+                        {a.mesh, *a.grad_layout, a.scale / term_weight(a.op, a.layout)})};
+     },
+     .uses = uses_nothing(),
+     .composition = [](const Tensors& x, const ToLocal& a) -> Tensors {
+       const TensorState& state = state_of(x[0]);
+       const DTensor y = on_own_mesh(scaled(state.shard, a.scale), a.mesh);
+       state_of(y).provenance.part_since_seeding = a.layout.cut_dims().empty()
+                                                       ? state.provenance.part_since_seeding
                                                        : RankContext::current().seedings;
-  if (!should_record({x})) return result;
-  record(
-      op, {result}, {x},
-      [op, mesh = x.mesh(), layout = x.layout(), grad_layout](const Backward& backward) {
-        if (!grad_layout) {
-          fail(
-              "{}: the gradient of a local view of {} is ambiguous; pass grad_placements, with "
-              "Replicate where all ranks compute the same and Partial where each uses its own data",
-              op, layout.placements());
-        }
-        return Gradients{wrap(scaled(state_of(backward.grad()).shard, 1 / term_weight(op, layout)),
-                              mesh, *grad_layout)};
-      });
-  state_of(result).history.node->always_runs = true;
-  return result;
+       return {y};
+     }},
+    {.always_runs = true});
+
+const BuiltIn<FromLocal> kFromLocal(
+    {.name = "from_local",
+     .gradient = [](const OpBackward& backward, const FromLocal& a) -> Gradients {
+       const DTensor& grad = backward.grad();
+       if (!a.mesh.is_member()) return {DTensor()};
+       return {kToLocal({grad},
+                        {"from_local", a.layout.with_pending({a.layout.pending().dims}),
+                         a.scale * term_weight("from_local", a.layout), a.mesh, grad.layout()})};
+     },
+     .uses = uses_nothing(),
+     .composition = [](const Tensors& x, const FromLocal& a) -> Tensors {
+       return {wrap(scaled(state_of(x[0]).shard, a.scale), a.mesh, a.layout)};
+     }});
+
+DTensor assemble(const DTensor& piece, const FromLocal& attributes) {
+  return kFromLocal({piece}, attributes);
+}
+
+void refuse_local_values(std::string_view op) {
+  refuse_capture(op, "local values depend on the layout; write it in ops on whole DTensors");
+}
+
+DTensor local_view(std::string_view op, const DTensor& x, const Placements& grad_placements) {
+  refuse_local_values(op);
+  return kToLocal({x},
+                  {op, gradient_layout(op, x.layout(), grad_placements), 1, x.mesh(), x.layout()});
 }
 
 Layout layout_around(const Tensor& shard, const DeviceMesh& mesh, const Placements& placements,
@@ -131,6 +182,7 @@ DTensor DTensor::full_tensor(const Placements& grad_placements) const {
 
 DTensor from_local(const Tensor& shard, const DeviceMesh& mesh, const Placements& placements,
                    const FromLocalOptions& options) {
+  refuse_local_values("from_local");
   const Layout layout = layout_around(shard, mesh, placements, options);
   detail::check_layout("from_local", layout, mesh, shard.dtype());
   DTensor x = wrap(mesh.is_member() ? shard.to(mesh.device())
@@ -151,15 +203,8 @@ DTensor from_local(const DTensor& shard, const DeviceMesh& mesh, const Placement
         "redistribute",
         shard.mesh());
   }
-  DTensor x = from_local(shard.local(), mesh, placements, options);
-  if (!should_record({shard})) return x;
-  record(
-      "from_local", {x}, {shard},
-      [layout = x.layout(), own = shard.mesh(), piece = shard.layout()](const Backward& backward) {
-        if (!backward.grad().mesh().is_member()) return Gradients{DTensor()};
-        return Gradients{
-            wrap(scaled(backward.grad().local(), term_weight("from_local", layout)), own, piece)};
-      });
+  DTensor x = from_local(state_of(shard).shard, mesh, placements, options);
+  kFromLocal.adopt({shard}, {mesh, x.layout()}, x);
   return x;
 }
 

@@ -9,6 +9,7 @@
 
 namespace tessera {
 namespace detail {
+class AnyOp;
 struct OpPlan;
 
 /// What a tensor inherits from the operands that it was computed from.
@@ -22,7 +23,9 @@ struct Provenance {
 };
 }  // namespace detail
 
-/// An op as the engine knows it. Define each once, with static lifetime.
+/// The rule of an op, under its name. Define each once, with static lifetime. With `Call` and
+/// `record` it is the level below `OpDefinition`, whose ops cannot be captured or differentiated
+/// twice.
 class Op {
  public:
   /// Checks the call and describes it. It is a plain function so that it can see nothing else.
@@ -73,15 +76,31 @@ class Call {
   /// The result with this shard, without a history.
   DTensor wrap(Tensor shard, int result = 0) const;
   const Layout& layout(int result = 0) const;
+  /// What the rule saw: the operands' global shapes and dtypes, and the attributes.
+  const Signature& signature() const;
+
+  // The rest is the library's own, and no promise is made of it.
+
+  const detail::OpPlan& plan() const { return *plan_; }
+  /// The first operand's shard, for the kernel to write to and return. It is a copy unless the op
+  /// was applied in place.
+  Tensor& target() const;
 
  private:
+  friend class detail::AnyOp;
+
+  Call(std::shared_ptr<const detail::OpPlan> plan, const Operands& operands);
+  void use_remembered_totals(Operands& operands);
+  DTensor wrap_checked(Tensor&& shard, int result) const;
+
   std::shared_ptr<const detail::OpPlan> plan_;
   /// If set, `plan_` runs on remembered totals, and the results are made pending as in this plan.
   std::shared_ptr<const detail::OpPlan> plan_of_terms_;
   detail::Provenance provenance_;
   SmallVector<const Tensor*> shards_;
   /// Shards that had to move.
-  std::vector<Tensor> moved_;
+  mutable std::vector<Tensor> moved_;
+  Tensor* target_ = nullptr;
 };
 
 }  // namespace tessera

@@ -4,12 +4,12 @@
 #include "tessera/base/detail/scoped.h"
 #include "tessera/base/rank_context.h"
 #include "tessera/dtensor/detail/composition.h"
-#include "tessera/dtensor/detail/oversight.h"
+#include "tessera/dtensor/detail/engine_mode.h"
 
 namespace tessera {
 namespace {
 
-detail::Oversight& oversight() { return RankContext::current().state<detail::Oversight>(); }
+detail::EngineMode& engine_mode() { return RankContext::current().state<detail::EngineMode>(); }
 
 std::string placements_of(const std::vector<Layout>& layouts) {
   std::vector<Placements> all;
@@ -20,31 +20,32 @@ std::string placements_of(const std::vector<Layout>& layouts) {
 
 }  // namespace
 
-StrictMode::StrictMode(bool enabled) : before_(std::exchange(oversight().strict, enabled)) {}
+StrictMode::StrictMode(bool enabled) : before_(std::exchange(engine_mode().strict, enabled)) {}
 
-StrictMode::~StrictMode() { oversight().strict = before_; }
+StrictMode::~StrictMode() { engine_mode().strict = before_; }
 
 std::string explain(const std::function<void()>& calls) {
   std::string lines;
-  const detail::Scoped<std::string*> listening(oversight().explanation, &lines);
+  const detail::Scoped<std::string*> listening(engine_mode().explanation, &lines);
   calls();
   return lines;
 }
 
 namespace detail {
 
-bool is_strict() { return oversight().strict; }
+bool is_strict() { return engine_mode().strict; }
 
-Composition::Composition(std::string_view op) : before_(oversight().composition) {
-  if (before_.empty()) oversight().composition = op;
+Composition::Composition(std::string_view op) : before_(engine_mode().composition) {
+  if (before_.empty()) engine_mode().composition = op;
 }
-Composition::~Composition() { oversight().composition = before_; }
+Composition::~Composition() { engine_mode().composition = before_; }
 
 void refuse_communication(std::string_view op,
-                          const std::vector<std::shared_ptr<const Route>>& routes) {
+                          std::span<const std::shared_ptr<const Route>> routes) {
   for (size_t i = 0; i < routes.size(); ++i) {
     if (!routes[i] || !routes[i]->communicates) continue;
-    const std::string_view called = oversight().composition.empty() ? op : oversight().composition;
+    const std::string_view called =
+        engine_mode().composition.empty() ? op : engine_mode().composition;
     fail(
         "{}: in strict mode operand {}{}, of shape {}, may not move from {} to {}, {:.0f} bytes a "
         "rank; redistribute it first",

@@ -3,6 +3,8 @@
 #include <atomic>
 
 #include "tessera/base/detail/format.h"
+#include "tessera/dtensor/detail/capturing.h"
+#include "tessera/dtensor/detail/engine_mode.h"
 #include "tessera/dtensor/detail/recipe.h"
 #include "tessera/dtensor/grad_mode.h"
 
@@ -58,30 +60,75 @@ Node::~Node() {
   waiting = nullptr;
 }
 
+Node::Result Node::result_like(const DTensor& x) {
+  const TensorState& state = state_of(x);
+  return {state.mesh, state.layout, state.shard.dtype(), state.captured};
+}
+
 std::shared_ptr<Node> Node::leaf(const DTensor& x) {
   auto node = std::make_shared<Node>(Kind::leaf, "leaf");
-  node->results.push_back({x.mesh(), x.layout(), x.dtype()});
+  node->results.push_back(result_like(x));
   node->given = state_of(x).given;
   return node;
 }
 
-void record_as(Node::Kind kind, std::string_view name, const Operands& results,
-               const Operands& operands, GradientFunction gradient) {
+Node& add_node(Node::Kind kind, std::string_view name, const Operands& results,
+               const Operands& operands) {
   const auto node = std::make_shared<Node>(kind, name);
-  node->gradient = std::move(gradient);
+  node->operands.reserve(operands.size());
   for (const DTensor* operand : operands) {
     node->operands.push_back(operand->defined() ? state_of(*operand).history : Edge());
   }
   for (int i = 0; i < results.size(); ++i) {
     const DTensor& result = *results[i];
-    node->results.push_back({result.mesh(), result.layout(), result.dtype()});
+    node->results.push_back(Node::result_like(result));
     if (is_floating(result.dtype())) state_of(result).history = {node, i};
   }
+  return *node;
+}
+
+Node::Kind kind_of_view(const DTensor& x) {
+  using enum Node::Kind;
+  const Node* source = state_of(x).history.node.get();
+  return source && (source->kind == leaf || source->kind == parameter_view) ? parameter_view : op;
+}
+
+DTensor placeholder(const Node::Result& value) {
+  DTensor zeros = zeros_view(value.mesh, value.layout, value.dtype);
+  state_of(zeros).layout = value.layout;
+  state_of(zeros).captured = value.captured;
+  return zeros;
+}
+
+bool has_floating(const Operands& tensors) {
+  return std::ranges::any_of(tensors, [](const DTensor* x) { return is_floating(x->dtype()); });
+}
+
+void refuse_capture(std::string_view op, std::string_view why) {
+  if (current_capture() == nullptr) return;
+  const std::string_view called = RankContext::current().state<EngineMode>().composition;
+  fail("capture: {} cannot be captured, since {}", called.empty() ? op : called, why);
+}
+
+void note_raw_read(const DTensor& x) {
+  if (x.needs_grad()) RankContext::current().state<Recording>().has_read_raw = true;
 }
 
 }  // namespace detail
 
-using Kind = detail::Node::Kind;
+namespace {
+
+void record_by_hand(detail::Node::Kind kind, std::string_view name, const Operands& results,
+                    const Operands& operands, GradientFunction gradient) {
+  detail::refuse_capture(name, "it is written with record; define it as an OpDefinition");
+  if (!detail::has_floating(results)) return;
+  detail::Node& node = detail::add_node(kind, name, results, operands);
+  node.gradient = std::move(gradient);
+  // What it has saved has no history.
+  node.once_differentiable = true;
+}
+
+}  // namespace
 
 SavedTensor::SavedTensor(const DTensor& x) {
   if (!x.defined()) return;
@@ -92,7 +139,11 @@ SavedTensor::SavedTensor(const DTensor& x) {
   if (recipe_ && recipe_->was_saved) *recipe_->was_saved = true;
 }
 
-DTensor SavedTensor::get() const { return recipe_ ? recipe_->make() : value_; }
+DTensor SavedTensor::get() const {
+  if (!recipe_) return value_;
+  const detail::Uncaptured same_value;
+  return recipe_->make();
+}
 
 bool should_record(const Operands& operands) {
   const auto needs_grad = [](const DTensor* x) { return x->defined() && x->needs_grad(); };
@@ -101,16 +152,12 @@ bool should_record(const Operands& operands) {
 
 void record(std::string_view name, const Operands& results, const Operands& operands,
             GradientFunction gradient) {
-  detail::record_as(Kind::op, name, results, operands, std::move(gradient));
+  record_by_hand(detail::Node::Kind::op, name, results, operands, std::move(gradient));
 }
 
 void record_view(std::string_view name, const Operands& results, const DTensor& operand,
                  GradientFunction gradient) {
-  const detail::Node* source = detail::state_of(operand).history.node.get();
-  const bool of_parameter =
-      source && (source->kind == Kind::leaf || source->kind == Kind::parameter_view);
-  detail::record_as(of_parameter ? Kind::parameter_view : Kind::op, name, results, {operand},
-                    std::move(gradient));
+  record_by_hand(detail::kind_of_view(operand), name, results, {operand}, std::move(gradient));
 }
 
 }  // namespace tessera

@@ -32,6 +32,9 @@ struct Backward {
   /// undefined. A function that can add in place may move that out and return the sum.
   SmallVector<DTensor*> totals = {};
 
+  /// The results that nothing used.
+  Dims unused = {};
+
   const DTensor& grad() const { return grads[0]; }
 };
 

@@ -4,6 +4,9 @@
 
 #include "tessera/base/detail/format.h"
 #include "tessera/base/rank_context.h"
+#include "tessera/dtensor/detail/built_in.h"
+#include "tessera/dtensor/detail/capturing.h"
+#include "tessera/dtensor/detail/layout_ops.h"
 #include "tessera/dtensor/detail/route.h"
 #include "tessera/dtensor/detail/tensor_state.h"
 
@@ -11,6 +14,17 @@ namespace tessera {
 namespace {
 
 constexpr std::string_view kName = "redistribute";
+
+/// A replay on a mesh of another shape leaves the tensor as it lies.
+const detail::BuiltIn<detail::StatedLayout> kRedistribute(
+    {.name = kName,
+     .gradient = detail::pass_gradient,
+     .uses = detail::uses_nothing(),
+     .composition = [](const detail::Tensors& x, const detail::StatedLayout& a) -> detail::Tensors {
+       const std::optional<DeviceMesh> mesh = a.mesh_near(x[0]);
+       return {mesh ? x[0].redistribute(*mesh, a.layout) : x[0]};
+     }},
+    {.role = detail::Role::redistribution});
 
 /// Placements with the layout that they stand for.
 struct Target {
@@ -36,7 +50,8 @@ Target target_for(const DTensor& x, const DeviceMesh& mesh, const Placements& pl
              std::make_shared<const Placements>(placements), layout};
 }
 
-detail::Journey set_out(const DTensor& x, const DeviceMesh& mesh, const Layout& layout) {
+detail::Redistribution start_transfer(const DTensor& x, const DeviceMesh& mesh,
+                                      const Layout& layout) {
   detail::check_layout(kName, layout, mesh, x.dtype());
   if (layout.shape() != x.shape()) {
     detail::fail("redistribute: the layout is for the shape {}, but the tensor has {}",
@@ -48,7 +63,7 @@ detail::Journey set_out(const DTensor& x, const DeviceMesh& mesh, const Layout& 
 }  // namespace
 
 struct PendingDTensor::State {
-  detail::Journey journey;
+  detail::Redistribution transfer;
   /// Has its history from the start, and its shard from the first wait.
   DTensor result;
   bool arrived = false;
@@ -56,32 +71,32 @@ struct PendingDTensor::State {
 
 PendingDTensor::PendingDTensor(const DTensor& x, const DeviceMesh& mesh, const Layout& layout,
                                std::shared_ptr<const Placements> given) {
-  detail::Journey journey = set_out(x, mesh, layout);
+  detail::Redistribution transfer = start_transfer(x, mesh, layout);
   const DTensor result = detail::wrap(detail::state_of(x).shard, mesh, layout);
   detail::state_of(result).given = std::move(given);
   detail::state_of(result).version = detail::state_of(x).version;
-  if (mesh == x.mesh() && !journey.route().communicates) {
+  if (mesh == x.mesh() && !transfer.route().communicates) {
     detail::state_of(result).provenance = detail::state_of(x).provenance;
   }
-  if (should_record({x})) {
-    detail::record_as(detail::Node::Kind::redistribution, kName, {result}, {x},
-                      [](const Backward& backward) { return backward.grads; });
+  if (mesh.root() != x.mesh().root()) {
+    detail::refuse_capture(kName, "it goes to a mesh of another root; capture each side apart");
   }
-  state_ = std::make_shared<State>(State{std::move(journey), result});
+  kRedistribute.adopt({x}, {layout}, result);
+  state_ = std::make_shared<State>(State{std::move(transfer), result});
 }
 
 DTensor PendingDTensor::wait() {
   if (!state_->arrived) {
-    const Tensor shard = state_->journey.finish();
+    const Tensor shard = state_->transfer.finish();
     // A slice that stayed a view would keep the whole source alive.
-    const detail::Route& route = state_->journey.route();
+    const detail::Route& route = state_->transfer.route();
     detail::state_of(state_->result).shard = route.source == route.target ? shard : shard.compact();
     state_->arrived = true;
   }
   return state_->result;
 }
 
-bool PendingDTensor::done() { return state_->journey.done(); }
+bool PendingDTensor::done() { return state_->transfer.done(); }
 
 PendingDTensor redistribute_async(const DTensor& x, const DeviceMesh& mesh,
                                   const Placements& placements) {

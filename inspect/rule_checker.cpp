@@ -7,10 +7,12 @@
 #include "tessera/autograd/backward.h"
 #include "tessera/base/detail/format.h"
 #include "tessera/collectives/simulate.h"
+#include "tessera/dtensor/distribute.h"
 #include "tessera/inspect/detail/difference.h"
 #include "tessera/inspect/detail/rule_cases.h"
 #include "tessera/inspect/detail/terms.h"
 #include "tessera/inspect/trace.h"
+#include "tessera/ops/ops.h"
 #include "tessera/ops/random.h"
 
 namespace tessera {
@@ -44,6 +46,31 @@ double weighted_sum(const Outcome& outcome) {
     }
   }
   return total;
+}
+
+/// A function whose results are the gradients of `function`, with a history. The results' own
+/// gradients depend on the inputs, so that a gradient function is differentiated by those too.
+CheckedFunction gradients_of(const CheckedFunction& function, const Dims& constants) {
+  return [&function, &constants](std::vector<DTensor> inputs) {
+    std::vector<DTensor> varying;
+    DTensor total = zeros({}, inputs[0].mesh(), {}, {.dtype = DType::float64});
+    for (int i = 0; i < std::ssize(inputs); ++i) {
+      if (!is_floating(inputs[i].dtype()) || constants.contains(i)) continue;
+      varying.push_back(inputs[i].requires_grad());
+      // So each has a gradient, also one that the function ignores.
+      total = total + sum(inputs[i]) * 0;
+    }
+    size_t number = 0;
+    for (const DTensor& y : function(inputs)) {
+      const Tensor factors = Tensor::from(weights(number++, y.numel()), y.shape());
+      if (!y.needs_grad()) continue;
+      const DTensor wide = to(y, DType::float64);
+      total = total + sum(wide * (1 + wide / 4) *
+                          distribute_tensor(factors, y.mesh(), Placements(y.mesh().ndim()),
+                                            {.from_own_copy = true}));
+    }
+    return varying.empty() ? varying : grad(total, varying, {.create_graph = true});
+  };
 }
 
 class Checker {
@@ -205,7 +232,15 @@ RuleReport check_rule(const CheckedFunction& function, const std::vector<Tensor>
   if (options.max_failures < 1) {
     fail("check_rule: max_failures is {}; give 1 or more", options.max_failures);
   }
-  return Checker(function, inputs, options).run();
+  RuleReport report = Checker(function, inputs, options).run();
+  if (!options.second_order || !report.passed()) return report;
+
+  const CheckedFunction gradients = gradients_of(function, options.constants);
+  RuleReport second = Checker(gradients, inputs, options).run();
+  for (RuleFailure& failure : second.failures) failure.problem.insert(0, "in the second order, ");
+  second.cases += report.cases;
+  second.ops.merge(report.ops);
+  return second;
 }
 
 std::string to_string(const RuleReport& report) {

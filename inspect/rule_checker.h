@@ -25,6 +25,8 @@ struct CheckRuleOptions {
   bool finite_differences = true;
   /// The check ends after so many.
   int max_failures = 8;
+  /// Checks the gradients of the gradients too, in the same ways.
+  bool second_order = false;
 };
 
 struct RuleFailure {

@@ -5,6 +5,7 @@
 
 #include "tessera/autograd/backward.h"
 #include "tessera/base/detail/scoped.h"
+#include "tessera/collectives/detail/control.h"
 #include "tessera/dtensor/detail/route.h"
 #include "tessera/mesh/detail/common_mesh.h"
 #include "tessera/nn/module.h"
@@ -84,15 +85,18 @@ double clip_grad_norm_(const std::vector<DTensor>& parameters, double max_norm,
   if (!ranks.contains(first.world().rank())) {
     fail(
         "{}: rank {} is in no mesh of these parameters, such as {}, and cannot know their norm; "
-        "ask "
-        "is_member() first",
+        "ask is_member() first",
         kName, first.world().rank(), first);
   }
 
   const Scoped<std::string_view> serving(RankContext::current().current_op, kName);
   const Communicator group =
       several ? first.world().group({ranks.begin(), ranks.end()}) : first.communicator();
-  const Tensor total = group.all_reduce(own, largest ? ReduceOp::max : ReduceOp::sum).wait();
+  // Ranks of different meshes may each pass the parameters that they have.
+  uint64_t digest = 0;
+  for (const DTensor& parameter : parameters) digest += several ? 0 : parameter.layout().hash();
+  const Tensor total =
+      checked_all_reduce(group, own, largest ? ReduceOp::max : ReduceOp::sum, digest).wait();
   if (total.device() == Device::meta) return 0;
   const double norm =
       largest ? total.item<double>() : std::pow(total.item<double>(), 1 / options.ord);

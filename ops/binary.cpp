@@ -11,42 +11,57 @@
 namespace tessera {
 namespace detail {
 
+namespace {
+
+using Guard = Rule::Guard;
+
+constexpr Derivative kNegated{"", [](At p) { return -p.g; }};
+constexpr Derivative kTimesB{"b", [](At p) { return p.g * p.b; }};
+constexpr Derivative kTimesA{"a", [](At p) { return p.g * p.a; }};
+constexpr Derivative kOverB{"b", [](At p) { return p.g / p.b; }};
+constexpr Derivative kByDivisor{"ab", [](At p) { return -p.g * (p.a / p.b / p.b); }};
+
 // The terms of a floating sum can be huge and of opposite signs where the sum is small. A replica
 // that is added to one of them is rounded away, and a large factor makes them overflow.
-const MapDefinition kAdd("add", MapOp::add, [](const Signature& call) {
-  return elementwise_rule(call).linear_in({0, 1}).guarded(Rule::Guard::all_pending);
-});
-const MapDefinition kSub("sub", MapOp::sub, [](const Signature& call) {
-  return elementwise_rule(call).linear_in({0, 1}).guarded(Rule::Guard::all_pending);
-});
+template <Guard guard>
+Rule sum_rule(const Signature& call) {
+  return elementwise_rule(call).linear_in({0, 1}).guarded(guard);
+}
+
 // A product is linear in one factor at a time: the sum of a_i * b_i is not the product of the sums.
-const MapDefinition kMul("mul", MapOp::mul, [](const Signature& call) {
-  return elementwise_rule(call)
+template <bool shrinks>
+Rule product_rule(const Signature& call) {
+  Rule rule = elementwise_rule(call);
+  rule.commutes_with(ReduceOp::prod, {0, 1})
+      .guarded(Guard::strict_only)
       .linear_in({0})
-      .linear_in({1})
-      .commutes_with(ReduceOp::prod, {0, 1})
-      .guarded(Rule::Guard::strict_only);
-});
-const MapDefinition kDiv("div", MapOp::div, [](const Signature& call) {
-  return elementwise_rule(call).linear_in({0}).guarded(Rule::Guard::strict_only);
-});
-const MapDefinition kShrinkingDiv("div", MapOp::div, [](const Signature& call) {
-  return elementwise_rule(call).linear_in({0});
-});
+      .linear_in({1});
+  return shrinks ? rule : rule.guarded(Guard::strict_only);
+}
+
+template <Guard guard>
+Rule quotient_rule(const Signature& call) {
+  return elementwise_rule(call).linear_in({0}).guarded(guard);
+}
+
+}  // namespace
+
+const MapDefinition kAdd("add", MapOp::add, sum_rule<Guard::all_pending>, {kSame, kSame});
+const MapDefinition kSub("sub", MapOp::sub, sum_rule<Guard::all_pending>, {kSame, kNegated});
+const MapDefinition kMul("mul", MapOp::mul, product_rule<false>, {kTimesB, kTimesA});
+const MapDefinition kDiv("div", MapOp::div, quotient_rule<Guard::strict_only>,
+                         {kOverB, kByDivisor});
+const MapDefinition kShrinkingDiv("div", MapOp::div, quotient_rule<Guard::none>,
+                                  {kOverB, kByDivisor});
 
 namespace {
 
-const MapDefinition kShrinkingMul("mul", MapOp::mul, [](const Signature& call) {
-  return elementwise_rule(call)
-      .commutes_with(ReduceOp::prod, {0, 1})
-      .guarded(Rule::Guard::strict_only)
-      .linear_in({0})
-      .linear_in({1});
-});
+const MapDefinition kAddTerm("add", MapOp::add, sum_rule<Guard::first_pending>, {kSame, kSame});
+const MapDefinition kShrinkingMul("mul", MapOp::mul, product_rule<true>, {kTimesB, kTimesA});
 // Infinity times terms of mixed sign, or times the zeros of a rank that has none, adds up to NaN.
 // So these reduce first even in strict mode.
-const MapDefinition kMulOfTotal("mul", MapOp::mul, elementwise_rule);
-const MapDefinition kDivOfTotal("div", MapOp::div, elementwise_rule);
+const MapDefinition kMulOfTotal("mul", MapOp::mul, elementwise_rule, {kTimesB, kTimesA});
+const MapDefinition kDivOfTotal("div", MapOp::div, elementwise_rule, {kOverB, kByDivisor});
 
 /// The size of a number as a kernel on `x` sees it.
 double magnitude_beside(const TensorOrScalar& number, const TensorOrScalar& x) {
@@ -71,82 +86,112 @@ const MapDefinition& quotient_of(const TensorOrScalar& a, const TensorOrScalar& 
   return divisor == 0 ? kDivOfTotal : kDiv;
 }
 
+DTensor add_term(const DTensor& total, const DTensor& term) {
+  return map(kAddTerm, {total, term}, result_type({total, term}));
+}
+
 }  // namespace detail
 
 namespace {
 
 using namespace detail;
-using Arg = const DTensor&;
 
-// Each rises in both operands, and joins a pending reduction of its own kind.
-const MapDefinition kMaximum("maximum", MapOp::maximum, [](const Signature& call) {
+/// Each of the two rises in both operands, and joins a pending reduction of its own kind.
+template <ReduceOp own, ReduceOp other>
+Rule extreme_rule(const Signature& call) {
   return elementwise_rule(call)
-      .commutes_with(ReduceOp::max, {0, 1})
-      .commutes_with(ReduceOp::min, {0})
-      .commutes_with(ReduceOp::min, {1});
-});
-const MapDefinition kMinimum("minimum", MapOp::minimum, [](const Signature& call) {
-  return elementwise_rule(call)
-      .commutes_with(ReduceOp::min, {0, 1})
-      .commutes_with(ReduceOp::max, {0})
-      .commutes_with(ReduceOp::max, {1});
-});
-const MapDefinition kAddTerm("add", MapOp::add, [](const Signature& call) {
-  return elementwise_rule(call).linear_in({0, 1}).guarded(Rule::Guard::first_pending);
-});
-const MapDefinition kPow("pow", MapOp::pow, elementwise_rule);
-const MapDefinition kSwiglu("swiglu", MapOp::swiglu, elementwise_rule);
-const MapDefinition kSwigluBackward("swiglu_backward", MapOp::swiglu_backward, elementwise_rule);
-const MapDefinition kRemainder("remainder", MapOp::remainder, elementwise_rule);
-const MapDefinition kFloorDivide("floor_divide", MapOp::floor_divide, elementwise_rule);
+      .commutes_with(own, {0, 1})
+      .commutes_with(other, {0})
+      .commutes_with(other, {1});
+}
 
-/// The gradient of one operand, and which operands it needs.
-struct Derivative {
-  bool uses_a;
-  bool uses_b;
-  DTensor (*of)(Arg grad, Arg a, Arg b);
+/// The gradient of an operand: all of it where it wins, and half in a tie.
+DTensor share(At p, const DTensor& loses) {
+  return where(loses, 0, where(p.a == p.b, p.g / 2, p.g));
+}
+
+constexpr Derivative kUnlessALess{"ab", [](At p) { return share(p, p.a < p.b); }};
+constexpr Derivative kUnlessBLess{"ab", [](At p) { return share(p, p.b < p.a); }};
+
+const MapDefinition kMaximum("maximum", MapOp::maximum, extreme_rule<ReduceOp::max, ReduceOp::min>,
+                             {kUnlessALess, kUnlessBLess});
+const MapDefinition kMinimum("minimum", MapOp::minimum, extreme_rule<ReduceOp::min, ReduceOp::max>,
+                             {kUnlessBLess, kUnlessALess});
+
+// Where the formulas give 0 * inf, the function is flat. The base is masked too, so that no NaN
+// reaches a second gradient.
+DTensor by_base(At p) {
+  const DTensor base = where(logical_and(p.b == 0, logical_not(abs(p.a) > 0)), 1, p.a);
+  return p.g * (p.b * pow(base, p.b - 1));
+}
+
+DTensor by_exponent(At p) {
+  const DTensor base = where(logical_and(p.a == 0, p.b >= 0), 1, as_type(p.a, p.g.dtype()));
+  return p.g * (pow(base, p.b) * log(base));
+}
+
+const MapDefinition kPow("pow", MapOp::pow, elementwise_rule,
+                         {{"ab", by_base}, {"ab", by_exponent}});
+const MapDefinition kFloorDivide("floor_divide", MapOp::floor_divide, elementwise_rule,
+                                 {kFlat, kFlat});
+const MapDefinition kRemainder("remainder", MapOp::remainder, elementwise_rule,
+                               {kSame, {"ab", [](At p) { return -p.g * floor_divide(p.a, p.b); }}});
+
+/// Of the gate `a`, the other factor `b` and a gradient `c`.
+const MapDefinition kSwigluBackward("swiglu_backward", MapOp::swiglu_backward, [](At p) {
+  const DTensor s = sigmoid(p.a);
+  return p.b * p.c * s * (1 + p.a * (1 - s));
+});
+const MapDefinition kSwiglu("swiglu", MapOp::swiglu, elementwise_rule,
+                            {{"ab",
+                              [](At p) {
+                                return map(kSwigluBackward, {p.a, p.b, p.g}, p.g.dtype());
+                              }},
+                             {"a", [](At p) {
+                                return map(kSwiglu, {p.a, p.g}, p.g.dtype());
+                              }}});
+
+struct Bounds : ClampOptions {
+  void describe(AttributeWriter& writer) const {
+    if (min) writer.for_kernel("min", *min);
+    if (max) writer.for_kernel("max", *max);
+  }
 };
 
-constexpr Derivative kSame{false, false, [](Arg g, Arg, Arg) { return g; }};
-constexpr Derivative kFlat{false, false, [](Arg g, Arg, Arg) { return zeros_like(g); }};
+/// Unlike `maximum` and `minimum`, it passes all of the gradient at a bound.
+const BuiltIn<Bounds> kClamp({
+    .name = "clamp",
+    .gradient = [](const OpBackward& backward, const Bounds& bounds) -> Gradients {
+      const DTensor x = backward.operand(0);
+      const DTensor above =
+          bounds.min ? where(x >= *bounds.min, backward.grad(), 0) : backward.grad();
+      return {bounds.max ? where(x <= *bounds.max, above, 0) : above};
+    },
+    .uses = {{.operands = {0}}},
+    .composition = [](const Tensors& x, const Bounds& bounds) -> Tensors {
+      const DTensor raised = bounds.min ? maximum(x[0], *bounds.min) : x[0];
+      return {bounds.max ? minimum(raised, *bounds.max) : raised};
+    },
+});
 
-DTensor binary(const MapDefinition& definition, const Pair& in, DType dtype, const Derivative& by_a,
-               const Derivative& by_b) {
-  DTensor y = map(definition, {in.a, in.b}, dtype);
-  if (!should_record({in.a, in.b})) return y;
-  const bool wants_a = in.a.needs_grad();
-  const bool wants_b = in.b.needs_grad();
-  const SavedTensor a((wants_a && by_a.uses_a) || (wants_b && by_b.uses_a) ? in.a : DTensor());
-  const SavedTensor b((wants_a && by_a.uses_b) || (wants_b && by_b.uses_b) ? in.b : DTensor());
-  record(definition.op.name(), {y}, {in.a, in.b}, [=](const Backward& backward) {
-    return Gradients{backward.needs[0] ? by_a.of(backward.grad(), a.get(), b.get()) : DTensor(),
-                     backward.needs[1] ? by_b.of(backward.grad(), a.get(), b.get()) : DTensor()};
-  });
-  return y;
+DTensor binary(const MapDefinition& definition, const Pair& in) {
+  return map(definition, {in.a, in.b},
+             needs_floats(definition.kernel()) ? floating_type(in.dtype) : in.dtype);
 }
 
-/// The gradient for `own`: all of it where it wins, and half in a tie.
-DTensor share(Arg g, Arg own, Arg other, Arg loses) {
-  return where(loses, 0, where(own == other, g / 2, g));
-}
-
-void check_divisor(std::string_view op, const Pair& in) {
-  if (is_floating(in.dtype)) return;
+DTensor division(const MapDefinition& definition, const Pair& in) {
+  const std::string_view op = definition.name();
   if (in.dtype == DType::boolean) fail("{}: it is not defined for bool; convert with to()", op);
-  local::refuse_any(state_of(with_nothing_pending(in.b) == 0).shard,
-                    text("{}: an integer divisor is 0; mask it first, or divide floats", op));
+  if (!is_floating(in.dtype)) {
+    refuse_any(in.b == 0, text("{}: an integer divisor is 0; mask it first, or divide floats", op));
+  }
+  return binary(definition, in);
 }
 
 }  // namespace
 
 DTensor add(const TensorOrScalar& a, const TensorOrScalar& b) {
-  const Pair in("add", a, b);
-  return binary(kAdd, in, in.dtype, kSame, kSame);
-}
-
-DTensor detail::add_term(const DTensor& total, const DTensor& term) {
-  const Pair in("add", total, term);
-  return binary(kAddTerm, in, in.dtype, kSame, kSame);
+  return binary(kAdd, {"add", a, b});
 }
 
 DTensor sub(const TensorOrScalar& a, const TensorOrScalar& b) {
@@ -154,34 +199,23 @@ DTensor sub(const TensorOrScalar& a, const TensorOrScalar& b) {
   if (in.dtype == DType::boolean) {
     fail("sub: it is not defined for bool; use ne, or convert with to()");
   }
-  return binary(kSub, in, in.dtype, kSame, {false, false, [](Arg g, Arg, Arg) { return -g; }});
+  return binary(kSub, in);
 }
 
 DTensor mul(const TensorOrScalar& a, const TensorOrScalar& b) {
-  const Pair in("mul", a, b);
-  return binary(product_of(a, b), in, in.dtype,
-                {false, true, [](Arg g, Arg, Arg y) { return g * y; }},
-                {true, false, [](Arg g, Arg x, Arg) { return g * x; }});
+  return binary(product_of(a, b), {"mul", a, b});
 }
 
 DTensor div(const TensorOrScalar& a, const TensorOrScalar& b) {
-  const Pair in("div", a, b);
-  return binary(quotient_of(a, b), in, floating_type(in.dtype),
-                {false, true, [](Arg g, Arg, Arg y) { return g / y; }},
-                {true, true, [](Arg g, Arg x, Arg y) { return -g * (x / y / y); }});
+  return binary(quotient_of(a, b), {"div", a, b});
 }
 
 DTensor floor_divide(const TensorOrScalar& a, const TensorOrScalar& b) {
-  const Pair in("floor_divide", a, b);
-  check_divisor("floor_divide", in);
-  return binary(kFloorDivide, in, in.dtype, kFlat, kFlat);
+  return division(kFloorDivide, {"floor_divide", a, b});
 }
 
 DTensor remainder(const TensorOrScalar& a, const TensorOrScalar& b) {
-  const Pair in("remainder", a, b);
-  check_divisor("remainder", in);
-  return binary(kRemainder, in, in.dtype, kSame,
-                {true, true, [](Arg g, Arg x, Arg y) { return -g * floor_divide(x, y); }});
+  return division(kRemainder, {"remainder", a, b});
 }
 
 DTensor pow(const TensorOrScalar& base, const TensorOrScalar& exponent) {
@@ -193,39 +227,19 @@ DTensor pow(const TensorOrScalar& base, const TensorOrScalar& exponent) {
       fail("pow: {} has no negative powers such as {}; convert with to()", in.dtype, power);
     }
   }
-  // Where the formulas give 0 * inf, the function is flat.
-  return binary(
-      kPow, in, in.dtype,
-      {true, true, [](Arg g, Arg x, Arg y) { return where(y == 0, 0, g * (y * pow(x, y - 1))); }},
-      {true, true, [](Arg g, Arg x, Arg y) {
-         return where(logical_and(x == 0, y >= 0), 0, g * (pow(x, y) * log(as_type(x, g.dtype()))));
-       }});
+  return binary(kPow, in);
 }
 
 DTensor maximum(const TensorOrScalar& a, const TensorOrScalar& b) {
-  const Pair in("maximum", a, b);
-  return binary(kMaximum, in, in.dtype,
-                {true, true, [](Arg g, Arg x, Arg y) { return share(g, x, y, x < y); }},
-                {true, true, [](Arg g, Arg x, Arg y) { return share(g, y, x, y < x); }});
+  return binary(kMaximum, {"maximum", a, b});
 }
 
 DTensor minimum(const TensorOrScalar& a, const TensorOrScalar& b) {
-  const Pair in("minimum", a, b);
-  return binary(kMinimum, in, in.dtype,
-                {true, true, [](Arg g, Arg x, Arg y) { return share(g, x, y, x > y); }},
-                {true, true, [](Arg g, Arg x, Arg y) { return share(g, y, x, y > x); }});
+  return binary(kMinimum, {"minimum", a, b});
 }
 
 DTensor swiglu(const DTensor& gate, const DTensor& up) {
-  const Pair in("swiglu", gate, up);
-  return binary(kSwiglu, in, floating_type(in.dtype),
-                {true, true,
-                 [](Arg g, Arg x, Arg y) {
-                   return map(kSwigluBackward, {x, y, g}, g.dtype());
-                 }},
-                {true, false, [](Arg g, Arg x, Arg) {
-                   return map(kSwiglu, {x, g}, g.dtype());
-                 }});
+  return binary(kSwiglu, {"swiglu", gate, up});
 }
 
 DTensor lerp(const DTensor& start, const DTensor& end, const TensorOrScalar& weight) {
@@ -240,20 +254,8 @@ DTensor lerp(const DTensor& start, const DTensor& end, const TensorOrScalar& wei
 }
 
 DTensor clamp(const DTensor& x, const ClampOptions& bounds) {
-  const Composition steps("clamp");
   if (!bounds.min && !bounds.max) fail("clamp: give a min, a max or both");
-  DTensor y = unrecorded([&] {
-    const DTensor raised = bounds.min ? maximum(x, *bounds.min) : x;
-    return bounds.max ? minimum(raised, *bounds.max) : raised;
-  });
-  if (should_record({x})) {
-    record("clamp", {y}, {x}, [bounds, saved = SavedTensor(x)](const Backward& backward) {
-      const DTensor above =
-          bounds.min ? where(saved.get() >= *bounds.min, backward.grad(), 0) : backward.grad();
-      return Gradients{bounds.max ? where(saved.get() <= *bounds.max, above, 0) : above};
-    });
-  }
-  return y;
+  return kClamp({x}, {bounds});
 }
 
 }  // namespace tessera

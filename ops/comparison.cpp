@@ -25,23 +25,29 @@ const MapDefinition kAnd("logical_and", MapOp::logical_and, elementwise_rule);
 const MapDefinition kOr("logical_or", MapOp::logical_or, elementwise_rule);
 const MapDefinition kNot("logical_not", MapOp::logical_not, elementwise_rule);
 const MapDefinition kIsNan("isnan", MapOp::isnan, elementwise_rule);
-const MapDefinition kWhere("where", MapOp::where, [](const Signature& call) {
+
+Rule where_rule(const Signature& call) {
   if (call.dtypes[0] != DType::boolean) {
     fail("where: the condition must be bool, not {}; compare it with 0", call.dtypes[0]);
   }
   return elementwise_rule(call).rearranges({1, 2});
-});
+}
+
+const MapDefinition kWhere("where", MapOp::where, where_rule,
+                           {kFlat,
+                            {"a", [](At p) { return where(p.a, p.g, 0); }},
+                            {"a", [](At p) { return where(p.a, 0, p.g); }}});
 
 DTensor compare(const MapDefinition& definition, const TensorOrScalar& a, const TensorOrScalar& b) {
-  const Pair in(definition.op.name(), a, b);
+  const Pair in(definition.name(), a, b);
   // Kernels compare half types in float32, where a bfloat16 0.1 would not equal the number 0.1.
   if (is_floating(in.dtype) && item_size(in.dtype) == 2) {
     const NoGrad scope;
     const DTensor left = as_type(in.a, in.dtype);
     const DTensor right = as_type(in.b, in.dtype);
-    return map(definition, {left, right}, in.dtype, DType::boolean);
+    return definition({left, right}, {in.dtype, DType::boolean});
   }
-  return map(definition, {in.a, in.b}, in.dtype, DType::boolean);
+  return definition({in.a, in.b}, {in.dtype, DType::boolean});
 }
 
 /// Column minus row, for each element of the last two dims.
@@ -62,8 +68,8 @@ DTensor logical_and(const TensorOrScalar& a, const TensorOrScalar& b) {
   return compare(kAnd, a, b);
 }
 DTensor logical_or(const TensorOrScalar& a, const TensorOrScalar& b) { return compare(kOr, a, b); }
-DTensor logical_not(const DTensor& x) { return map(kNot, {x}, x.dtype(), DType::boolean); }
-DTensor isnan(const DTensor& x) { return map(kIsNan, {x}, x.dtype(), DType::boolean); }
+DTensor logical_not(const DTensor& x) { return kNot({x}, {x.dtype(), DType::boolean}); }
+DTensor isnan(const DTensor& x) { return kIsNan({x}, {x.dtype(), DType::boolean}); }
 
 DTensor isfinite(const DTensor& x) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -72,14 +78,7 @@ DTensor isfinite(const DTensor& x) {
 
 DTensor where(const DTensor& condition, const TensorOrScalar& a, const TensorOrScalar& b) {
   const Pair in("where", a, b, &condition);
-  DTensor y = map(kWhere, {condition, in.a, in.b}, in.dtype);
-  if (should_record({in.a, in.b})) {
-    record("where", {y}, {in.a, in.b}, [saved = SavedTensor(condition)](const Backward& backward) {
-      return Gradients{backward.needs[0] ? where(saved.get(), backward.grad(), 0) : DTensor(),
-                       backward.needs[1] ? where(saved.get(), 0, backward.grad()) : DTensor()};
-    });
-  }
-  return y;
+  return map(kWhere, {condition, in.a, in.b}, in.dtype);
 }
 
 DTensor masked_fill(const DTensor& x, const DTensor& mask, Scalar value) {

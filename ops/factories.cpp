@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "tessera/base/detail/events.h"
 #include "tessera/ops/binary.h"
 #include "tessera/ops/comparison.h"
 #include "tessera/ops/detail/making.h"
@@ -15,26 +14,50 @@ using namespace detail;
 
 namespace {
 
-DTensor filled(const DeviceMesh& mesh, const Layout& layout, Scalar value, DType dtype) {
-  const OpScope traced("full", mesh.is_member());
-  return wrap(Tensor::full(shard_shape(mesh, layout), value, dtype, shard_device(mesh)), mesh,
-              layout);
-}
+struct Fill {
+  Scalar value;
+  DType dtype;
 
-DTensor indices_in(const DeviceMesh& mesh, const Layout& layout) {
-  const OpScope traced("arange", mesh.is_member());
-  return wrap(local::index_tensor(layout.indices(grid_of(mesh).at)[0], shard_device(mesh)), mesh,
-              layout);
-}
+  void describe(AttributeWriter& writer) const {
+    writer.for_rule("dtype", dtype);
+    writer.for_kernel("value", value);
+  }
+};
+
+const BuiltIn<Fill> kFull({
+    .name = "full",
+    .rule = factory_rule,
+    .kernel =
+        [](const Call& call, const Fill& a) {
+          return Tensor::full(call.shape(), a.value, a.dtype, call.device());
+        },
+});
+
+const BuiltIn<> kArange({
+    .name = "arange",
+    .rule = [](const Signature& call) -> Rule {
+      Rule rule;
+      const Rule::Term term = rule.free(call.shapes[0]);
+      return rule.operand(term).pin(0).result(term, DType::int64);
+    },
+    .kernel = [](const Call& call,
+                 NoAttributes) { return local::index_tensor(call.indices(0), call.device()); },
+});
 
 }  // namespace
 
+Rule detail::factory_rule(const Signature& call) {
+  Rule rule;
+  const Rule::Term term = rule.free(call.shapes[0]);
+  return rule.operand(term).pin(0).result(term, attribute_as<DType>(call, 0));
+}
+
 DTensor detail::make_placed(std::string_view op, const Shape& shape, const DeviceMesh& mesh,
                             const Placements& placements,
-                            const std::function<DTensor(const Layout&)>& make) {
+                            const std::function<DTensor(const DTensor&)>& make) {
   const Placements stated = placements.empty() ? Placements(mesh.ndim()) : placements;
   const Layout layout(shape, mesh.shape(), stated, op);
-  const DTensor x = make(layout.reduced());
+  const DTensor x = make(like(mesh, layout.reduced()));
   check_layout(op, layout, mesh, x.dtype());
   return reporting(stated, x.layout() == layout ? x : x.redistribute(mesh, layout));
 }
@@ -43,22 +66,25 @@ DTensor full(const Shape& shape, Scalar value, const DeviceMesh& mesh, const Pla
              const TensorOptions& options) {
   const DType dtype =
       options.dtype.value_or(is_floating(value.dtype()) ? DType::float32 : value.dtype());
-  return make_placed("full", shape, mesh, placements,
-                     [&](const Layout& layout) { return filled(mesh, layout, value, dtype); });
+  return make_placed("full", shape, mesh, placements, [&](const DTensor& model) {
+    return kFull({model}, {value, dtype});
+  });
 }
 
 DTensor zeros(const Shape& shape, const DeviceMesh& mesh, const Placements& placements,
               const TensorOptions& options) {
   const DType dtype = options.dtype.value_or(DType::float32);
-  return make_placed("zeros", shape, mesh, placements,
-                     [&](const Layout& layout) { return filled(mesh, layout, 0, dtype); });
+  return make_placed("zeros", shape, mesh, placements, [&](const DTensor& model) {
+    return kFull({model}, {0, dtype});
+  });
 }
 
 DTensor ones(const Shape& shape, const DeviceMesh& mesh, const Placements& placements,
              const TensorOptions& options) {
   const DType dtype = options.dtype.value_or(DType::float32);
-  return make_placed("ones", shape, mesh, placements,
-                     [&](const Layout& layout) { return filled(mesh, layout, 1, dtype); });
+  return make_placed("ones", shape, mesh, placements, [&](const DTensor& model) {
+    return kFull({model}, {1, dtype});
+  });
 }
 
 DTensor arange(Scalar start, Scalar end, Scalar step, const DeviceMesh& mesh,
@@ -76,33 +102,30 @@ DTensor arange(Scalar start, Scalar end, Scalar step, const DeviceMesh& mesh,
   const auto count = real ? static_cast<int64_t>(std::ceil(steps))
                           : static_cast<int64_t>(
                                 distance == 0 ? 0 : (distance - 1) / magnitude(step.integer()) + 1);
-  return make_placed("arange", {count}, mesh, placements, [&](const Layout& layout) {
+  return make_placed("arange", {count}, mesh, placements, [&](const DTensor& model) {
     const DTensor values =
-        as_type(indices_in(mesh, layout), real ? DType::float64 : DType::int64) * step + start;
+        as_type(kArange({model}), real ? DType::float64 : DType::int64) * step + start;
     return as_type(values, options.dtype.value_or(real ? DType::float32 : DType::int64));
   });
 }
 
 DTensor arange(int64_t end, const DeviceMesh& mesh, const Placements& placements,
                const TensorOptions& options) {
-  return make_placed("arange", {end}, mesh, placements, [&](const Layout& layout) {
-    return as_type(indices_in(mesh, layout), options.dtype.value_or(DType::int64));
+  return make_placed("arange", {end}, mesh, placements, [&](const DTensor& model) {
+    return as_type(kArange({model}), options.dtype.value_or(DType::int64));
   });
 }
 
 DTensor eye(int64_t rows, int64_t columns, const DeviceMesh& mesh, const Placements& placements,
             const TensorOptions& options) {
-  return make_placed("eye", {rows, columns}, mesh, placements, [&](const Layout& layout) {
-    const DTensor like = zeros_view(mesh, layout, DType::uint8);
-    return to(unsqueeze(arange_like(like, 0), 1) == arange_like(like, 1),
+  return make_placed("eye", {rows, columns}, mesh, placements, [&](const DTensor& model) {
+    return to(unsqueeze(arange_like(model, 0), 1) == arange_like(model, 1),
               options.dtype.value_or(DType::float32));
   });
 }
 
 DTensor full_like(const DTensor& x, Scalar value, const TensorOptions& options) {
-  DTensor y = filled(x.mesh(), x.layout().reduced(), value, options.dtype.value_or(x.dtype()));
-  state_of(y).provenance.part_since_seeding = state_of(x).provenance.part_since_seeding;
-  return y;
+  return kFull({like(x)}, {value, options.dtype.value_or(x.dtype())});
 }
 
 DTensor zeros_like(const DTensor& x, const TensorOptions& options) {
@@ -114,7 +137,7 @@ DTensor ones_like(const DTensor& x, const TensorOptions& options) {
 }
 
 DTensor arange_like(const DTensor& x, int dim) {
-  return indices_in(x.mesh(), layout_of_dim(x, wrap_dim("arange_like", dim, x.ndim())));
+  return kArange({like(x, wrap_dim("arange_like", dim, x.ndim()))});
 }
 
 }  // namespace tessera

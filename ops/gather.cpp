@@ -39,7 +39,7 @@ struct Terms {
   Rule::Term index;
 };
 
-const Op kGather("gather", [](const Signature& call) {
+Rule gather_rule(const Signature& call) {
   Rule rule;
   const Terms terms(rule, call, rule.reduced(call.shapes[0][static_cast<int>(call.attributes[0])]),
                     Rule::Role::free);
@@ -47,9 +47,9 @@ const Op kGather("gather", [](const Signature& call) {
       .operand(terms.index)
       .result(terms.index, call.dtypes[0])
       .rearranges({0});
-});
+}
 
-const Op kScatterAdd("scatter_add", [](const Signature& call) {
+Rule scatter_add_rule(const Signature& call) {
   Rule rule;
   const Terms terms(rule, call, rule.free(call.shapes[0][0]), Rule::Role::reduced);
   return rule.operand({0})
@@ -58,10 +58,10 @@ const Op kScatterAdd("scatter_add", [](const Signature& call) {
       .operand(terms.index)
       .result(terms.tensor, call.dtypes[2])
       .linear_in({2});
-});
+}
 
 // The picks are whole, since only a rank that sees them all knows which is the last.
-const Op kScatter("scatter", [](const Signature& call) {
+Rule scatter_rule(const Signature& call) {
   Rule rule;
   const Terms terms(rule, call, rule.free(call.shapes[0][static_cast<int>(call.attributes[0])]),
                     Rule::Role::whole);
@@ -70,7 +70,7 @@ const Op kScatter("scatter", [](const Signature& call) {
       .operand(terms.index)
       .result(terms.tensor, call.dtypes[0])
       .rearranges({0, 2});
-});
+}
 
 /// As in PyTorch, the index may be smaller than a tensor, and then covers its leading part.
 DTensor leading_part(std::string_view op, const DTensor& x, const DTensor& index, int except = -1) {
@@ -105,44 +105,75 @@ DTensor gather_last(const DTensor& x, int dim, const DTensor& index) {
   return where(gather(last, dim, index) == turn, gather(x, dim, index), 0);
 }
 
+/// The positions of the indices, which are operand 1, in this rank's part of the indexed dim.
+Tensor positions(const Call& call, int dim) {
+  const Signature& whole = call.signature();
+  return local::locate(whole.op, call[1], call.indices(0), whole.shapes[0][dim]);
+}
+
+const BuiltIn<Along> kGather({
+    .name = "gather",
+    .rule = gather_rule,
+    .kernel = [](const Call& call,
+                 const Along& a) { return local::gather(call[0], a.dim, positions(call, a.dim)); },
+    .gradient = [](const OpBackward& backward, const Along& a) -> Gradients {
+      return {scatter_into_zeros(like(backward.like(0), a.dim), a.dim, backward.operand(1),
+                                 backward.grad()),
+              {}};
+    },
+    .uses = {{.operands = {1}}},
+});
+
+const BuiltIn<Along> kScatterAdd({
+    .name = "scatter_add",
+    .rule = scatter_add_rule,
+    .kernel =
+        [](const Call& call, const Along& a) {
+          Tensor out = Tensor::zeros(call.shape(), call.dtype(), call.device());
+          local::scatter(out, a.dim, positions(call, 0), call[2], true);
+          return out;
+        },
+    .gradient = [](const OpBackward& backward, const Along& a) -> Gradients {
+      return {{}, {}, gather(backward.grad(), a.dim, backward.operand(1))};
+    },
+    .uses = {{.operands = {1}}},
+});
+
+const BuiltIn<Along> kScatter({
+    .name = "scatter",
+    .rule = scatter_rule,
+    .kernel =
+        [](const Call& call, const Along& a) {
+          Tensor out = call[0];
+          local::scatter(out, a.dim, positions(call, a.dim), call[2], false);
+          return out;
+        },
+    .gradient = [](const OpBackward& backward, const Along& a) -> Gradients {
+      const DTensor index = backward.operand(1);
+      return {backward.needs(0) ? scatter(backward.grad(), a.dim, index, 0) : DTensor(),
+              {},
+              backward.needs(2) ? gather_last(backward.grad(), a.dim, index) : DTensor()};
+    },
+    .uses = {{.operands = {1}}},
+});
+
 }  // namespace
 
 DTensor detail::scatter_into_zeros(const DTensor& like, int dim, const DTensor& index,
                                    const DTensor& source) {
-  const Call call(kScatterAdd, {like, index, source}, {dim});
-  Tensor out = Tensor::zeros(call.shape(), call.dtype(), call.device());
-  local::scatter(out, dim, local::locate("scatter_add", call[1], call.indices(0), like.numel()),
-                 call[2], true);
-  DTensor y = call.wrap(std::move(out));
-  if (should_record({source})) {
-    record("scatter_add", {y}, {source},
-           [dim, saved = SavedTensor(index)](const Backward& backward) {
-             return Gradients{gather(backward.grad(), dim, saved.get())};
-           });
-  }
-  return y;
+  return kScatterAdd({like, index, source}, {dim});
 }
 
 DTensor gather(const DTensor& x, int dim, const DTensor& index) {
   dim = wrap_dim("gather", dim, x.ndim());
   require_indices("gather", index);
-  const DTensor part = leading_part("gather", x, index, dim);
-  const Call call(kGather, {part, index}, {dim});
-  DTensor y = call.wrap(local::gather(
-      call[0], dim, local::locate("gather", call[1], call.indices(0), x.shape()[dim])));
-  if (should_record({part})) {
-    record("gather", {y}, {part},
-           [dim, like = like_dim(part, dim), saved = SavedTensor(index)](const Backward& backward) {
-             return Gradients{scatter_into_zeros(like, dim, saved.get(), backward.grad())};
-           });
-  }
-  return y;
+  return kGather({leading_part("gather", x, index, dim), index}, {dim});
 }
 
 DTensor scatter_add(const DTensor& x, int dim, const DTensor& index, const DTensor& source) {
   const Composition steps("scatter_add");
   dim = wrap_dim("scatter_add", dim, x.ndim());
-  DTensor terms = scatter_into_zeros(like_dim(x, dim), dim, index,
+  DTensor terms = scatter_into_zeros(like(x, dim), dim, index,
                                      source_for("scatter_add", x, dim, index, source));
   for (int other = 0; other < x.ndim(); ++other) {
     if (const int64_t missing = x.shape()[other] - terms.shape()[other]) {
@@ -163,20 +194,7 @@ DTensor scatter(const DTensor& x, int dim, const DTensor& index, const TensorOrS
     return write_slice_(y, scatter(narrow(x, other, 0, index.shape()[other]), dim, index, values),
                         other, 0);
   }
-  const Call call(kScatter, {x, index, values}, {dim});
-  Tensor out = call[0];
-  local::scatter(out, dim, local::locate("scatter", call[1], call.indices(0), x.shape()[dim]),
-                 call[2], false);
-  DTensor y = call.wrap(std::move(out));
-  if (should_record({x, values})) {
-    record("scatter", {y}, {x, values},
-           [dim, saved = SavedTensor(index)](const Backward& backward) {
-             return Gradients{
-                 backward.needs[0] ? scatter(backward.grad(), dim, saved.get(), 0) : DTensor(),
-                 backward.needs[1] ? gather_last(backward.grad(), dim, saved.get()) : DTensor()};
-           });
-  }
-  return y;
+  return kScatter({x, index, values}, {dim});
 }
 
 }  // namespace tessera

@@ -1,6 +1,8 @@
 #include "tessera/ops/in_place.h"
 
-#include "tessera/dtensor/detail/oversight.h"
+#include "tessera/dtensor/detail/capturing.h"
+#include "tessera/dtensor/detail/engine_mode.h"
+#include "tessera/dtensor/detail/route.h"
 #include "tessera/ops/detail/elementwise.h"
 #include "tessera/ops/detail/windows.h"
 #include "tessera/ops/factories.h"
@@ -13,26 +15,85 @@ namespace {
 
 using namespace detail;
 
-/// Brings a result to the cuts of the tensor whose place it takes. The attribute says whether its
-/// reduction may stay pending.
-const Op kKeepCuts("copy_", [](const Signature& call) {
-  Rule rule;
-  const Rule::Term term = rule.free(call.shapes[0]);
-  rule.operand(term).pin(0).operand(term).result(term, call.dtypes[1]);
-  return call.attributes[0] != 0 ? rule.rearranges({1}) : rule;
+bool may_stay_pending(const DTensor& target, const DTensor& values) {
+  return values.layout().pending() == target.layout().pending() || is_strict();
+}
+
+struct Carrying {
+  bool may_stay_pending;
+
+  void describe(AttributeWriter& writer) const {
+    writer.for_rule("may_stay_pending", may_stay_pending);
+  }
+};
+
+/// Brings its second operand to the cuts of the first.
+const BuiltIn<Carrying> kKeepCuts({
+    .name = "copy_",
+    .rule = [](const Signature& call) -> Rule {
+      Rule rule;
+      const Rule::Term term = rule.free(call.shapes[0]);
+      rule.operand(term).pin(0).operand(term).result(term, call.dtypes[1]);
+      return call.attributes[0] != 0 ? rule.rearranges({1}) : rule;
+    },
+    .kernel = [](const Call& call, const Carrying& /*attributes*/) { return call[1].compact(); },
 });
 
-const Op kWriteSlice("write_slice_", [](const Signature& call) {
+/// Its first operand, laid out so that it can take the place of the second.
+const BuiltIn<> kReplacement(
+    {.name = "copy_",
+     .gradient = pass_gradient,
+     .uses = uses_nothing(),
+     .composition = [](const Tensors& x, NoAttributes) -> Tensors {
+       const DTensor& values = x[0];
+       const DTensor& target = x[1];
+       if (values.mesh() != target.mesh())
+         return {values.redistribute(target.mesh(), target.layout().reduced())};
+       return {kKeepCuts({like(target), values}, {may_stay_pending(target, values)})};
+     }},
+    {.layout_operand = 1});
+
+/// Its first operand. The second stays in the graph, and gets a gradient of zero and not none.
+const BuiltIn<> kOverwritten({
+    .name = "overwritten",
+    .gradient = [](const OpBackward& backward, NoAttributes) -> Gradients {
+      return {{}, zeros_like(backward.grad())};
+    },
+    .uses = uses_nothing(),
+    .composition = [](const Tensors& x, NoAttributes) -> Tensors { return {x[0]}; },
+});
+
+Rule write_slice_rule(const Signature& call) {
   const auto dim = static_cast<int>(call.attributes[0]);
   Rule rule;
   const Rule::Term term = rule.free(call.shapes[0]);
   Rule::Term part = term;
-  part[dim] = Rule::Dim::window(dim, {call.attributes[1], call.shapes[1][dim]});
+  part[dim] = Rule::Dim::window(dim, {call.attributes[1], call.attributes[2]});
   return rule.operand(term)
       .updates(0)
       .operand(rule.broadcast(part, call.shapes[1]))
       .result(term, call.dtypes[0])
       .rearranges({0, 1});
+}
+
+const BuiltIn<Slicing> kWriteSlice({
+    .name = "write_slice_",
+    .rule = write_slice_rule,
+    .kernel =
+        [](const Call& call, const Slicing& a) {
+          Tensor& target = call.target();
+          const Selection selection =
+              window_selection(target.shape(), a.dim, call.indices(a.dim), a.window);
+          target.write(selection, call[1].expand(shape_of(selection)));
+          return target;
+        },
+    .gradient = [](const OpBackward& backward, const Slicing& a) -> Gradients {
+      const DTensor written = narrow(backward.grad(), a.dim, a.window.start, a.window.count);
+      return {
+          backward.needs(0) ? kWriteSlice({backward.grad(), zeros_like(written)}, a) : DTensor(),
+          written};
+    },
+    .uses = uses_nothing(),
 });
 
 void check_target(std::string_view op, const DTensor& x, const Shape& other, DType result) {
@@ -48,37 +109,24 @@ void check_target(std::string_view op, const DTensor& x, const Shape& other, DTy
   }
 }
 
-/// `source` on the mesh of the target `x`, which must have the same root.
-DTensor on_mesh_of(std::string_view op, const DTensor& x, const DTensor& source,
-                   const Layout& layout) {
+/// Refuses a `source` that cannot come to `layout` on the mesh of the target `x`.
+void check_other_mesh(std::string_view op, const DTensor& x, const DTensor& source,
+                      const Layout& layout) {
   if (source.mesh().root() != x.mesh().root()) {
     fail("{}: the target is on {} and the source on {}; redistribute it first", op, x.mesh(),
          source.mesh());
   }
-  if (is_strict()) {
-    refuse_communication(op, {nullptr, find_route(source.mesh(), source.layout(), x.mesh(), layout,
-                                                  source.dtype())});
-  }
-  return source.redistribute(x.mesh(), layout);
-}
-
-bool may_stay_pending(const DTensor& target, const DTensor& values) {
-  return values.layout().pending() == target.layout().pending() || is_strict();
+  if (!is_strict()) return;
+  const Layout from = remembered_total(source) ? source.layout().reduced() : source.layout();
+  const std::shared_ptr<const Route> routes[] = {
+      nullptr, find_route(source.mesh(), from, x.mesh(), layout, source.dtype())};
+  refuse_communication(op, routes);
 }
 
 DTensor& replace(std::string_view op, DTensor& x, const DTensor& result) {
   const DTensor values = as_type(result, x.dtype());
-  if (values.mesh() != x.mesh()) {
-    assign(x, on_mesh_of(op, x, values, x.layout().reduced()));
-    return x;
-  }
-  const DTensor like = zeros_view(x.mesh(), x.layout(), DType::uint8);
-  const Call call(kKeepCuts, {like, values}, {may_stay_pending(x, values)});
-  const DTensor y = call.wrap(call[1].compact());
-  if (should_record({values})) {
-    record(op, {y}, {values}, [](const Backward& backward) { return backward.grads; });
-  }
-  assign(x, y);
+  if (values.mesh() != x.mesh()) check_other_mesh(op, x, values, x.layout().reduced());
+  assign(x, kReplacement({values, x}));
   return x;
 }
 
@@ -87,12 +135,13 @@ using Arithmetic = DTensor (*)(const TensorOrScalar&, const TensorOrScalar&);
 DTensor& update(std::string_view op, const MapDefinition& definition, Arithmetic arithmetic,
                 DTensor& x, const TensorOrScalar& other) {
   const Pair in(op, x, other);
-  const DType dtype = needs_floats(definition.kernel) ? floating_type(in.dtype) : in.dtype;
+  const DType dtype = needs_floats(definition.kernel()) ? floating_type(in.dtype) : in.dtype;
   check_target(op, x, in.b.shape(), dtype);
-  if (should_record({x, in.b}) || in.b.mesh() != x.mesh() || dtype == DType::boolean) {
+  if (should_record({x, in.b}) || in.b.mesh() != x.mesh() || dtype == DType::boolean ||
+      current_capture()) {
     return replace(op, x, arithmetic(x, other));
   }
-  map_in_place(definition, x, in.b, dtype);
+  assign(x, definition.in_place({x, in.b}, {dtype, x.dtype(), true}));
   return x;
 }
 
@@ -102,14 +151,11 @@ DTensor& overwrite(std::string_view op, DTensor& x, const TensorOrScalar& source
   DTensor values = as_type(in.b, x.dtype());
   // Reduced before it is broadcast, less of it travels.
   if (values.numel() < x.numel() && !may_stay_pending(x, values)) {
-    values = values.redistribute(values.mesh(), values.layout().reduced());
+    values = with_nothing_pending(values);
   }
   values = expand(values, x.shape());
-  if (!should_record({x}) || values.needs_grad()) return replace(op, x, values);
-  // It stays in the graph, so that what came before gets a gradient of zero and not none.
-  record(op, {values}, {x},
-         [](const Backward& backward) { return Gradients{zeros_like(backward.grad())}; });
-  return replace(op, x, values);
+  const bool cuts_history = should_record({x}) && !values.needs_grad();
+  return replace(op, x, cuts_history ? kOverwritten({values, x}) : values);
 }
 
 }  // namespace
@@ -149,27 +195,13 @@ DTensor& write_slice_(DTensor& x, const DTensor& source, int dim, int64_t start)
   }
   DTensor values = as_type(source, x.dtype());
   if (values.mesh() != x.mesh()) {
-    values =
-        on_mesh_of("write_slice_", x, values, Layout::replicated(values.shape(), x.mesh().shape()));
+    const Layout layout = Layout::replicated(values.shape(), x.mesh().shape());
+    check_other_mesh("write_slice_", x, values, layout);
+    values = values.redistribute(x.mesh(), layout);
   }
-  const Call call(kWriteSlice, {x, values}, {dim, window.start});
-  Tensor& own = state_of(x).shard;
-  Tensor moved = &call[0] == &own ? Tensor() : call[0];
-  Tensor& target = moved.defined() ? moved : own;
-  const Selection selection = window_selection(target.shape(), dim, call.indices(dim), window);
-  target.write(selection, call[1].expand(shape_of(selection)));
-  const DTensor y = call.wrap(target);
-  if (should_record({x, values})) {
-    record("write_slice_", {y}, {x, values}, [dim, window](const Backward& backward) {
-      const DTensor written = narrow(backward.grad(), dim, window.start, window.count);
-      DTensor rest = backward.grad().detach();
-      return Gradients{backward.needs[0]
-                           ? write_slice_(rest, zeros_like(written), dim, window.start)
-                           : DTensor(),
-                       written};
-    });
-  }
-  assign(x, y);
+  // A capture that refuses the target must do so before it is written to.
+  assign(x, current_capture() ? kWriteSlice({x, values}, {dim, window})
+                              : kWriteSlice.in_place({x, values}, {dim, window}));
   return x;
 }
 

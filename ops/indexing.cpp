@@ -2,6 +2,7 @@
 
 #include "tessera/ops/indexing.h"
 
+#include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/detail/composition.h"
 #include "tessera/ops/binary.h"
 #include "tessera/ops/comparison.h"
@@ -25,7 +26,7 @@ Rule::Term spliced(const Rule::Term& before, const Rule::Term& middle, const Rul
   return term;
 }
 
-const Op kTake("index_select", [](const Signature& call) {
+Rule take_rule(const Signature& call) {
   const Shape& x = call.shapes[0];
   const auto dim = static_cast<int>(call.attributes[0]);
   Rule rule;
@@ -37,9 +38,9 @@ const Op kTake("index_select", [](const Signature& call) {
   return rule.result(spliced(before, index, after), call.dtypes[0])
       .rearranges({0})
       .work(16.0 / static_cast<double>(std::max<int64_t>(x[dim], 1)));
-});
+}
 
-const Op kPut("index_add", [](const Signature& call) {
+Rule put_rule(const Signature& call) {
   const Shape& source = call.shapes[2];
   const auto dim = static_cast<int>(call.attributes[0]);
   const int64_t extent = call.shapes[0][0];
@@ -53,7 +54,7 @@ const Op kPut("index_add", [](const Signature& call) {
   return rule.result(spliced(before, {indexed}, after), call.dtypes[2])
       .linear_in({2})
       .work(16.0 / static_cast<double>(std::max<int64_t>(extent, 1)));
-});
+}
 
 /// The positions of the indices in this rank's part of the indexed dim, as a row along `dim`.
 Tensor positions(std::string_view op, const Call& call, int64_t extent, int dim, int ndim) {
@@ -61,43 +62,64 @@ Tensor positions(std::string_view op, const Call& call, int64_t extent, int dim,
       .reshape(with_extent(Shape::filled(ndim, 1), dim, call[1].numel()));
 }
 
-DTensor put(std::string_view op, const DTensor& like, int dim, const DTensor& index,
-            const DTensor& source);
+struct Lookup {
+  /// The op that the user called.
+  std::string_view op;
+  int dim;
+  /// An index that gets no gradient.
+  std::optional<int64_t> frozen = {};
+
+  void describe(AttributeWriter& writer) const {
+    writer.for_rule("dim", dim);
+    if (frozen) writer.for_kernel("padding_idx", *frozen);
+  }
+};
 
 DTensor take(std::string_view op, const DTensor& x, int dim, const DTensor& index,
-             std::optional<int64_t> frozen = {}) {
+             std::optional<int64_t> frozen = {});
+
+/// Adds slices into zeros, whose indexed dim is as long as the first operand and cut like it.
+const BuiltIn<Lookup> kPut({
+    .name = "index_add",
+    .rule = put_rule,
+    .kernel =
+        [](const Call& call, const Lookup& a) {
+          Tensor out = Tensor::zeros(call.shape(), call.dtype(), call.device());
+          local::scatter(out, a.dim,
+                         positions(a.op, call, call.signature().shapes[0][0], a.dim, out.ndim()),
+                         call[2].reshape(with_extent(out.shape(), a.dim, call[1].numel())), true);
+          return out;
+        },
+    .gradient = [](const OpBackward& backward, const Lookup& a) -> Gradients {
+      return {{}, {}, take(a.op, backward.grad(), a.dim, backward.operand(1))};
+    },
+    .uses = {{.operands = {1}}},
+});
+
+const BuiltIn<Lookup> kTake({
+    .name = "index_select",
+    .rule = take_rule,
+    .kernel =
+        [](const Call& call, const Lookup& a) {
+          const Shape& shape = call.signature().shapes[0];
+          return local::gather(call[0], a.dim,
+                               positions(a.op, call, shape[a.dim], a.dim, shape.size()))
+              .reshape(call.shape());
+        },
+    .gradient = [](const OpBackward& backward, const Lookup& a) -> Gradients {
+      const DTensor index = backward.operand(1);
+      const DTensor g =
+          a.frozen ? where(unsqueeze(index == *a.frozen, -1), 0, backward.grad()) : backward.grad();
+      return {kPut({like(backward.like(0), a.dim), index, g}, {a.op, a.dim}), {}};
+    },
+    .uses = {{.operands = {1}}},
+});
+
+DTensor take(std::string_view op, const DTensor& x, int dim, const DTensor& index,
+             std::optional<int64_t> frozen) {
   const Composition steps(op);
   require_indices(op, index);
-  const Call call(kTake, {x, index}, {dim});
-  DTensor y =
-      call.wrap(local::gather(call[0], dim, positions(op, call, x.shape()[dim], dim, x.ndim()))
-                    .reshape(call.shape()));
-  if (should_record({x})) {
-    record(op, {y}, {x},
-           [op, dim, frozen, like = like_dim(x, dim),
-            saved = SavedTensor(index)](const Backward& backward) {
-             const DTensor g =
-                 frozen ? where(unsqueeze(saved.get() == *frozen, -1), 0, backward.grad())
-                        : backward.grad();
-             return Gradients{put(op, like, dim, saved.get(), g)};
-           });
-  }
-  return y;
-}
-
-DTensor put(std::string_view op, const DTensor& like, int dim, const DTensor& index,
-            const DTensor& source) {
-  const Call call(kPut, {like, index, source}, {dim});
-  Tensor out = Tensor::zeros(call.shape(), call.dtype(), call.device());
-  local::scatter(out, dim, positions(op, call, like.numel(), dim, out.ndim()),
-                 call[2].reshape(with_extent(out.shape(), dim, call[1].numel())), true);
-  DTensor y = call.wrap(std::move(out));
-  if (should_record({source})) {
-    record(op, {y}, {source}, [op, dim, saved = SavedTensor(index)](const Backward& backward) {
-      return Gradients{take(op, backward.grad(), dim, saved.get())};
-    });
-  }
-  return y;
+  return kTake({x, index}, {op, dim, frozen});
 }
 
 DTensor as_row(std::string_view op, const DTensor& index) {
@@ -137,7 +159,7 @@ DTensor index_add(const DTensor& x, int dim, const DTensor& index, const DTensor
     fail("index_add: the source is {}{}, but the tensor and the index call for {}{}",
          source.dtype(), source.shape(), x.dtype(), wanted);
   }
-  return x + put("index_add", like_dim(x, dim), dim, row, source);
+  return x + kPut({like(x, dim), row, source}, {"index_add", dim});
 }
 
 DTensor one_hot(const DTensor& indices, int64_t classes) {
@@ -145,7 +167,7 @@ DTensor one_hot(const DTensor& indices, int64_t classes) {
   require_indices("one_hot", indices);
   if (classes < 1) fail("one_hot: {} classes; give 1 or more", classes);
   const DTensor known = with_nothing_pending(indices);
-  local::locate("one_hot", state_of(known).shard, {}, classes);
+  check_range("one_hot", known, classes);
   return to(unsqueeze(known, -1) == arange(classes, indices.mesh()), DType::int64);
 }
 
@@ -159,13 +181,14 @@ DTensor bincount(const DTensor& values, const BincountOptions& options) {
   if (weights.shape() != index.shape()) {
     fail("bincount: {} weights for {} values", weights.shape(), index.shape());
   }
+  refuse_capture("bincount", "its shape depends on values; use index_add on zeros");
   // A rank outside the mesh cannot know the largest value, and has no use for it.
   const bool looks = index.numel() > 0 && index.mesh().is_member();
   const int64_t largest = looks ? amax(index).item<int64_t>() : -1;
   check_shape("bincount", {std::max<int64_t>(largest, 0)});
   const Layout bins =
       Layout::replicated({std::max(largest + 1, options.minlength)}, index.mesh().shape());
-  return put("bincount", zeros_view(index.mesh(), bins, DType::uint8), 0, index, weights);
+  return kPut({like(index.mesh(), bins), index, weights}, {"bincount", 0});
 }
 
 }  // namespace tessera

@@ -60,7 +60,7 @@ DTensor matmul(const DTensor& a, const DTensor& b) {
   for (Dims* labels : {&of_b, &result}) {
     if (b.ndim() > 1) labels->push_back('n');
   }
-  if (b.ndim() <= 2) return contract("matmul", {a, of_a}, {b, of_b}, result);
+  if (b.ndim() <= 2) return contract({a, of_a}, {b, of_b}, result);
   return contract_all("matmul", {{a, of_a}, {b, of_b}}, result);
 }
 
@@ -81,7 +81,7 @@ DTensor linear(const DTensor& x, const DTensor& weight, const DTensor& bias) {
   Dims out = in;
   in.push_back('k');
   out.push_back('n');
-  const DTensor product = contract("linear", {x, in}, {weight, {'n', 'k'}}, out);
+  const DTensor product = contract({x, in}, {weight, {'n', 'k'}}, out);
   return bias.defined() ? add_term(product, bias) : product;
 }
 

@@ -65,12 +65,13 @@ struct Shares {
 
 Shares shares_of(const DTensor& logits, const DTensor& target, const CrossEntropyOptions& options,
                  int dim) {
+  const NoGrad scope;
   const DType dtype = compute_type(logits.dtype());
   const int64_t classes = logits.shape()[dim];
   const DTensor labels = unsqueeze(with_nothing_pending(target), dim);
   Shares shares{.counted = labels != options.ignore_index};
   shares.index = where(shares.counted, labels, 0);
-  if (labels.numel() > 0) local::locate("cross_entropy", state_of(shares.index).shard, {}, classes);
+  if (labels.numel() > 0) check_range("cross_entropy", shares.index, classes);
   shares.weight = to(shares.counted, dtype);
   const DTensor by_class = options.weight.defined()
                                ? as_type(options.weight, dtype)
@@ -87,32 +88,59 @@ Shares shares_of(const DTensor& logits, const DTensor& target, const CrossEntrop
   return shares;
 }
 
-/// The logits come first, then operands with an element for each row.
-const Op kCrossEntropyBackward("cross_entropy_backward", [](const Signature& call) {
-  Rule rule;
-  const Rule::Term term = rule.free(call.shapes[0]);
-  for (const Shape& shape : call.shapes) rule.operand(rule.broadcast(term, shape));
-  return rule.result(term, call.dtypes[0]);
+/// exp(logits - normalizer) * scale, less `of_target` at `index`. The operands come in that order.
+Tensors compose_backward(const Tensors& x, const Along& a) {
+  DTensor grad = scaled_exp_difference(x[0], x[1], x[2], x[2].dtype());
+  grad -= scatter_into_zeros(like(grad, a.dim), a.dim, x[4], x[3]);
+  return {as_type(grad, x[0].dtype())};
+}
+
+/// For classes in the last dim.
+const BuiltIn<Along> kCrossEntropyBackward({
+    .name = "cross_entropy_backward",
+    .rule = [](const Signature& call) -> Rule {
+      Rule rule;
+      const Rule::Term term = rule.free(call.shapes[0]);
+      for (const Shape& shape : call.shapes) rule.operand(rule.broadcast(term, shape));
+      return rule.result(term, call.dtypes[0]);
+    },
+    .kernel =
+        [](const Call& call, const Along& a) {
+          Tensor out = call.empty();
+          if (const auto* run = kernels(out)) {
+            const int64_t classes = call.signature().shapes[0][a.dim];
+            run->fused().cross_entropy_backward(
+                {as_rows(call[0]), call[1].contiguous(), call[2].contiguous(), call[3].contiguous(),
+                 local::locate("cross_entropy", call[4], call.indices(a.dim), classes)},
+                as_rows(out));
+          }
+          return out;
+        },
+    .composition = compose_backward,
 });
 
-/// softmax(logits) * scale, less `of_target` at `index`. If more is to be added, it `stays_wide`.
-DTensor by_logits(const DTensor& logits, int dim, const DTensor& normalizer, const DTensor& scale,
-                  const DTensor& index, const DTensor& of_target, bool stays_wide) {
-  if (dim != logits.ndim() - 1 || logits.shape()[dim] <= 1) {
-    DTensor grad = scaled_exp_difference(logits, normalizer, scale, scale.dtype());
-    return grad -= scatter_into_zeros(like_dim(grad, dim), dim, index, of_target);
-  }
-  const DTensor x = stays_wide ? as_type(logits, scale.dtype()) : logits;
-  const Call call(kCrossEntropyBackward, {x, normalizer, scale, of_target, index});
-  Tensor out = call.empty();
-  if (const auto* run = kernels(out)) {
-    run->fused().cross_entropy_backward(
-        {as_rows(call[0]), call[1].contiguous(), call[2].contiguous(), call[3].contiguous(),
-         local::locate("cross_entropy", call[4], call.indices(dim), x.shape()[dim])},
-        as_rows(out));
-  }
-  return call.wrap(std::move(out));
-}
+/// From the logits, each row's largest and its target: -log(softmax) at the target, and the
+/// logarithm of the sum of exp(logits - largest). It makes nothing of the logits' size but their
+/// gradient.
+const BuiltIn<Along> kTargetLoss({
+    .name = "cross_entropy",
+    .gradient = [](const OpBackward& backward, const Along& a) -> Gradients {
+      const DTensor logits = backward.operand(0);
+      const DTensor& of_target = backward.grad(0);
+      const Tensors operands = {logits, backward.operand(1) + backward.result(1),
+                                backward.has_grad(1) ? of_target + backward.grad(1) : of_target,
+                                of_target, backward.operand(2)};
+      const bool fuses = a.dim == logits.ndim() - 1 && logits.shape()[a.dim] > 1;
+      return {
+          fuses ? kCrossEntropyBackward(operands, a) : compose_backward(operands, a)[0], {}, {}};
+    },
+    .uses = {{.operands = {0, 1, 2}, .results = {1}}},
+    .composition = [](const Tensors& x, const Along& a) -> Tensors {
+      const DTensor log_total = log(sum_exponentials(x[0], x[1], {a.dim}));
+      const DTensor picked = with_nothing_pending(gather(x[0], a.dim, x[2]));
+      return {log_total - (picked - x[1]), log_total};
+    },
+});
 
 }  // namespace
 
@@ -121,45 +149,25 @@ DTensor cross_entropy(const DTensor& logits, const DTensor& target,
   const Composition steps("cross_entropy");
   const int dim = logits.ndim() > 1 ? 1 : 0;
   check_cross_entropy(logits, target, options, dim);
-  const Reduction reduction = options.reduction;
-  Shares shares;
-  DTensor normalizer;
-  DTensor count;
-  DTensor y = unrecorded([&] {
-    shares = shares_of(logits, target, options, dim);
-    const Exponentials parts = exponentials(logits, {dim});
-    const DTensor log_total = log(parts.total);
-    normalizer = parts.shift + log_total;
-    const DTensor picked = with_nothing_pending(gather(logits, dim, shares.index));
-    DTensor losses = shares.of_target * (log_total - (picked - parts.shift));
-    if (shares.of_class.defined()) {
-      losses = losses +
-               sum(shares.of_class * (log_total - (logits - parts.shift)), dim, {.keepdim = true});
-    }
-    losses = where(shares.counted, losses, 0);
-    if (reduction == Reduction::mean) count = with_nothing_pending(sum(shares.weight));
-    const DTensor total = reduction == Reduction::none ? squeeze(losses, dim) : sum(losses);
-    if (!count.defined()) return as_type(total, logits.dtype());
-    // Without weights it is a count of rows, so the total can stay pending as a mean does.
-    return as_type(
-        map(options.weight.defined() ? kDiv : kShrinkingDiv, {total, count}, total.dtype()),
-        logits.dtype());
-  });
-  if (should_record({logits})) {
-    record("cross_entropy", {y}, {logits}, [=, in = SavedTensor(logits)](const Backward& backward) {
-      DTensor g = as_type(backward.grad(), normalizer.dtype());
-      if (reduction == Reduction::none) g = unsqueeze(g, dim);
-      g = where(shares.counted, count.defined() ? g / count : g, 0);
-      const DTensor all_shares = shares.of_class.defined()
-                                     ? shares.of_target + with_nothing_pending(sum(shares.of_class))
-                                     : shares.of_target;
-      DTensor grad = by_logits(in.get(), dim, normalizer, g * all_shares, shares.index,
-                               g * shares.of_target, shares.of_class.defined());
-      if (shares.of_class.defined()) grad -= g * shares.of_class;
-      return Gradients{grad};
-    });
+  const Shares shares = shares_of(logits, target, options, dim);
+  // With smoothing their gradient has two parts, which must meet before they are rounded.
+  const DTensor x =
+      shares.of_class.defined() ? as_type(logits, compute_type(logits.dtype())) : logits;
+  // The loss is the same for any shift, which so counts as a constant.
+  const DTensor shift = row_maxima(x, {dim});
+  const Tensors parts = kTargetLoss.apply({x, shift, shares.index}, {dim});
+  DTensor losses = shares.of_target * parts[0];
+  if (shares.of_class.defined()) {
+    losses = losses + sum(shares.of_class * (parts[1] - (x - shift)), dim, {.keepdim = true});
   }
-  return y;
+  losses = where(shares.counted, losses, 0);
+  if (options.reduction == Reduction::none) return as_type(squeeze(losses, dim), logits.dtype());
+  if (options.reduction == Reduction::sum) return as_type(sum(losses), logits.dtype());
+  // Without weights it is a count of rows, so the total can stay pending as a mean does.
+  const DTensor count = with_nothing_pending(sum(shares.weight));
+  return as_type(
+      map(options.weight.defined() ? kDiv : kShrinkingDiv, {sum(losses), count}, count.dtype()),
+      logits.dtype());
 }
 
 DTensor mse_loss(const DTensor& a, const DTensor& b, const LossOptions& options) {

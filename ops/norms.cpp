@@ -2,6 +2,7 @@
 
 #include "tessera/dtensor/detail/composition.h"
 #include "tessera/ops/binary.h"
+#include "tessera/ops/detail/reducing.h"
 #include "tessera/ops/detail/support.h"
 #include "tessera/ops/reductions.h"
 #include "tessera/ops/unary.h"
@@ -26,20 +27,20 @@ Rule::Term describe_operands(Rule& rule, const Signature& call, int like_x, bool
   return term;
 }
 
-const Op kNorm("norm", [](const Signature& call) {
-  Rule rule;
-  return rule.result(describe_operands(rule, call, 1, false), call.dtypes[0]);
-});
-
-const Op kNormBackward("norm_backward", [](const Signature& call) {
-  Rule rule;
-  const Rule::Term term = describe_operands(rule, call, 2, true);
-  return rule.result(term, call.dtypes[0]).result({term.back()}, compute_type(call.dtypes[0]));
-});
-
+/// The operands are x and, where there are any, the weight and the bias. Those of the gradient are
+/// x, the result's gradient and the weight.
 struct Settings {
   double eps;
   bool centered;
+  bool has_weight;
+  bool has_bias;
+
+  void describe(AttributeWriter& writer) const {
+    writer.for_kernel("eps", eps);
+    writer.for_kernel("centered", centered);
+    writer.for_kernel("has_weight", has_weight);
+    writer.for_kernel("has_bias", has_bias);
+  }
 };
 
 Tensor dense(const Tensor& shard, DType dtype) {
@@ -51,92 +52,108 @@ NormProblem problem_of(const Tensor& x, const Tensor& weight, Settings settings)
           weight.defined() ? dense(weight, x.dtype()) : weight, settings.eps, settings.centered};
 }
 
-Gradients fused_backward(const DTensor& x, const DTensor& weight, const DTensor& grad,
-                         Settings settings) {
-  Operands operands = {x, grad};
-  if (weight.defined()) operands.push_back(&weight);
-  const Call call(kNormBackward, operands);
-  const Tensor grad_x = Tensor::empty(call.shape(0), call.dtype(1), call.device());
-  const Tensor grad_weight = Tensor::zeros(call.shape(1), call.dtype(1), call.device());
-  if (const auto* run = kernels(grad_x)) {
-    run->fused().norm_backward(problem_of(call[0], weight.defined() ? call[2] : Tensor(), settings),
-                               dense(call[1], x.dtype()), grad_x, grad_weight);
-  }
-  return {call.wrap(grad_x.to(x.dtype()), 0), call.wrap(grad_weight, 1), grad};
-}
+DTensor row_mean(const DTensor& x) { return row_total(ReduceOp::avg, x, {x.ndim() - 1}); }
 
-DTensor fused(std::string_view op, const DTensor& x, const DTensor& weight, const DTensor& bias,
-              Settings settings) {
-  Operands operands = {x};
-  if (weight.defined()) operands.push_back(&weight);
-  if (bias.defined()) operands.push_back(&bias);
-  const Call call(kNorm, operands);
-  const Tensor out = Tensor::empty(call.shape(), compute_type(x.dtype()), call.device());
-  if (const auto* run = kernels(out)) {
-    run->fused().norm(problem_of(call[0], weight.defined() ? call[1] : Tensor(), settings),
-                      bias.defined() ? dense(call[operands.size() - 1], x.dtype()) : Tensor(), out);
-  }
-  DTensor y = call.wrap(out.to(x.dtype()));
-  if (should_record(operands)) {
-    record(op, {y}, {x, weight, bias},
-           [settings, in = SavedTensor(x), scale = SavedTensor(weight)](const Backward& backward) {
-             return fused_backward(in.get(), scale.get(), backward.grad(), settings);
-           });
-  }
-  return y;
-}
-
-/// For a last dim that is cut: only the statistics travel.
-DTensor composed(const DTensor& x, const DTensor& weight, const DTensor& bias, Settings settings) {
-  const auto row_mean = [](const DTensor& values) {
-    const DTensor partial = mean(values, -1, {.keepdim = true});
-    DTensor total = with_nothing_pending(partial);
-    if (should_record({partial})) {
-      record("mean", {total}, {partial}, [](const Backward& backward) { return backward.grads; });
-    }
-    return total;
-  };
+/// The rows before the weight and the bias, and the factor that has scaled each.
+std::pair<DTensor, DTensor> normalized(const DTensor& x, const Settings& settings) {
   DTensor y = as_type(x, compute_type(x.dtype()));
   if (settings.centered) y = y - row_mean(y);
-  y = y * rsqrt(row_mean(y * y) + settings.eps);
-  if (weight.defined()) y = y * weight;
-  return as_type(bias.defined() ? y + bias : y, x.dtype());
+  const DTensor factor = rsqrt(row_mean(y * y) + settings.eps);
+  return {y * factor, factor};
 }
 
+/// It gives the gradients of x and of the weight.
+const BuiltIn<Settings> kNormBackward({
+    .name = "norm_backward",
+    .rule = [](const Signature& call) -> Rule {
+      Rule rule;
+      const Rule::Term term = describe_operands(rule, call, 2, true);
+      return rule.result(term, call.dtypes[0]).result({term.back()}, compute_type(call.dtypes[0]));
+    },
+    .kernel = [](const Call& call, const Settings& settings) -> OpShards {
+      const Tensor grad_x = Tensor::empty(call.shape(0), call.dtype(1), call.device());
+      const Tensor grad_weight = Tensor::zeros(call.shape(1), call.dtype(1), call.device());
+      if (const auto* run = kernels(grad_x)) {
+        run->fused().norm_backward(
+            problem_of(call[0], settings.has_weight ? call[2] : Tensor(), settings),
+            dense(call[1], call.dtype()), grad_x, grad_weight);
+      }
+      return {grad_x.to(call.dtype()), grad_weight};
+    },
+    .composition = [](const Tensors& x, const Settings& settings) -> Tensors {
+      const auto [rows, factor] = normalized(x[0], settings);
+      const DTensor g = as_type(x[1], rows.dtype());
+      const DTensor weighted = settings.has_weight ? g * as_type(x[2], g.dtype()) : g;
+      DTensor slope = weighted - rows * row_mean(weighted * rows);
+      if (settings.centered) slope = slope - row_mean(weighted);
+      return {as_type(slope * factor, x[0].dtype()),
+              reduce(ReduceOp::sum, g * rows, all_dims(g.ndim() - 1), false, g.dtype())};
+    },
+});
+
+const BuiltIn<Settings> kNorm({
+    .name = "norm",
+    .rule = [](const Signature& call) -> Rule {
+      Rule rule;
+      return rule.result(describe_operands(rule, call, 1, false), call.dtypes[0]);
+    },
+    .kernel =
+        [](const Call& call, const Settings& settings) {
+          const Tensor out = Tensor::empty(call.shape(), compute_type(call.dtype()), call.device());
+          if (const auto* run = kernels(out)) {
+            const Tensor bias = settings.has_bias
+                                    ? dense(call[settings.has_weight ? 2 : 1], call.dtype())
+                                    : Tensor();
+            run->fused().norm(
+                problem_of(call[0], settings.has_weight ? call[1] : Tensor(), settings), bias, out);
+          }
+          return out.to(call.dtype());
+        },
+    .gradient =
+        [](const OpBackward& backward, const Settings& settings) {
+          Tensors operands = {backward.operand(0), backward.grad()};
+          if (settings.has_weight) operands.push_back(backward.operand(1));
+          Gradients gradients = kNormBackward.apply(operands, settings);
+          if (!settings.has_weight) gradients.pop_back();
+          if (settings.has_bias) gradients.push_back(backward.grad());
+          return gradients;
+        },
+    .uses = {{.operands = {0, 1}}},
+    // Where the last dim is cut, only the statistics travel.
+    .composition = [](const Tensors& x, const Settings& settings) -> Tensors {
+      DTensor y = normalized(x[0], settings).first;
+      if (settings.has_weight) y = y * x[1];
+      return {as_type(settings.has_bias ? y + x.back() : y, x[0].dtype())};
+    },
+});
+
 DTensor normalize(std::string_view op, const DTensor& x, const DTensor& weight, const DTensor& bias,
-                  Settings settings) {
+                  double eps, bool centered) {
   const Composition steps(op);
   require_floating(op, x);
   if (x.ndim() == 0) fail("{}: the tensor has no dim to normalise", op);
+  Operands operands = {x};
   for (const DTensor* affine : {&weight, &bias}) {
-    if (affine->defined() && affine->shape() != Shape{x.size(-1)}) {
+    if (!affine->defined()) continue;
+    operands.push_back(affine);
+    if (affine->shape() != Shape{x.size(-1)}) {
       fail("{}: the {} has the shape {}, but the input's last dim is {}", op,
            affine == &weight ? "weight" : "bias", affine->shape(), x.size(-1));
     }
   }
-  if (!(settings.eps >= 0)) fail("{}: eps is {}; it must be 0 or more", op, settings.eps);
-  const auto is_cut = [](const DTensor& t) {
-    return t.defined() && !t.layout().cut_dims(t.ndim() - 1).empty();
-  };
-  // A weight that is cut along a mesh dim which the rows do not use can cut the result for free.
-  const auto cuts_freely = [&](const DTensor& t) {
-    return is_cut(t) &&
-           (t.mesh() != x.mesh() || (t.layout().cut_dims() & x.layout().cut_dims()).empty());
-  };
-  return is_cut(x) || cuts_freely(weight) || cuts_freely(bias)
-             ? composed(x, weight, bias, settings)
-             : fused(op, x, weight, bias, settings);
+  if (!(eps >= 0)) fail("{}: eps is {}; it must be 0 or more", op, eps);
+  return kNorm(operands, {eps, centered, weight.defined(), bias.defined()});
 }
 
 }  // namespace
 
 DTensor layer_norm(const DTensor& x, const DTensor& weight, const DTensor& bias,
                    const NormOptions& options) {
-  return normalize("layer_norm", x, weight, bias, {options.eps, true});
+  return normalize("layer_norm", x, weight, bias, options.eps, true);
 }
 
 DTensor rms_norm(const DTensor& x, const DTensor& weight, const NormOptions& options) {
-  return normalize("rms_norm", x, weight, {}, {options.eps, false});
+  return normalize("rms_norm", x, weight, {}, options.eps, false);
 }
 
 }  // namespace tessera

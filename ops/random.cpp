@@ -1,6 +1,6 @@
 #include "tessera/ops/random.h"
 
-#include "tessera/base/detail/events.h"
+#include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/detail/composition.h"
 #include "tessera/ops/binary.h"
 #include "tessera/ops/comparison.h"
@@ -19,7 +19,7 @@ namespace {
 using namespace detail;
 using Kind = Distribution::Kind;
 
-void check_range(std::string_view op, int64_t low, int64_t high, DType dtype) {
+void check_bounds(std::string_view op, int64_t low, int64_t high, DType dtype) {
   if (low >= high) fail("{}: low, {}, must be below high, {}", op, low, high);
   const Tensor ends = Tensor::from<int64_t>(
       {low, low + (high - 1 > low ? 1 : 0), high - 1 - (high - 1 > low ? 1 : 0), high - 1});
@@ -28,35 +28,28 @@ void check_range(std::string_view op, int64_t low, int64_t high, DType dtype) {
   }
 }
 
-DTensor draw(std::string_view op, const Distribution& distribution, const DeviceMesh& mesh,
-             const Layout& layout, DType dtype) {
+DTensor draw(std::string_view op, const Distribution& distribution, const DTensor& model,
+             DType dtype) {
   if (distribution.kind <= Kind::normal && !is_floating(dtype)) {
     fail("{}: it needs a floating dtype, not {}; use randint", op, dtype);
   }
   if (distribution.kind == Kind::integers) {
-    check_range(op, distribution.a.integer(), distribution.b.integer(), dtype);
+    check_bounds(op, distribution.a.integer(), distribution.b.integer(), dtype);
   }
-  const OpScope traced(op, mesh.is_member());
-  const GeneratorState state = next_draw(op, mesh);
-  const Tensor shard = Tensor::empty(shard_shape(mesh, layout), dtype, shard_device(mesh));
-  if (const auto* run = kernels(shard)) {
-    run->random(distribution, state, layout.shape(), layout.indices(grid_of(mesh).at), shard);
-  }
-  return wrap(shard, mesh, layout);
+  return draw_with(next_draw(op, model), distribution, model, dtype);
 }
 
 DTensor draw_placed(std::string_view op, const Distribution& distribution, const Shape& shape,
                     const DeviceMesh& mesh, const Placements& placements, DType dtype) {
   check_is_whole(op, shape, mesh);
-  return make_placed(op, shape, mesh, placements, [&](const Layout& layout) {
-    return draw(op, distribution, mesh, layout, dtype);
-  });
+  return make_placed(op, shape, mesh, placements,
+                     [&](const DTensor& model) { return draw(op, distribution, model, dtype); });
 }
 
 DTensor draw_like(std::string_view op, const Distribution& distribution, const DTensor& x,
                   const TensorOptions& options) {
   check_is_whole(op, x);
-  return draw(op, distribution, x.mesh(), x.layout().reduced(), options.dtype.value_or(x.dtype()));
+  return draw(op, distribution, like(x), options.dtype.value_or(x.dtype()));
 }
 
 /// Each weight over an exponential draw: the largest is at an index drawn in proportion to the
@@ -67,7 +60,7 @@ DTensor race(const DTensor& weights) {
 
 /// Every rank throws, wherever the fault lies.
 void require(const DTensor& condition, std::string_view message) {
-  local::refuse_any(state_of(logical_not(with_nothing_pending(all(condition)))).shard, message);
+  refuse_any(logical_not(all(condition)), message);
 }
 
 }  // namespace
@@ -77,6 +70,8 @@ void manual_seed(uint64_t seed) { set_generator_state({seed, 0}); }
 GeneratorState generator_state() { return RankContext::current().generator; }
 
 void set_generator_state(GeneratorState state) {
+  refuse_capture("manual_seed",
+                 "a replay draws on from where the generator stands; seed it outside");
   RankContext& context = RankContext::current();
   context.generator = state;
   ++context.seedings;

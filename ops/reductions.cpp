@@ -11,7 +11,19 @@ using namespace detail;
 
 namespace {
 
-/// The attributes are the result's dtype, keepdim and the dims.
+struct Reducing {
+  DType dtype;
+  bool keepdim;
+  Dims dims;
+
+  void describe(AttributeWriter& writer) const {
+    writer.for_rule("dtype", dtype);
+    writer.for_rule("keepdim", keepdim);
+    writer.for_rule("dims", dims);
+  }
+  DTensor kept(const DTensor& reduced) const { return with_kept_dims(reduced, dims, keepdim); }
+};
+
 template <ReduceOp op>
 Rule reduction_rule(const Signature& call) {
   const Attributes dims = call.attributes.slice(2, call.attributes.size());
@@ -31,12 +43,76 @@ Rule reduction_rule(const Signature& call) {
   return op == ReduceOp::sum ? rule.linear_in({0}) : rule.commutes_with(op, {0});
 }
 
-/// In the order of ReduceOp.
-const Op kReductions[] = {{"sum", reduction_rule<ReduceOp::sum>},
-                          {"mean", reduction_rule<ReduceOp::sum>},
-                          {"amax", reduction_rule<ReduceOp::max>},
-                          {"amin", reduction_rule<ReduceOp::min>},
-                          {"prod", reduction_rule<ReduceOp::prod>}};
+template <ReduceOp op>
+OpShards reduction_kernel(const Call& call, const Reducing& a) {
+  return local::reduce(op, call[0], a.dims, a.dtype).reshape(call.shape());
+}
+
+/// It divides before it rounds, so that a half type cannot overflow on the way.
+OpShards mean_kernel(const Call& call, const Reducing& a) {
+  const Tensor total = local::reduce(ReduceOp::sum, call[0], a.dims, compute_type(a.dtype));
+  const Tensor count = Tensor::full({}, numel(pick(call.signature().shapes[0], a.dims)),
+                                    DType::int64, call.device());
+  return local::map(MapOp::div, a.dtype, {&total, &count}).reshape(call.shape());
+}
+
+Gradients sum_gradient(const OpBackward& backward, const Reducing& a) {
+  return {expand(a.kept(backward.grad()), backward.shape(0))};
+}
+
+Gradients mean_gradient(const OpBackward& backward, const Reducing& a) {
+  const Shape& shape = backward.shape(0);
+  return {expand(a.kept(backward.grad() / numel(pick(shape, a.dims))), shape)};
+}
+
+Gradients extreme_gradient(const OpBackward& backward, const Reducing& a) {
+  const DTensor chosen = backward.operand(0) == a.kept(backward.result());
+  const DTensor ties = reduce(ReduceOp::sum, chosen, a.dims, true, DType::int64);
+  return {a.kept(backward.grad()) / ties * chosen};
+}
+
+/// A term of the product's gradient whose value and first derivative are right, but not its second.
+const BuiltIn<> kRightToFirstOrder({
+    .name = "prod",
+    .gradient = pass_gradient,
+    .uses = uses_nothing(),
+    .composition = [](const Tensors& x, NoAttributes) -> Tensors { return {x[0]}; },
+    .once_differentiable = true,
+});
+
+/// The product of all the others, without dividing by a zero.
+Gradients prod_gradient(const OpBackward& backward, const Reducing& a) {
+  const auto total = [&](ReduceOp op, const DTensor& x, DType dtype) {
+    return reduce(op, x, a.dims, true, dtype);
+  };
+  const DTensor x = backward.operand(0);
+  const DTensor is_zero = x == 0;
+  const DTensor factors = where(is_zero, 1, x);
+  const DTensor other_zeros = total(ReduceOp::sum, is_zero, DType::int64) - is_zero;
+  const DTensor others = total(ReduceOp::prod, factors, x.dtype()) / factors;
+  DTensor slope = where(other_zeros > 0, 0, others);
+  if (should_record({x})) {
+    // Beside one other zero the slope is zero, but changes with that element.
+    const DTensor zeros = kRightToFirstOrder({where(is_zero, x, 0)});
+    slope = slope +
+            where(other_zeros == 1, others, 0) * (total(ReduceOp::sum, zeros, x.dtype()) - zeros);
+  }
+  return {a.kept(backward.grad()) * slope};
+}
+
+const BuiltIn<Reducing> kSum({"sum", reduction_rule<ReduceOp::sum>, reduction_kernel<ReduceOp::sum>,
+                              sum_gradient, uses_nothing()});
+const BuiltIn<Reducing> kMean({"mean", reduction_rule<ReduceOp::sum>, mean_kernel, mean_gradient,
+                               uses_nothing()});
+const BuiltIn<Reducing> kMax({"amax", reduction_rule<ReduceOp::max>,
+                              reduction_kernel<ReduceOp::max>, extreme_gradient});
+const BuiltIn<Reducing> kMin({"amin", reduction_rule<ReduceOp::min>,
+                              reduction_kernel<ReduceOp::min>, extreme_gradient});
+const BuiltIn<Reducing> kProd({"prod",
+                               reduction_rule<ReduceOp::prod>,
+                               reduction_kernel<ReduceOp::prod>,
+                               prod_gradient,
+                               {{.operands = {0}}}});
 
 DType total_type(DType dtype) { return is_floating(dtype) ? dtype : DType::int64; }
 
@@ -44,16 +120,7 @@ DTensor extreme(std::string_view name, ReduceOp op, const DTensor& x, const DimL
                 bool keepdim) {
   const Dims dims = resolve(name, list, x.ndim());
   require_elements(name, x, dims);
-  DTensor y = reduce(op, x, dims, keepdim, x.dtype());
-  if (should_record({x})) {
-    record(name, {y}, {x},
-           [dims, keepdim, in = SavedTensor(x), out = SavedTensor(y)](const Backward& backward) {
-             const DTensor chosen = in.get() == with_kept_dims(out.get(), dims, keepdim);
-             const DTensor ties = reduce(ReduceOp::sum, chosen, dims, true, DType::int64);
-             return Gradients{with_kept_dims(backward.grad(), dims, keepdim) / ties * chosen};
-           });
-  }
-  return y;
+  return reduce(op, x, dims, keepdim, x.dtype());
 }
 
 DTensor truth(std::string_view name, ReduceOp op, const DTensor& x, const DimList& dims,
@@ -64,16 +131,13 @@ DTensor truth(std::string_view name, ReduceOp op, const DTensor& x, const DimLis
 }  // namespace
 
 DTensor detail::reduce(ReduceOp op, const DTensor& x, const Dims& dims, bool keepdim, DType dtype) {
-  Attributes attributes = {attribute(dtype), keepdim};
-  attributes.append(dims);
-  const Call call(kReductions[static_cast<size_t>(op)], {x}, attributes);
-  if (op != ReduceOp::avg) {
-    return call.wrap(local::reduce(op, call[0], dims, dtype).reshape(call.shape()));
-  }
-  // Divided before it is rounded, so that a half type cannot overflow on the way.
-  const Tensor total = local::reduce(ReduceOp::sum, call[0], dims, compute_type(dtype));
-  const Tensor count = Tensor::full({}, numel(pick(x.shape(), dims)), DType::int64, call.device());
-  return call.wrap(local::map(MapOp::div, dtype, {&total, &count}).reshape(call.shape()));
+  // In the order of ReduceOp.
+  const BuiltIn<Reducing>* const ops[] = {&kSum, &kMean, &kMax, &kMin, &kProd};
+  return (*ops[static_cast<size_t>(op)])({x}, {dtype, keepdim, dims});
+}
+
+DTensor detail::row_total(ReduceOp op, const DTensor& x, const Dims& dims) {
+  return with_nothing_pending(reduce(op, x, dims, true, compute_type(x.dtype())));
 }
 
 DTensor detail::with_kept_dims(const DTensor& reduced, const Dims& dims, bool keepdim) {
@@ -93,47 +157,16 @@ void detail::require_elements(std::string_view op, const DTensor& x, const Dims&
 }
 
 DTensor sum(const DTensor& x, const DimList& dims, const ReduceOptions& options) {
-  const Dims reduced = resolve("sum", dims, x.ndim());
-  DTensor y = reduce(ReduceOp::sum, x, reduced, options.keepdim, total_type(x.dtype()));
-  if (should_record({x})) {
-    record("sum", {y}, {x}, [reduced, options, shape = x.shape()](const Backward& backward) {
-      return Gradients{expand(with_kept_dims(backward.grad(), reduced, options.keepdim), shape)};
-    });
-  }
-  return y;
+  return kSum({x}, {total_type(x.dtype()), options.keepdim, resolve("sum", dims, x.ndim())});
 }
 
 DTensor mean(const DTensor& x, const DimList& dims, const ReduceOptions& options) {
   require_floating("mean", x);
-  const Dims reduced = resolve("mean", dims, x.ndim());
-  DTensor y = reduce(ReduceOp::avg, x, reduced, options.keepdim, x.dtype());
-  if (should_record({x})) {
-    record("mean", {y}, {x}, [reduced, options, shape = x.shape()](const Backward& backward) {
-      return Gradients{expand(
-          with_kept_dims(backward.grad() / numel(pick(shape, reduced)), reduced, options.keepdim),
-          shape)};
-    });
-  }
-  return y;
+  return kMean({x}, {x.dtype(), options.keepdim, resolve("mean", dims, x.ndim())});
 }
 
 DTensor prod(const DTensor& x, const DimList& dims, const ReduceOptions& options) {
-  const Dims reduced = resolve("prod", dims, x.ndim());
-  DTensor y = reduce(ReduceOp::prod, x, reduced, options.keepdim, total_type(x.dtype()));
-  if (should_record({x})) {
-    // The product of all the others, without dividing by a zero.
-    record("prod", {y}, {x}, [reduced, options, saved = SavedTensor(x)](const Backward& backward) {
-      const DTensor is_zero = saved.get() == 0;
-      const DTensor factors = where(is_zero, 1, saved.get());
-      const DTensor other_zeros =
-          reduce(ReduceOp::sum, is_zero, reduced, true, DType::int64) > is_zero;
-      const DTensor others =
-          reduce(ReduceOp::prod, factors, reduced, true, factors.dtype()) / factors;
-      return Gradients{with_kept_dims(backward.grad(), reduced, options.keepdim) *
-                       where(other_zeros, 0, others)};
-    });
-  }
-  return y;
+  return kProd({x}, {total_type(x.dtype()), options.keepdim, resolve("prod", dims, x.ndim())});
 }
 
 DTensor amax(const DTensor& x, const DimList& dims, const ReduceOptions& options) {

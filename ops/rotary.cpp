@@ -14,7 +14,7 @@ using namespace detail;
 
 constexpr std::string_view kName = "rotary_embedding";
 
-const Op kRotate(kName, [](const Signature& call) {
+Rule rotation_rule(const Signature& call) {
   const Shape& shape = call.shapes[0];
   Rule rule;
   Rule::Term term = rule.free(shape.slice(0, shape.size() - 1));
@@ -24,7 +24,7 @@ const Op kRotate(kName, [](const Signature& call) {
   rule.operand(term);
   for (const int angles : {1, 2}) rule.operand(rule.broadcast(half, call.shapes[angles]));
   return rule.result(term, call.dtypes[0]).work(32 / static_cast<double>(shape.back() + 1));
-});
+}
 
 /// `shard` broadcast to `shape`, as the four dims of dense rows that the kernel takes.
 Tensor as_four_dims(const Tensor& shard, const Shape& shape) {
@@ -46,34 +46,61 @@ Dims memory_order(const Tensor& shard) {
   return order;
 }
 
-/// The result's dims lie in memory in `order`.
-DTensor fused(const DTensor& x, const DTensor& cosines, const DTensor& sines, const Dims& order) {
-  const Call call(kRotate, {x, cosines, sines});
+/// The orders in which the dims of the result and of the gradient lie in memory. They change no
+/// value. The gradient's is that of x, so that undoing the views that made x copies nothing.
+struct MemoryOrders {
+  Dims result;
+  Dims gradient;
+
+  void describe(AttributeWriter& /*writer*/) const {}
+};
+
+OpShards rotation_kernel(const Call& call, const MemoryOrders& orders) {
   const Shape& shape = call.shape();
   Dims back;
-  for (int dim = 0; dim < order.size(); ++dim) back.push_back(order.find(dim));
-  Tensor out = Tensor::empty(pick(shape, order), x.dtype(), call.device()).permute(back);
+  for (int dim = 0; dim < shape.size(); ++dim) back.push_back(orders.result.find(dim));
+  Tensor out = Tensor::empty(pick(shape, orders.result), call.dtype(), call.device()).permute(back);
   if (const auto* run = kernels(out)) {
     const Shape half = with_extent(shape, shape.size() - 1, shape.back() / 2);
-    const DType dtype = compute_type(x.dtype());
+    const DType dtype = compute_type(call.dtype());
     run->fused().rotate(as_four_dims(call[0], shape), as_four_dims(call[1].to(dtype), half),
                         as_four_dims(call[2].to(dtype), half), as_four_dims(out, shape));
   }
-  return call.wrap(std::move(out));
+  return out;
 }
 
-/// For a last dim that is cut, and for angles that need gradients.
-DTensor composed(const DTensor& x, const DTensor& cosines, const DTensor& sines) {
-  const DType dtype = compute_type(x.dtype());
-  const DTensor wide = as_type(x, dtype);
+std::pair<DTensor, DTensor> halves(const DTensor& x) {
+  const DTensor wide = as_type(x, compute_type(x.dtype()));
   const int64_t half = x.size(-1) / 2;
-  const DTensor a = narrow(wide, -1, 0, half);
-  const DTensor b = narrow(wide, -1, half, half);
-  const DTensor c = as_type(cosines, dtype);
-  const DTensor s = as_type(sines, dtype);
-
-  return as_type(cat({a * c - b * s, b * c + a * s}, -1), x.dtype());
+  return {narrow(wide, -1, 0, half), narrow(wide, -1, half, half)};
 }
+
+const BuiltIn<MemoryOrders> kRotate({
+    .name = kName,
+    .rule = rotation_rule,
+    .kernel = rotation_kernel,
+    .gradient =
+        [](const OpBackward& backward, const MemoryOrders& orders) {
+          Gradients gradients(3);
+          if (backward.needs(0)) {
+            gradients[0] = kRotate({backward.grad(), backward.operand(1), -backward.operand(2)},
+                                   {orders.gradient, orders.result});
+          }
+          if (!backward.needs(1) && !backward.needs(2)) return gradients;
+          const auto [a, b] = halves(backward.operand(0));
+          const auto [of_a, of_b] = halves(backward.grad());
+          gradients[1] = of_a * a + of_b * b;
+          gradients[2] = of_b * a - of_a * b;
+          return gradients;
+        },
+    .uses = {{.operands = {1, 2}}, {.operands = {0}}},
+    .composition = [](const Tensors& x, const MemoryOrders& /*orders*/) -> Tensors {
+      const auto [a, b] = halves(x[0]);
+      const DTensor c = as_type(x[1], a.dtype());
+      const DTensor s = as_type(x[2], a.dtype());
+      return {as_type(cat({a * c - b * s, b * c + a * s}, -1), x[0].dtype())};
+    },
+});
 
 }  // namespace
 
@@ -91,20 +118,7 @@ DTensor rotary_embedding(const DTensor& x, const DTensor& cosines, const DTensor
            kName, half, angles->shape());
     }
   }
-  if (!x.layout().cut_dims(x.ndim() - 1).empty() || should_record({cosines, sines})) {
-    return composed(x, cosines, sines);
-  }
-  DTensor y = fused(x, cosines, sines, all_dims(x.ndim()));
-  if (should_record({x})) {
-    // The gradient lies in memory like `x`, so that undoing the views that made `x` copies nothing.
-    record(kName, {y}, {x},
-           [order = memory_order(state_of(x).shard), c = SavedTensor(cosines),
-            s = SavedTensor(sines)](const Backward& backward) {
-             const DTensor same = c.get();
-             return Gradients{fused(backward.grad(), same, -s.get(), order)};
-           });
-  }
-  return y;
+  return kRotate({x, cosines, sines}, {all_dims(x.ndim()), memory_order(state_of(x).shard)});
 }
 
 }  // namespace tessera

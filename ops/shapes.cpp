@@ -1,6 +1,5 @@
 #include "tessera/ops/shapes.h"
 
-#include "tessera/dtensor/detail/recipe.h"
 #include "tessera/ops/detail/support.h"
 
 namespace tessera {
@@ -43,17 +42,72 @@ Rule reshape_rule(const Signature& call) {
   return rule.operand(operand).result(result, call.dtypes[0]).rearranges({0}).work(0);
 }
 
-const Op kReshape("reshape", reshape_rule);
+struct Regrouping {
+  Groups groups;
+  Shape shape;
 
-const Op kPermute("permute", [](const Signature& call) {
-  Rule rule;
-  const Rule::Term term = rule.free(call.shapes[0]);
-  Rule::Term permuted;
-  for (const int64_t dim : call.attributes) permuted.push_back(term[dim]);
-  return rule.operand(term).result(permuted, call.dtypes[0]).rearranges({0}).work(0);
-});
+  void describe(AttributeWriter& writer) const {
+    Dims counts = {groups.size()};
+    for (const DimGroup group : groups) counts.append(Dims{group.from, group.to});
+    writer.for_rule("groups", counts);
+    writer.for_rule("shape", shape);
+  }
+};
 
-const Op kExpand("expand", [](const Signature& call) {
+const BuiltIn<Regrouping> kReshape({.name = "reshape",
+                                    .rule = reshape_rule,
+                                    .kernel =
+                                        [](const Call& call, const Regrouping& /*attributes*/) {
+                                          return call[0].numel() == numel(call.shape())
+                                                     ? call[0].reshape(call.shape())
+                                                     : Tensor::zeros(call.shape(), call.dtype(),
+                                                                     call.device());
+                                        },
+                                    .gradient = [](const OpBackward& backward,
+                                                   const Regrouping& a) -> Gradients {
+                                      Regrouping back{a.groups, backward.shape(0)};
+                                      for (DimGroup& group : back.groups)
+                                        std::swap(group.from, group.to);
+                                      return {kReshape({backward.grad()}, back)};
+                                    },
+                                    .uses = uses_nothing()},
+                                   {.role = Role::view});
+
+DTensor regroup(const DTensor& x, const Groups& groups, const Shape& shape) {
+  return kReshape({x}, {groups, shape});
+}
+
+struct Permutation {
+  Dims order;
+
+  void describe(AttributeWriter& writer) const { writer.for_rule("order", order); }
+};
+
+const BuiltIn<Permutation> kPermute(
+    {.name = "permute",
+     .rule = [](const Signature& call) -> Rule {
+       Rule rule;
+       const Rule::Term term = rule.free(call.shapes[0]);
+       Rule::Term permuted;
+       for (const int64_t dim : call.attributes) permuted.push_back(term[dim]);
+       return rule.operand(term).result(permuted, call.dtypes[0]).rearranges({0}).work(0);
+     },
+     .kernel = [](const Call& call, const Permutation& a) { return call[0].permute(a.order); },
+     .gradient = [](const OpBackward& backward, const Permutation& a) -> Gradients {
+       Permutation back = a;
+       for (int dim = 0; dim < a.order.size(); ++dim) back.order[a.order[dim]] = dim;
+       return {kPermute({backward.grad()}, back)};
+     },
+     .uses = uses_nothing()},
+    {.role = Role::view});
+
+struct Expansion {
+  Shape shape;
+
+  void describe(AttributeWriter& writer) const { writer.for_rule("shape", shape); }
+};
+
+Rule expand_rule(const Signature& call) {
   Shape shape;
   shape.append(call.attributes);
   check_shape("expand", shape);
@@ -66,27 +120,17 @@ const Op kExpand("expand", [](const Signature& call) {
       .result(term, call.dtypes[0])
       .rearranges({0})
       .work(0);
-});
-
-DTensor regroup(const DTensor& x, const Groups& groups, const Shape& shape) {
-  Attributes attributes = {groups.size()};
-  for (const DimGroup group : groups) attributes.append(Attributes{group.from, group.to});
-  attributes.append(shape);
-  const Call call(kReshape, {x}, attributes);
-  DTensor y = call.wrap(call[0].numel() == numel(call.shape())
-                            ? call[0].reshape(call.shape())
-                            : Tensor::zeros(call.shape(), x.dtype(), call.device()));
-  inherit_as_view(y, x, call,
-                  [groups, shape](const DTensor& again) { return regroup(again, groups, shape); });
-  if (should_record({x})) {
-    Groups back = groups;
-    for (DimGroup& group : back) std::swap(group.from, group.to);
-    record_view("reshape", {y}, x, [back, source = x.shape()](const Backward& backward) {
-      return Gradients{regroup(backward.grad(), back, source)};
-    });
-  }
-  return y;
 }
+
+const BuiltIn<Expansion> kExpand({.name = "expand",
+                                  .rule = expand_rule,
+                                  .kernel =
+                                      [](const Call& call, const Expansion& /*attributes*/) {
+                                        return call[0].expand(call.shape());
+                                      },
+                                  .gradient = pass_gradient,
+                                  .uses = uses_nothing()},
+                                 {.role = Role::view});
 
 /// `group` at `dim`, among dims that stay as they are.
 Groups one_group(int ndim, int dim, DimGroup group) {
@@ -181,20 +225,7 @@ DTensor permute(const DTensor& x, const Dims& order) {
   if (order.size() != x.ndim()) {
     fail("permute: {} does not list each dim of the shape {}", order, x.shape());
   }
-  const Dims dims = wrap_dims("permute", order, x.ndim());
-  Attributes attributes;
-  attributes.append(dims);
-  const Call call(kPermute, {x}, attributes);
-  DTensor y = call.wrap(call[0].permute(dims));
-  inherit_as_view(y, x, call, [dims](const DTensor& again) { return permute(again, dims); });
-  if (should_record({x})) {
-    Dims back = dims;
-    for (int dim = 0; dim < dims.size(); ++dim) back[dims[dim]] = dim;
-    record_view("permute", {y}, x, [back](const Backward& backward) {
-      return Gradients{permute(backward.grad(), back)};
-    });
-  }
-  return y;
+  return kPermute({x}, {wrap_dims("permute", order, x.ndim())});
 }
 
 DTensor transpose(const DTensor& x, int dim0, int dim1) {
@@ -205,18 +236,12 @@ DTensor transpose(const DTensor& x, int dim0, int dim1) {
 }
 
 DTensor expand(const DTensor& x, const Shape& shape) {
-  Attributes target;
+  Shape target;
   for (int dim = 0; dim < shape.size(); ++dim) {
     const int own = dim - (shape.size() - x.ndim());
     target.push_back(shape[dim] == -1 && own >= 0 ? x.shape()[own] : shape[dim]);
   }
-  const Call call(kExpand, {x}, target);
-  DTensor y = call.wrap(call[0].expand(call.shape()));
-  inherit_as_view(y, x, call, [shape](const DTensor& again) { return expand(again, shape); });
-  if (should_record({x})) {
-    record_view("expand", {y}, x, [](const Backward& backward) { return backward.grads; });
-  }
-  return y;
+  return kExpand({x}, {target});
 }
 
 DTensor repeat_interleave(const DTensor& x, int64_t repeats, int dim) {

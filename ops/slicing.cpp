@@ -1,7 +1,6 @@
 #include "tessera/ops/slicing.h"
 
 #include "tessera/dtensor/detail/composition.h"
-#include "tessera/dtensor/detail/recipe.h"
 #include "tessera/ops/detail/windows.h"
 #include "tessera/ops/factories.h"
 #include "tessera/ops/shapes.h"
@@ -21,23 +20,19 @@ namespace {
 
 // In these rules factor i is dim i, and the attributes start with the dim.
 
-Attributes attributes_of(int dim, const Window& window) {
-  return {dim, window.start, window.count, window.step};
-}
-
 Rule::Term windowed(Rule::Term term, const Signature& call) {
   const auto dim = static_cast<int>(call.attributes[0]);
   term[dim] = Rule::Dim::window(dim, {call.attributes[1], call.attributes[2], call.attributes[3]});
   return term;
 }
 
-const Op kSlice("slice", [](const Signature& call) {
+Rule slice_rule(const Signature& call) {
   Rule rule;
   const Rule::Term term = rule.free(call.shapes[0]);
   return rule.operand(term).result(windowed(term, call), call.dtypes[0]).rearranges({0}).work(0);
-});
+}
 
-const Op kSliceBackward("slice_backward", [](const Signature& call) {
+Rule slice_backward_rule(const Signature& call) {
   const auto dim = static_cast<int>(call.attributes[0]);
   Rule rule;
   const Rule::Term term = rule.free(with_extent(call.shapes[1], dim, call.shapes[0][0]));
@@ -46,10 +41,9 @@ const Op kSliceBackward("slice_backward", [](const Signature& call) {
       .operand(windowed(term, call))
       .result(term, call.dtypes[1])
       .linear_in({1});
-});
+}
 
-/// The other attributes are the sizes.
-const Op kSplit("split", [](const Signature& call) {
+Rule split_rule(const Signature& call) {
   const auto dim = static_cast<int>(call.attributes[0]);
   Rule rule;
   Rule::Term term = rule.free(call.shapes[0]);
@@ -60,9 +54,9 @@ const Op kSplit("split", [](const Signature& call) {
     rule.result(term, call.dtypes[0]);
   }
   return rule.rearranges({0}).work(0);
-});
+}
 
-const Op kCat("cat", [](const Signature& call) {
+Rule cat_rule(const Signature& call) {
   const auto dim = static_cast<int>(call.attributes[0]);
   Shape shape = with_extent(call.shapes[0], dim, 0);
   for (const Shape& own : call.shapes) {
@@ -82,42 +76,121 @@ const Op kCat("cat", [](const Signature& call) {
   }
   return rule.result(term, attribute_as<DType>(call, 1))
       .rearranges(all_dims(static_cast<int>(call.shapes.size())));
-});
+}
 
 Tensor reversed(const Tensor& shard, int dim) {
   return shard.narrow(dim, shard.shape()[dim] - 1, shard.shape()[dim], -1);
 }
 
-DTensor slice_backward(const DTensor& grad, const DTensor& like, int dim, const Window& window) {
-  const Call call(kSliceBackward, {like, grad}, attributes_of(dim, window));
-  Tensor out = Tensor::zeros(call.shape(), call.dtype(), call.device());
-  out.write(window_selection(out.shape(), dim, call.indices(dim), window),
-            window.step < 0 ? reversed(call[1], dim) : call[1]);
-  return call.wrap(std::move(out));
-}
+DTensor take_window(const DTensor& x, int dim, const Window& window);
 
-DTensor take_window(const DTensor& x, int dim, const Window& window) {
-  const Call call(kSlice, {x}, attributes_of(dim, window));
+/// Zeros with its second operand in a window. That dim is as long as the first, and cut like it.
+const BuiltIn<Slicing> kSliceBackward({
+    .name = "slice_backward",
+    .rule = slice_backward_rule,
+    .kernel =
+        [](const Call& call, const Slicing& a) {
+          Tensor out = Tensor::zeros(call.shape(), call.dtype(), call.device());
+          out.write(window_selection(out.shape(), a.dim, call.indices(a.dim), a.window),
+                    a.window.step < 0 ? reversed(call[1], a.dim) : call[1]);
+          return out;
+        },
+    .gradient = [](const OpBackward& backward, const Slicing& a) -> Gradients {
+      return {{}, take_window(backward.grad(), a.dim, a.window)};
+    },
+    .uses = uses_nothing(),
+});
+
+OpShards slice_kernel(const Call& call, const Slicing& a) {
+  const auto& [dim, window] = a;
   const Runs held = call.indices(dim);
-  Tensor shard;
   if (held.run_count() <= 1) {
     const Runs kept = window.positions_in(held);
-    shard = call[0].narrow(dim, window.start + kept.first() * window.step - held.first(),
-                           kept.size(), window.step);
-  } else {
-    shard = call[0].select(window_selection(call[0].shape(), dim, held, window));
-    if (window.step < 0) shard = reversed(shard, dim);
+    return call[0].narrow(dim, window.start + kept.first() * window.step - held.first(),
+                          kept.size(), window.step);
   }
-  DTensor y = call.wrap(std::move(shard));
-  inherit_as_view(y, x, call,
-                  [dim, window](const DTensor& again) { return take_window(again, dim, window); });
-  if (should_record({x})) {
-    record_view("slice", {y}, x, [like = like_dim(x, dim), dim, window](const Backward& backward) {
-      return Gradients{slice_backward(backward.grad(), like, dim, window)};
-    });
-  }
-  return y;
+  const Tensor shard = call[0].select(window_selection(call[0].shape(), dim, held, window));
+  return window.step < 0 ? reversed(shard, dim) : shard;
 }
+
+const BuiltIn<Slicing> kSlice(
+    {.name = "slice",
+     .rule = slice_rule,
+     .kernel = slice_kernel,
+     .gradient = [](const OpBackward& backward, const Slicing& a) -> Gradients {
+       return {kSliceBackward({like(backward.like(0), a.dim), backward.grad()}, a)};
+     },
+     .uses = uses_nothing()},
+    {.role = Role::view});
+
+DTensor take_window(const DTensor& x, int dim, const Window& window) {
+  return kSlice({x}, {dim, window});
+}
+
+// In the next two, shards ascend, so each piece's indices follow those of the piece before.
+
+struct Splitting {
+  int dim;
+  Shape sizes;
+
+  void describe(AttributeWriter& writer) const {
+    writer.for_rule("dim", dim);
+    writer.for_rule("sizes", sizes);
+  }
+};
+
+const BuiltIn<Splitting> kSplit(
+    {.name = "split",
+     .rule = split_rule,
+     .kernel =
+         [](const Call& call, const Splitting& a) {
+           std::vector<Tensor> pieces;
+           int64_t taken = 0;
+           for (int i = 0; i < call.results(); taken += call.shape(i++)[a.dim]) {
+             pieces.push_back(call[0].narrow(a.dim, taken, call.shape(i)[a.dim]));
+           }
+           return pieces;
+         },
+     .gradient = [](const OpBackward& backward, const Splitting& a) -> Gradients {
+       return {cat(backward.grads(), a.dim)};
+     },
+     .uses = uses_nothing()},
+    {.role = Role::view});
+
+struct Joining {
+  int dim;
+  DType dtype;
+
+  void describe(AttributeWriter& writer) const {
+    writer.for_rule("dim", dim);
+    writer.for_rule("dtype", dtype);
+  }
+};
+
+const BuiltIn<Joining> kCat({
+    .name = "cat",
+    .rule = cat_rule,
+    .kernel =
+        [](const Call& call, const Joining& a) {
+          Tensor out = call.empty();
+          Selection selection = select_all(out.shape());
+          int64_t written = 0;
+          for (int i = 0; i < std::ssize(call.signature().shapes);
+               written += call[i++].shape()[a.dim]) {
+            selection[a.dim] = Runs::range(written, written + call[i].shape()[a.dim]);
+            out.write(selection, call[i].to(a.dtype));
+          }
+          return out;
+        },
+    .gradient =
+        [](const OpBackward& backward, const Joining& a) {
+          Splitting parts{a.dim, {}};
+          for (int i = 0; i < backward.operands(); ++i)
+            parts.sizes.push_back(backward.shape(i)[a.dim]);
+          return kSplit.apply({backward.grad()}, parts);
+        },
+    .uses = uses_nothing(),
+});
 
 }  // namespace
 
@@ -163,27 +236,7 @@ std::vector<DTensor> split(const DTensor& x, const std::vector<int64_t>& sizes, 
          x.shape()[dim], dim);
   }
   if (sizes.empty()) return {};
-  Attributes attributes = {dim};
-  attributes.append(sizes);
-  const Call call(kSplit, {x}, attributes);
-  std::vector<DTensor> pieces;
-  pieces.reserve(sizes.size());
-  int64_t start = 0;
-  int64_t taken = 0;
-  for (int i = 0; i < std::ssize(sizes); ++i) {
-    // Shards ascend, so each piece's follows the last one's.
-    const int64_t held = call.shape(i)[dim];
-    pieces.push_back(call.wrap(call[0].narrow(dim, std::exchange(taken, taken + held), held), i));
-    const Window window{std::exchange(start, start + sizes[i]), sizes[i]};
-    inherit_as_view(pieces.back(), x, call, [dim, window](const DTensor& again) {
-      return take_window(again, dim, window);
-    });
-  }
-  if (should_record({x})) {
-    record_view("split", pieces, x,
-                [dim](const Backward& backward) { return Gradients{cat(backward.grads, dim)}; });
-  }
-  return pieces;
+  return kSplit.apply({x}, {dim, sizes});
 }
 
 std::vector<DTensor> chunk(const DTensor& x, int64_t count, int dim) {
@@ -201,24 +254,7 @@ DTensor cat(const std::vector<DTensor>& tensors, int dim) {
   dim = wrap_dim("cat", dim, tensors[0].ndim());
   DType dtype = tensors[0].dtype();
   for (const DTensor& x : tensors) dtype = promote_types(dtype, x.dtype());
-  const Call call(kCat, tensors, {dim, attribute(dtype)});
-  Tensor out = call.empty();
-  Selection selection = select_all(out.shape());
-  std::vector<int64_t> sizes;
-  int64_t written = 0;
-  for (int i = 0; i < std::ssize(tensors); ++i) {
-    // Shards ascend, so each operand's follows the last one's.
-    selection[dim] = Runs::range(written, written + call[i].shape()[dim]);
-    out.write(selection, call[i].to(dtype));
-    written += call[i].shape()[dim];
-    sizes.push_back(tensors[i].shape()[dim]);
-  }
-  DTensor y = call.wrap(std::move(out));
-  if (should_record(tensors)) {
-    record("cat", {y}, tensors,
-           [sizes, dim](const Backward& backward) { return split(backward.grad(), sizes, dim); });
-  }
-  return y;
+  return kCat(tensors, {dim, dtype});
 }
 
 DTensor stack(const std::vector<DTensor>& tensors, int dim) {

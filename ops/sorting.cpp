@@ -13,25 +13,46 @@ namespace {
 
 using namespace detail;
 
-/// The attributes are the dim and how many to keep.
-const Op kSort("sort", [](const Signature& call) {
-  const auto sorted = static_cast<int>(call.attributes[0]);
-  Rule rule;
-  Rule::Term term;
-  for (int dim = 0; dim < call.shapes[0].size(); ++dim) {
-    term.emplace_back(dim == sorted ? rule.whole(call.shapes[0][dim])
-                                    : rule.free(call.shapes[0][dim]));
-  }
-  rule.operand(term);
-  term[sorted] = rule.whole(call.attributes[1]);
-  return rule.result(term, call.dtypes[0]).result(term, DType::int64);
-});
+struct Ranking {
+  int dim;
+  /// How many to keep.
+  int64_t count;
+  bool descending;
 
-ValuesAndIndices first_sorted(const DTensor& x, int dim, int64_t count, bool descending) {
-  const Call call(kSort, {x}, {dim, count});
-  const Tensor order = local::sort(call[0], dim, count, descending);
-  return {call.wrap(local::gather(call[0], dim, order), 0), call.wrap(order, 1)};
+  void describe(AttributeWriter& writer) const {
+    writer.for_rule("dim", dim);
+    writer.for_rule("count", count);
+    writer.for_kernel("descending", descending);
+  }
+};
+
+/// An op that gives values and their indices.
+OpDefinition<Ranking>::Parts ranking_op(std::string_view name,
+                                        Tensors (*composition)(const Tensors&, const Ranking&)) {
+  return {
+      .name = name,
+      .rule = [](const Signature& call) -> Rule {
+        const auto sorted = attribute_as<int>(call, 0);
+        Rule rule;
+        Rule::Term term = with_whole_dims(rule, call.shapes[0], {sorted});
+        rule.operand(term);
+        term[sorted] = rule.whole(call.attributes[1]);
+        return rule.result(term, call.dtypes[0]).result(term, DType::int64);
+      },
+      .kernel = [](const Call& call, const Ranking& a) -> OpShards {
+        const Tensor order = local::sort(call[0], a.dim, a.count, a.descending);
+        return {local::gather(call[0], a.dim, order), order};
+      },
+      .gradient = [](const OpBackward& backward, const Ranking& a) -> Gradients {
+        return {scatter_into_zeros(like(backward.like(0), a.dim), a.dim, backward.result(1),
+                                   backward.grad())};
+      },
+      .uses = {{.results = {1}}},
+      .composition = composition,
+  };
 }
+
+const BuiltIn<Ranking> kSort(ranking_op("sort", nullptr));
 
 /// Each rank's own best `count` with their global indices, side by side along `dim`.
 ValuesAndIndices candidates(const DTensor& x, int dim, int64_t count, bool descending) {
@@ -48,17 +69,15 @@ ValuesAndIndices candidates(const DTensor& x, int dim, int64_t count, bool desce
                layout)};
 }
 
-ValuesAndIndices best(const DTensor& x, int dim, int64_t count, bool descending) {
-  if (x.layout().cut_dims(dim).empty() || count == x.shape()[dim]) {
-    return first_sorted(x, dim, count, descending);
-  }
-  const ValuesAndIndices all = candidates(with_nothing_pending(x), dim, count, descending);
+Tensors best_of_candidates(const Tensors& x, const Ranking& a) {
+  const ValuesAndIndices all = candidates(with_nothing_pending(x[0]), a.dim, a.count, a.descending);
   // In the order of their indices first, so that ties fall as on one device.
-  const ValuesAndIndices by_index = first_sorted(all.indices, dim, all.indices.shape()[dim], false);
-  const ValuesAndIndices chosen =
-      first_sorted(gather(all.values, dim, by_index.indices), dim, count, descending);
-  return {chosen.values, gather(by_index.values, dim, chosen.indices)};
+  const Tensors by_index = kSort.apply({all.indices}, {a.dim, all.indices.shape()[a.dim], false});
+  const Tensors chosen = kSort.apply({gather(all.values, a.dim, by_index[1])}, a);
+  return {chosen[0], gather(by_index[0], a.dim, chosen[1])};
 }
+
+const BuiltIn<Ranking> kTopk(ranking_op("topk", best_of_candidates));
 
 ValuesAndIndices ranked(std::string_view op, const DTensor& x, int dim,
                         std::optional<int64_t> count, bool descending) {
@@ -69,16 +88,10 @@ ValuesAndIndices ranked(std::string_view op, const DTensor& x, int dim,
   if (k < 0 || k > rows.shape()[dim]) {
     fail("{}: k is {}, but dim {} has {} elements", op, k, dim, rows.shape()[dim]);
   }
-  ValuesAndIndices result = unrecorded([&] { return best(rows, dim, k, descending); });
-  if (should_record({rows})) {
-    record(op, {result.values}, {rows},
-           [dim, like = like_dim(rows, dim),
-            index = SavedTensor(result.indices)](const Backward& backward) {
-             return Gradients{scatter_into_zeros(like, dim, index.get(), backward.grad())};
-           });
-  }
-  if (x.ndim() == 0) return {squeeze(result.values), squeeze(result.indices)};
-  return result;
+  const Tensors result =
+      (k == rows.shape()[dim] ? kSort : kTopk).apply({rows}, {dim, k, descending});
+  if (x.ndim() == 0) return {squeeze(result[0]), squeeze(result[1])};
+  return {result[0], result[1]};
 }
 
 /// The lowest index of an extreme, with the dim kept.

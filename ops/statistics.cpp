@@ -18,9 +18,11 @@ namespace {
 
 DTensor widened(const DTensor& x) { return as_type(x, compute_type(x.dtype())); }
 
-DTensor row_sum(const DTensor& x, const Dims& dims) {
-  return reduce(ReduceOp::sum, x, dims, true, compute_type(x.dtype()));
-}
+/// A square root whose gradient is zero at zero, as that of a standard deviation is.
+const MapDefinition kRoot("sqrt", MapOp::sqrt, elementwise_rule,
+                          {{"y", [](At p) {
+                              return where(p.y == 0, 0, p.g / (2 * where(p.y == 0, 1, p.y)));
+                            }}});
 
 /// The variance, or its root, from deviations: a sum of squares less a squared sum would cancel.
 DTensor spread(std::string_view op, const DTensor& x, const DimList& list,
@@ -30,28 +32,43 @@ DTensor spread(std::string_view op, const DTensor& x, const DimList& list,
   const Dims dims = resolve(op, list, x.ndim());
   const double freedom =
       std::max(static_cast<double>(numel(pick(x.shape(), dims))) - options.correction, 0.0);
-  DTensor deviations;
-  DTensor kept;
-  DTensor y = unrecorded([&] {
-    const DTensor values = widened(with_nothing_pending(x));
-    deviations =
-        values - with_nothing_pending(reduce(ReduceOp::avg, values, dims, true, values.dtype()));
-    kept = row_sum(deviations * deviations, dims) / freedom;
-    if (root) kept = sqrt(kept);
-    return to(as_asked(kept, dims, options.keepdim), x.dtype());
-  });
-  if (should_record({x})) {
-    record(op, {y}, {x},
-           [=, centred = SavedTensor(deviations),
-            result = SavedTensor(root ? kept : DTensor())](const Backward& backward) {
-             const DTensor g = with_kept_dims(widened(backward.grad()), dims, options.keepdim);
-             return Gradients{
-                 centred.get() *
-                 ((root ? where(result.get() == 0, 0, g / result.get()) : 2 * g) / freedom)};
-           });
-  }
-  return y;
+  const DTensor values = widened(with_nothing_pending(x));
+  const DTensor deviations = values - row_total(ReduceOp::avg, values, dims);
+  const DTensor variance =
+      reduce(ReduceOp::sum, deviations * deviations, dims, options.keepdim, values.dtype()) /
+      freedom;
+  return as_type(root ? map(kRoot, {variance}, variance.dtype()) : variance, x.dtype());
 }
+
+struct Norm {
+  Dims dims;
+  double ord;
+
+  void describe(AttributeWriter& writer) const {
+    writer.for_kernel("dims", dims);
+    writer.for_kernel("ord", ord);
+  }
+};
+
+/// It keeps the dims, and gives the compute type.
+const BuiltIn<Norm> kVectorNorm({
+    .name = "vector_norm",
+    .gradient = [](const OpBackward& backward, const Norm& a) -> Gradients {
+      const DTensor x = backward.operand(0);
+      const DTensor norm = backward.result();
+      // Where it is flat, a harmless ratio keeps NaN out of a second gradient.
+      const DTensor is_flat = a.ord == 2 ? norm == 0 : logical_or(x == 0, norm == 0);
+      const DTensor ratio = widened(x) / where(norm == 0, 1, norm);
+      const DTensor slope =
+          a.ord == 2 ? ratio : sign(ratio) * pow(where(is_flat, 1, abs(ratio)), a.ord - 1);
+      return {backward.grad() * where(is_flat, 0, slope)};
+    },
+    .composition = [](const Tensors& x, const Norm& a) -> Tensors {
+      const DTensor values = widened(with_nothing_pending(x[0]));
+      if (a.ord == 2) return {sqrt(row_total(ReduceOp::sum, values * values, a.dims))};
+      return {pow(row_total(ReduceOp::sum, pow(abs(values), a.ord), a.dims), 1 / a.ord)};
+    },
+});
 
 }  // namespace
 
@@ -77,23 +94,7 @@ DTensor vector_norm(const DTensor& x, const DimList& dims, const VectorNormOptio
     return sum(abs(sign(x)) + to(isnan(x), x.dtype()), reduced, {.keepdim = options.keepdim});
   }
   if (ord == 1) return sum(abs(x), reduced, {.keepdim = options.keepdim});
-  DTensor kept;
-  DTensor y = unrecorded([&] {
-    const DTensor values = widened(with_nothing_pending(x));
-    kept = ord == 2 ? sqrt(row_sum(values * values, reduced))
-                    : pow(row_sum(pow(abs(values), ord), reduced), 1 / ord);
-    return to(as_asked(kept, reduced, options.keepdim), x.dtype());
-  });
-  if (should_record({x})) {
-    record("vector_norm", {y}, {x},
-           [=, in = SavedTensor(x), norm = SavedTensor(kept)](const Backward& backward) {
-             const DTensor ratio = widened(in.get()) / norm.get();
-             const DTensor slope = ord == 2 ? ratio : sign(ratio) * pow(abs(ratio), ord - 1);
-             return Gradients{with_kept_dims(backward.grad(), reduced, options.keepdim) *
-                              where(logical_or(in.get() == 0, norm.get() == 0), 0, slope)};
-           });
-  }
-  return y;
+  return as_type(as_asked(kVectorNorm({x}, {reduced, ord}), reduced, options.keepdim), x.dtype());
 }
 
 }  // namespace tessera

@@ -1,6 +1,9 @@
 #include "tessera/autograd/detail/conform.h"
 
+#include "tessera/dtensor/detail/capturing.h"
+#include "tessera/dtensor/detail/layout_ops.h"
 #include "tessera/dtensor/detail/route.h"
+#include "tessera/dtensor/grad_mode.h"
 #include "tessera/ops/detail/elementwise.h"
 #include "tessera/ops/detail/support.h"
 #include "tessera/ops/in_place.h"
@@ -32,7 +35,8 @@ void accumulate(DTensor& total, const DTensor& contribution) {
   if (!total.defined()) {
     total = contribution;
   } else if (total.mesh() == contribution.mesh() && total.dtype() == contribution.dtype() &&
-             total.layout() == contribution.layout()) {
+             total.layout() == contribution.layout() && !is_grad_enabled() &&
+             current_capture() == nullptr) {
     // On a handle of its own, the sum goes in place exactly if nobody else has the tensor.
     total = total.detach();
     add_(total, contribution);
@@ -50,9 +54,12 @@ void accumulate_unreduced(DTensor& total, const DTensor& contribution) {
                                            : add_term(total, contribution);
 }
 
-DTensor laid_out(const Node::Result& value, const Layout& layout, const DTensor& grad) {
-  if (grad.mesh() != value.mesh) return moved("backward", grad, value.mesh, layout);
-  return wrap(shard_in("backward", grad, layout), value.mesh, layout);
+DTensor laid_out(const Node::Result& value, const DTensor& grad, bool keeps_pending) {
+  const bool fits = grad.layout() == value.layout && grad.mesh() == value.mesh &&
+                    (keeps_pending || value.layout.pending().empty());
+  // In a replay it may not fit.
+  if (fits && current_capture() == nullptr) return is_grad_enabled() ? grad : grad.detach();
+  return laid_out_like("backward", grad, placeholder(value), keeps_pending);
 }
 
 }  // namespace tessera::detail

@@ -13,7 +13,8 @@ void accumulate(DTensor& total, const DTensor& contribution);
 /// The same where the user has put reductions off: a pending sum takes the other in as a term.
 void accumulate_unreduced(DTensor& total, const DTensor& contribution);
 
-/// `grad` on the mesh of `value`, in `layout`.
-DTensor laid_out(const Node::Result& value, const Layout& layout, const DTensor& grad);
+/// `grad` on the mesh and with the cuts of `value`, and with its pending reduction if it
+/// `keeps_pending`.
+DTensor laid_out(const Node::Result& value, const DTensor& grad, bool keeps_pending = false);
 
 }  // namespace tessera::detail

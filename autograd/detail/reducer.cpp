@@ -3,6 +3,7 @@
 #include "tessera/autograd/detail/conform.h"
 #include "tessera/base/detail/scoped.h"
 #include "tessera/base/rank_context.h"
+#include "tessera/collectives/detail/control.h"
 #include "tessera/dtensor/detail/tensor_state.h"
 #include "tessera/dtensor/detail/uses.h"
 
@@ -14,15 +15,22 @@ constexpr int64_t kBucketBytes = int64_t{16} << 20;
 
 void store(Node& leaf, const DTensor& grad) {
   const Node::Result& value = leaf.results[0];
-  accumulate(leaf.grad, laid_out(value, value.layout, grad));
-  leaf.grad = laid_out(value, value.layout, leaf.grad);
+  accumulate(leaf.grad, laid_out(value, grad, true));
+  leaf.grad = laid_out(value, leaf.grad, true);
   state_of(leaf.grad).given = leaf.given;
   note_use(UseEvent::Use::gradient, leaf.grad, &leaf);
 }
 
 }  // namespace
 
-void Reducer::add(Node& leaf, DTensor grad) {
+void Reducer::add(Node& leaf, DTensor grad, bool reduces) {
+  if (leaf.put_off && leaf.grad.defined()) accumulate_unreduced(grad, std::exchange(leaf.grad, {}));
+  leaf.put_off = !reduces;
+  if (!reduces) {
+    accumulate_unreduced(leaf.grad, grad.detach());
+    note_use(UseEvent::Use::gradient, leaf.grad, &leaf);
+    return;
+  }
   const Node::Result& value = leaf.results[0];
   const Layout& layout = grad.layout();
   const MeshDimSet pending = layout.pending().dims;
@@ -46,25 +54,28 @@ void Reducer::add(Node& leaf, DTensor grad) {
   bucket->flat.add(layout, value.layout);
   note_use(UseEvent::Use::gradient, grad, &leaf);
   bucket->leaves.push_back(&leaf);
+  bucket->digest += state_of(grad).provenance.reduced_layouts;
   bucket->shards.push_back(state_of(grad).shard);
   bucket->bytes +=
       grad.numel() * item_size(value.dtype) / group_size(value.mesh.shape(), layout.cut_dims());
   grad = {};
   // Half way is time enough for the last bucket, and waiting for it bounds the memory.
-  if (travelling_ && 2 * bucket->bytes >= travelling_->bytes) receive();
+  if (in_flight_ && 2 * bucket->bytes >= in_flight_->bytes) finish_bucket();
 
-  if (kind.unit == nullptr && bucket->bytes >= kBucketBytes) send_off(bucket - filling_.begin());
+  if (kind.unit == nullptr && bucket->bytes >= kBucketBytes)
+    start_bucket(bucket - filling_.begin());
 }
 
 void Reducer::close(const GradientUnit& unit) {
   unit.on_complete();
-  for (size_t i = 0; i < filling_.size();) filling_[i].kind.unit == &unit ? send_off(i) : void(++i);
+  for (size_t i = 0; i < filling_.size();)
+    filling_[i].kind.unit == &unit ? start_bucket(i) : void(++i);
 }
 
-void Reducer::send_off(size_t index) {
-  receive();
+void Reducer::start_bucket(size_t index) {
+  finish_bucket();
   const Scoped<std::string_view> serving(RankContext::current().current_op, "backward");
-  Bucket& bucket = travelling_.emplace(std::move(filling_[index]));
+  Bucket& bucket = in_flight_.emplace(std::move(filling_[index]));
   filling_.erase(filling_.begin() + static_cast<int64_t>(index));
   const Kind& kind = bucket.kind;
   const Tensor buffer = FlatBucket::pack(std::move(bucket.shards), kind.dtype);
@@ -74,17 +85,18 @@ void Reducer::send_off(size_t index) {
       note_use(UseEvent::Use::gradient, parts[i], bucket.leaves[i]);
     }
   }
-  bucket.work = !kind.scattered.empty() ? bucket.flat.reduce_scatter(buffer)
+  bucket.work = !kind.scattered.empty() ? bucket.flat.reduce_scatter(buffer, bucket.digest)
                 : kind.mesh.is_member()
-                    ? kind.mesh.communicator(kind.all_reduced).all_reduce(buffer)
+                    ? checked_all_reduce(kind.mesh.communicator(kind.all_reduced), buffer,
+                                         ReduceOp::sum, bucket.digest)
                     : Work(buffer);
 }
 
-void Reducer::receive() {
-  if (!travelling_) return;
+void Reducer::finish_bucket() {
+  if (!in_flight_) return;
   const Scoped<std::string_view> serving(RankContext::current().current_op, "backward");
-  Bucket bucket = std::move(*travelling_);
-  travelling_.reset();
+  Bucket bucket = std::move(*in_flight_);
+  in_flight_.reset();
   const Kind& kind = bucket.kind;
   Tensor buffer = bucket.work.wait();
   if (!kind.scattered.empty() && !kind.all_reduced.empty() && kind.mesh.is_member()) {
@@ -97,8 +109,8 @@ void Reducer::receive() {
 }
 
 void Reducer::finish() {
-  while (!filling_.empty()) send_off(0);
-  receive();
+  while (!filling_.empty()) start_bucket(0);
+  finish_bucket();
 }
 
 }  // namespace tessera::detail

@@ -14,10 +14,20 @@ namespace tessera::detail {
 /// Pending sums go in buckets, one collective each: an all-reduce, or a reduce-scatter where the
 /// leaves are sharded along a pending mesh dim. A bucket leaves when it is full or its unit is
 /// complete, and travels while backward goes on until the next one is ready.
+///
+/// For example, on a mesh (dp, tp), these gradients arrive in this order:
+///
+///   leaf     lies as   gradient        goes to
+///   norm     (R, R)    (P, R), 1 MB    bucket A: an all-reduce along dp
+///   up       (R, S0)   (P, S0), 20 MB  bucket A, which is now past 16 MiB and starts
+///   bias     (R, R)    (R, R)          the leaf at once, since nothing is pending
+///   sharded  (S0, R)   (P, R), 4 MB    bucket B: a reduce-scatter along dp
+///
+/// `finish` then waits for A, starts B and waits for that.
 class Reducer {
  public:
-  /// `leaf` must live until `finish`.
-  void add(Node& leaf, DTensor grad);
+  /// `leaf` must live until `finish`. Unless it `reduces`, the gradient stays as it lies.
+  void add(Node& leaf, DTensor grad, bool reduces = true);
   /// No more will come for this unit.
   void close(const GradientUnit& unit);
   void finish();
@@ -38,15 +48,17 @@ class Reducer {
     std::vector<Node*> leaves = {};
     std::vector<Tensor> shards = {};
     int64_t bytes = 0;
+    /// Of the gradients' provenance.
+    uint64_t digest = 0;
     Work work = Work();
   };
 
-  void send_off(size_t index);
-  void receive();
+  void start_bucket(size_t index);
+  void finish_bucket();
 
   /// At most one of each kind.
   std::vector<Bucket> filling_;
-  std::optional<Bucket> travelling_;
+  std::optional<Bucket> in_flight_;
 };
 
 }  // namespace tessera::detail

@@ -102,15 +102,4 @@ uint64_t next_event_number();
 /// A copy of `name` that lasts as long as the rank.
 std::string_view lasting_name(std::string_view name);
 
-/// Tells of an op that has no `Call`, from here to the end of the scope.
-class OpScope {
- public:
-  OpScope(std::string_view name, bool is_member) {
-    emit(&EventSink::on_op, {this, name, is_member});
-  }
-  OpScope(const OpScope&) = delete;
-  OpScope& operator=(const OpScope&) = delete;
-  ~OpScope() { emit(&EventSink::on_op_end, this); }
-};
-
 }  // namespace tessera::detail

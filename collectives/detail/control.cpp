@@ -19,6 +19,14 @@ std::vector<int64_t> reduce_numbers(std::string_view op, const Communicator& gro
   return group.start(std::move(collective)).wait().to_vector<int64_t>();
 }
 
+Work checked_all_reduce(const Communicator& group, const Tensor& x, ReduceOp op, uint64_t details) {
+  Collective collective{.description = {CollectiveKind::all_reduce, x.dtype(), x.shape(), details},
+                        .input = x,
+                        .result = Tensor::empty(x.shape(), x.dtype(), x.device())};
+  collective.description.op = op;
+  return group.start(std::move(collective));
+}
+
 std::vector<int64_t> gather_numbers(std::string_view op, const Communicator& group,
                                     const std::vector<int64_t>& own) {
   // A sum of rows that are zero but for each member's own needs fewer messages than a gather.

@@ -1,8 +1,6 @@
 #include "tessera/context_parallel/detail/arrangement.h"
 
-#include "tessera/base/detail/bounded_cache.h"
 #include "tessera/context_parallel/detail/pricing.h"
-#include "tessera/dtensor/detail/oversight.h"
 #include "tessera/ops/detail/support.h"
 
 namespace tessera::detail {
@@ -10,48 +8,38 @@ namespace {
 
 constexpr int kSequence = 2;
 
-void check_operands(const Signature& call) {
-  const Shape& q = call.shapes[0];
-  const Shape& k = call.shapes[1];
-  const Shape& v = call.shapes[2];
-  if (q.size() != 4 || k.size() != 4 || v.size() != 4 || q[0] != k[0] || q[3] != k[3] ||
-      k.slice(0, 3) != v.slice(0, 3)) {
-    fail(
-        "attention: q {}, k {} and v {} must be [batch, heads, length, depth], with one batch "
-        "size, one depth for q and k, and the same heads and length for k and v",
-        q, k, v);
+/// The index structure of a call. It places the batch and the heads, its factors 0 to 2. A mesh dim
+/// that cuts two sequences at once is beyond a rule, so those are left to the methods.
+struct Terms {
+  Terms(Rule& rule, const Signature& call) {
+    const Shape& shape = call.shapes[0];
+    const int64_t key_heads = call.shapes[1][1];
+    const Rule::Factor batch = rule.free(shape[0]);
+    const Rule::Factor key_head = rule.free(key_heads);
+    const Rule::Dim head = Rule::Dim::product({key_head, rule.reduced(shape[1] / key_heads)});
+    const Rule::Factor queries = rule.whole(shape[2]);
+    const Rule::Factor keys = rule.whole(call.shapes[1][2]);
+    const Rule::Factor depth = rule.whole(shape[3]);
+    const Rule::Factor value_depth = rule.whole(call.shapes[2][3]);
+    operands = {{batch, head, queries, depth},
+                {batch, key_head, keys, depth},
+                {batch, key_head, keys, value_depth}};
+    out = {batch, head, queries, value_depth};
+    lse = {batch, head, queries};
+    for (const Rule::Term& term : operands) rule.operand(term);
+    // The others are told apart by their numbers of dims.
+    for (size_t i = operands.size(); i < call.shapes.size(); ++i) {
+      const Rule::Term others[] = {{}, {batch, keys}, lse, out};
+      const Shape& own = call.shapes[i];
+      rule.operand(own.size() == 1 ? Rule::Term{rule.whole(own[0])} : others[own.size() - 1]);
+    }
+    rule.work(4 / static_cast<double>(shape[3]));
   }
-  if (k[1] < 1 || q[1] < 1 || q[1] % k[1] != 0) {
-    fail("attention: {} query heads are not a multiple of {} key heads", q[1], k[1]);
-  }
-  if (q[3] < 1) fail("attention: q {} and k {} have no depth", q, k);
-  if (!is_floating(call.dtypes[0]) || call.dtypes[1] != call.dtypes[0] ||
-      call.dtypes[2] != call.dtypes[0]) {
-    fail("attention: q, k and v are {}, {} and {}; convert them to one floating dtype",
-         call.dtypes[0], call.dtypes[1], call.dtypes[2]);
-  }
-}
 
-/// It places the batch and the heads, its factors 0 to 2. A mesh dim that cuts two sequences at
-/// once is beyond a rule, so those are left to the methods.
-const Op kAttention("attention", [](const Signature& call) {
-  check_operands(call);
-  const Shape& q = call.shapes[0];
-  const Shape& k = call.shapes[1];
-  Rule rule;
-  const Rule::Factor batch = rule.free(q[0]);
-  const Rule::Factor key_head = rule.free(k[1]);
-  const Rule::Dim head = Rule::Dim::product({key_head, rule.free(q[1] / k[1])});
-  const Rule::Factor queries = rule.whole(q[2]);
-  const Rule::Factor keys = rule.whole(k[2]);
-  const Rule::Factor depth = rule.whole(q[3]);
-  const Rule::Factor value_depth = rule.whole(call.shapes[2][3]);
-  rule.operand({batch, head, queries, depth})
-      .operand({batch, key_head, keys, depth})
-      .operand({batch, key_head, keys, value_depth});
-  return rule.result({batch, head, queries, value_depth}, call.dtypes[0])
-      .work(4 / static_cast<double>(q[3]));
-});
+  std::vector<Rule::Term> operands;
+  Rule::Term out;
+  Rule::Term lse;
+};
 
 DimLayout outside(const DimLayout& dim, MeshDimSet dims) {
   return dim.keeping(dim.mesh_dims() - dims);
@@ -64,9 +52,12 @@ const DimLayout& stored_keys(const AttentionCall& call) {
 
 /// Batch and heads as the engine aligns them, and each sequence as it lies along the other mesh
 /// dims.
-Arrangement at_home(const AttentionCall& call, const Signature& signature) {
+Arrangement at_home(const AttentionCall& call, Signature signature) {
   const Shape& mesh = call.sources[0].mesh_shape();
-  const Rule rule = kAttention.rule()(signature);
+  signature.shapes.resize(call.sources.size());
+  Rule rule;
+  const Terms terms(rule, signature);
+  rule.result(terms.out, call.dtype);
   std::vector<Layout> uncut;
   for (const Layout& source : call.sources) {
     std::vector<DimLayout> dims = source.dims();
@@ -152,49 +143,63 @@ AttentionMethod cheapest(const AttentionCall& call, const Arrangement& home,
   return best;
 }
 
-AttentionPlan make_plan(const Operands& operands, const AttentionOptions& options,
-                        std::string* explanation) {
-  const DeviceMesh& mesh = operands[0]->mesh();
-  AttentionCall call{
-      {}, operands[0]->dtype(), mesh.links(), options.causal, options.window.value_or(0)};
-  Signature signature{.op = kAttention.name()};
-  for (const DTensor* operand : operands) {
-    call.sources.push_back(operand->layout());
-    signature.shapes.push_back(operand->shape());
-    signature.dtypes.push_back(operand->dtype());
+AttentionCall call_of(const Signature& signature, const std::vector<Layout>& sources,
+                      const DeviceMesh& mesh) {
+  return {{sources.begin(), sources.begin() + 3},
+          signature.dtypes[0],
+          mesh.links(),
+          signature.attributes[1] != 0,
+          signature.attributes[2]};
+}
+
+Layout without_last_dim(const Layout& layout) {
+  return {layout.mesh_shape(), {layout.dims().begin(), layout.dims().end() - 1}, {}};
+}
+
+/// The layouts of all operands in `working`, as yet without results.
+Candidate lay_out(const Signature& call, const Arrangement& working, const DeviceMesh& mesh) {
+  const Shape& sizes = mesh.shape();
+  const Layout computed = working.query_layout(sizes, call.shapes[2][3]);
+  Candidate chosen{.operands = {working.query_layout(sizes, call.shapes[0][3]),
+                                working.key_layout(sizes, call.shapes[1][3]),
+                                working.key_layout(sizes, call.shapes[2][3])}};
+  for (size_t i = chosen.operands.size(); i < call.shapes.size(); ++i) {
+    const Shape& own = call.shapes[i];
+    // Masks are gathered along the sequence.
+    chosen.operands.push_back(own.size() == 1 ? Layout::replicated(own, sizes)
+                              : own.size() == 2
+                                  ? Layout(sizes, {working.batch, DimLayout(own[1])}, {})
+                              : own.size() == 3 ? without_last_dim(computed)
+                                                : computed);
   }
-  const Arrangement home = at_home(call, signature);
-  if (explanation) *explanation += text("attention:\n  given {}\n", join(call.sources));
-  AttentionMethod method = options.method;
-  // With all keys at hand there is nothing to choose, and every arrangement but Ulysses is `home`.
-  if (method == AttentionMethod::automatic) {
-    method = stored_keys(call).is_cut()
-                 ? cheapest(call, home, options.max_gathered_bytes, explanation)
-                 : AttentionMethod::ring;
-  }
-  const Arrangement working = arrange(method, home, call);
-  const int64_t value_depth = signature.shapes[2][3];
-  AttentionPlan plan{mesh,
-                     working,
-                     {},
-                     working.query_layout(mesh.shape(), value_depth),
-                     home.query_layout(mesh.shape(), value_depth)};
-  plan.lse = {mesh.shape(), {plan.computed.dims().begin(), plan.computed.dims().end() - 1}, {}};
-  for (int i = 0; i < operands.size(); ++i) {
-    const int64_t depth = signature.shapes[i][3];
-    const Layout target = i == 0 ? working.query_layout(mesh.shape(), depth)
-                                 : working.key_layout(mesh.shape(), depth);
-    plan.routes.push_back(find_route(mesh, call.sources[i], mesh, target, call.dtype));
-  }
-  if (explanation) {
-    *explanation +=
-        text("  * {}: q {}, k {}\n", stored_keys(call).is_cut() ? to_string(method) : "local",
-             plan.routes[0]->target.placements(), plan.routes[1]->target.placements());
-  }
-  return plan;
+  chosen.schedule =
+      std::make_shared<const AttentionSchedule>(AttentionSchedule{mesh, working, computed});
+  return chosen;
 }
 
 }  // namespace
+
+void check_operands(const Signature& call) {
+  const Shape& q = call.shapes[0];
+  const Shape& k = call.shapes[1];
+  const Shape& v = call.shapes[2];
+  if (q.size() != 4 || k.size() != 4 || v.size() != 4 || q[0] != k[0] || q[3] != k[3] ||
+      k.slice(0, 3) != v.slice(0, 3)) {
+    fail(
+        "attention: q {}, k {} and v {} must be [batch, heads, length, depth], with one batch "
+        "size, one depth for q and k, and the same heads and length for k and v",
+        q, k, v);
+  }
+  if (k[1] < 1 || q[1] < 1 || q[1] % k[1] != 0) {
+    fail("attention: {} query heads are not a multiple of {} key heads", q[1], k[1]);
+  }
+  if (q[3] < 1) fail("attention: q {} and k {} have no depth", q, k);
+  if (!is_floating(call.dtypes[0]) || call.dtypes[1] != call.dtypes[0] ||
+      call.dtypes[2] != call.dtypes[0]) {
+    fail("attention: q, k and v are {}, {} and {}; convert them to one floating dtype",
+         call.dtypes[0], call.dtypes[1], call.dtypes[2]);
+  }
+}
 
 Layout Arrangement::query_layout(const Shape& mesh_shape, int64_t depth) const {
   return {mesh_shape, {batch, DimLayout::merge(key_heads, group), queries, DimLayout(depth)}, {}};
@@ -204,25 +209,60 @@ Layout Arrangement::key_layout(const Shape& mesh_shape, int64_t depth) const {
   return {mesh_shape, {batch, key_heads, keys, DimLayout(depth)}, {}};
 }
 
-std::shared_ptr<const AttentionPlan> plan_attention(const DTensor& q, const DTensor& k,
-                                                    const DTensor& v,
-                                                    const AttentionOptions& options) {
-  RankContext& context = RankContext::current();
-  const Oversight& oversight = context.state<Oversight>();
-  const Operands operands = {q, k, v};
-  CacheKey key = {key_of(&MeshState::of(q.mesh())), cost_model_version()};
-  key.append(Attributes{attribute(options.method), options.causal, options.window.value_or(0),
-                        options.max_gathered_bytes});
-  for (const DTensor* operand : operands) {
-    key.append(
-        CacheKey{key_of(operand->layout().identity()), static_cast<uint64_t>(operand->dtype())});
-  }
-  const auto make = [&] { return make_plan(operands, options, oversight.explanation); };
-  auto plan = oversight.explanation ? std::make_shared<const AttentionPlan>(make())
-                                    : context.state<BoundedCache<AttentionPlan>>().get(key, make);
-  if (oversight.strict) refuse_communication(kAttention.name(), plan->routes);
+Rule attention_rule(const Signature& call) {
+  Rule rule;
+  const Terms terms(rule, call);
+  const DType wide = compute_type(call.dtypes[0]);
+  return rule.result(terms.out, call.dtypes[0]).result(terms.out, wide).result(terms.lse, wide);
+}
 
-  return plan;
+Rule attention_backward_rule(const Signature& call) {
+  Rule rule;
+  const Terms terms(rule, call);
+  for (const Rule::Term& term : terms.operands) rule.result(term, compute_type(call.dtypes[0]));
+  return rule;
+}
+
+Candidate plan_attention(const Signature& signature, const std::vector<Layout>& sources,
+                         const DeviceMesh& mesh, std::string* explanation) {
+  const AttentionCall call = call_of(signature, sources, mesh);
+  const Arrangement home = at_home(call, signature);
+  if (explanation) *explanation += text("attention:\n  given {}\n", join(call.sources));
+  auto method = attribute_as<AttentionMethod>(signature, 0);
+  // With all keys at hand there is nothing to choose, and every arrangement but Ulysses is `home`.
+  if (method == AttentionMethod::automatic) {
+    method = stored_keys(call).is_cut() ? cheapest(call, home, signature.attributes[3], explanation)
+                                        : AttentionMethod::ring;
+  }
+  const Arrangement working = arrange(method, home, call);
+  Candidate chosen = lay_out(signature, working, mesh);
+  const int64_t value_depth = signature.shapes[2][3];
+  const Layout computed = working.query_layout(mesh.shape(), value_depth);
+  chosen.results = {home.query_layout(mesh.shape(), value_depth), computed,
+                    without_last_dim(computed)};
+  chosen.strict_operands = call.sources.size();
+  for (size_t i = 0; i < call.sources.size(); ++i) {
+    chosen.communicates |=
+        direct_plan(sources[i], chosen.operands[i], call.dtype, call.links).communicates();
+  }
+  if (explanation) {
+    *explanation +=
+        text("  * {}: q {}, k {}\n", stored_keys(call).is_cut() ? to_string(method) : "local",
+             chosen.operands[0].placements(), chosen.operands[1].placements());
+  }
+  return chosen;
+}
+
+// The operands were saved as the forward pass had arranged them, so here they are at home.
+Candidate plan_attention_backward(const Signature& signature, const std::vector<Layout>& sources,
+                                  const DeviceMesh& mesh, std::string* /*explanation*/) {
+  const Arrangement working = at_home(call_of(signature, sources, mesh), signature);
+  Candidate chosen = lay_out(signature, working, mesh);
+  chosen.results = {chosen.operands[0].with_pending({working.merged_dims()}),
+                    chosen.operands[1].with_pending({working.summed_dims()}),
+                    chosen.operands[2].with_pending({working.summed_dims()})};
+  chosen.strict_operands = 0;
+  return chosen;
 }
 
 }  // namespace tessera::detail

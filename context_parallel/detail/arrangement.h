@@ -3,7 +3,9 @@
 #include <memory>
 
 #include "tessera/context_parallel/attention.h"
+#include "tessera/dtensor/detail/propagation.h"
 #include "tessera/dtensor/detail/route.h"
+#include "tessera/dtensor/op_attributes.h"
 
 namespace tessera::detail {
 
@@ -30,21 +32,56 @@ struct Arrangement {
   Layout key_layout(const Shape& mesh_shape, int64_t depth) const;
 };
 
-struct AttentionPlan {
-  DeviceMesh mesh;
-  Arrangement working;
-  /// For q, k and v: from their own layouts to the working ones.
-  std::vector<std::shared_ptr<const Route>> routes;
-  /// The result as it is computed, and as it is returned.
-  Layout computed;
-  Layout returned;
-  /// Of the log-sum-exp, which lacks the last dim.
-  Layout lse = {};
+/// The attributes of attention and of its gradient. The operands of both are q, k and v, and where
+/// there are any, the documents, the key mask and the draw for dropout. Those of the gradient go on
+/// with the result as it was computed, its log-sum-exp and its gradient.
+struct AttentionSettings {
+  AttentionMethod method;
+  bool causal;
+  /// Zero for none.
+  int64_t window;
+  int64_t max_gathered_bytes;
+  bool has_documents;
+  bool has_key_mask;
+  double scale;
+  double dropout;
+
+  void describe(AttributeWriter& writer) const {
+    writer.for_rule("method", method);
+    writer.for_rule("causal", causal);
+    writer.for_rule("window", window);
+    writer.for_rule("max_gathered_bytes", max_gathered_bytes);
+    writer.for_kernel("has_documents", has_documents);
+    writer.for_kernel("has_key_mask", has_key_mask);
+    writer.for_kernel("scale", scale);
+    writer.for_kernel("dropout", dropout);
+  }
+
+  /// Positions among the operands.
+  static constexpr int documents() { return 3; }
+  int key_mask() const { return documents() + (has_documents ? 1 : 0); }
+  int draw() const { return key_mask() + (has_key_mask ? 1 : 0); }
+  int result() const { return draw() + (dropout > 0 ? 1 : 0); }
 };
 
-/// The cached plan for operands on one mesh. It checks their shapes and dtypes.
-std::shared_ptr<const AttentionPlan> plan_attention(const DTensor& q, const DTensor& k,
-                                                    const DTensor& v,
-                                                    const AttentionOptions& options);
+/// What the plan of a call has for its kernel.
+struct AttentionSchedule {
+  DeviceMesh mesh;
+  Arrangement working;
+  /// Of the result while it is computed.
+  Layout computed;
+};
+
+/// Refuses q, k and v that do not fit together.
+void check_operands(const Signature& call);
+
+/// The rules and planners of attention, whose results are the output and, for backward, the output
+/// as it was computed and its log-sum-exp; and of its gradient, which gives those of q, k and v.
+Rule attention_rule(const Signature& call);
+Rule attention_backward_rule(const Signature& call);
+Candidate plan_attention(const Signature& call, const std::vector<Layout>& sources,
+                         const DeviceMesh& mesh, std::string* explanation);
+Candidate plan_attention_backward(const Signature& call, const std::vector<Layout>& sources,
+                                  const DeviceMesh& mesh, std::string* explanation);
 
 }  // namespace tessera::detail

@@ -1,9 +1,9 @@
 #include "tessera/context_parallel/detail/local_attention.h"
 
-#include <cmath>
 #include <limits>
 
 #include "tessera/base/detail/scoped.h"
+#include "tessera/dtensor/detail/op_plan.h"
 #include "tessera/mesh/detail/mesh_state.h"
 #include "tessera/ops/detail/generator.h"
 #include "tessera/tensor/detail/local_ops.h"
@@ -29,21 +29,19 @@ Tensor wide_zeros_like(const Tensor& x) {
 
 }  // namespace
 
-LocalAttention::LocalAttention(std::shared_ptr<const AttentionPlan> plan,
-                               const AttentionOptions& options)
-    : plan_(std::move(plan)),
-      visibility_(*plan_, options),
-      ring_(*plan_, visibility_),
+LocalAttention::LocalAttention(const Call& call, const AttentionSettings& settings)
+    : schedule_(*static_cast<const AttentionSchedule*>(call.plan().chosen.schedule.get())),
+      visibility_(schedule_, settings, call),
+      ring_(schedule_, visibility_),
       query_positions_(
-          visibility_.positions(plan_->working.queries.indices(grid_of(plan_->mesh).at))),
-      scale_(options.scale.value_or(
-          1 / std::sqrt(static_cast<double>(plan_->routes[0]->target.shape()[3])))) {
-  if (options.dropout == 0) return;
-  const Selection held = plan_->computed.indices(grid_of(plan_->mesh).at);
+          visibility_.positions(schedule_.working.queries.indices(grid_of(schedule_.mesh).at))),
+      scale_(settings.scale) {
+  if (settings.dropout == 0) return;
+  const Selection held = schedule_.computed.indices(grid_of(schedule_.mesh).at);
   batch_indices_ = held[0].to_vector();
   head_indices_ = held[1].to_vector();
-  const Shape& shape = plan_->computed.shape();
-  dropout_ = {options.dropout, next_draw(kName, plan_->mesh), shape[1], shape[2], batch_indices_,
+  const Shape& shape = schedule_.computed.shape();
+  dropout_ = {settings.dropout, state_in(call[settings.draw()]), shape[1], shape[2], batch_indices_,
               head_indices_};
 }
 
@@ -68,14 +66,14 @@ LocalAttention::Result LocalAttention::forward(const Tensor& q, const KeysAndVal
     }
     return KeysAndValues();
   });
-  return plan_->working.merged_dims().empty() || !plan_->mesh.is_member()
+  return schedule_.working.merged_dims().empty() || !schedule_.mesh.is_member()
              ? result
              : merge_across_ranks(result);
 }
 
 LocalAttention::Result LocalAttention::merge_across_ranks(const Result& own) const {
   using enum MapOp;
-  const Communicator group = plan_->mesh.communicator(plan_->working.merged_dims());
+  const Communicator group = schedule_.mesh.communicator(schedule_.working.merged_dims());
   const DType dtype = own.out.dtype();
   const auto map = [dtype](MapOp op, const Tensor& a, const Tensor& b) {
     return local::map(op, dtype, {&a, &b});

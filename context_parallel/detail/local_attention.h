@@ -9,10 +9,7 @@ namespace tessera::detail {
 /// ring.
 class LocalAttention {
  public:
-  /// Collective: it gathers the mask, and agrees on the draw for dropout.
-  LocalAttention(std::shared_ptr<const AttentionPlan> plan, const AttentionOptions& options);
-
-  const AttentionPlan& plan() const { return *plan_; }
+  LocalAttention(const Call& call, const AttentionSettings& settings);
 
   struct Result {
     Tensor out;
@@ -29,7 +26,7 @@ class LocalAttention {
                            const std::vector<int64_t>& key_positions) const;
   Result merge_across_ranks(const Result& own) const;
 
-  std::shared_ptr<const AttentionPlan> plan_;
+  const AttentionSchedule& schedule_;
   Visibility visibility_;
   Ring ring_;
   std::vector<int64_t> query_positions_;

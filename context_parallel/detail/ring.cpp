@@ -58,16 +58,16 @@ class Ring::Transfer {
   std::vector<Work> receives_;
 };
 
-Ring::Ring(const AttentionPlan& plan, const Visibility& visibility) {
-  const Arrangement& working = plan.working;
-  const Coordinate& own = grid_of(plan.mesh).at;
+Ring::Ring(const AttentionSchedule& schedule, const Visibility& visibility) {
+  const Arrangement& working = schedule.working;
+  const Coordinate& own = grid_of(schedule.mesh).at;
   const Runs own_keys = working.keys.indices(own);
   steps_.push_back({.incoming = own_keys});
-  if (working.ring_dims().empty() || !plan.mesh.is_member()) return;
+  if (working.ring_dims().empty() || !schedule.mesh.is_member()) return;
 
-  group_ = plan.mesh.communicator(working.ring_dims());
+  group_ = schedule.mesh.communicator(working.ring_dims());
   std::vector<Coordinate> members;
-  for_each_along(plan.mesh.shape(), working.ring_dims(), own,
+  for_each_along(schedule.mesh.shape(), working.ring_dims(), own,
                  [&](const Coordinate& at) { members.push_back(at); });
   const Runs seen = visibility.keys_seen_by(working.queries.indices(own));
   const int size = group_->size();

@@ -24,7 +24,7 @@ class Ring {
   /// Is given a block and the global positions of its keys. In backward it returns their gradients.
   using Visit = std::function<KeysAndValues(const KeysAndValues&, const Runs&)>;
 
-  Ring(const AttentionPlan& plan, const Visibility& visibility);
+  Ring(const AttentionSchedule& schedule, const Visibility& visibility);
 
   void forward(const KeysAndValues& own, const Visit& visit) const;
   /// The gradients of `own`: each visit's go back to the owner, who adds them in a fixed order.

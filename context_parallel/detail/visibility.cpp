@@ -4,20 +4,17 @@
 
 namespace tessera::detail {
 
-Visibility::Visibility(const AttentionPlan& plan, const AttentionOptions& options)
-    : mask_{options.causal, options.window.value_or(0), plan.working.keys.extent()},
-      shift_(mask_.keys - plan.working.queries.extent()),
+Visibility::Visibility(const AttentionSchedule& schedule, const AttentionSettings& settings,
+                       const Call& call)
+    : mask_{settings.causal, settings.window, schedule.working.keys.extent()},
+      shift_(mask_.keys - schedule.working.queries.extent()),
       unpadded_(Runs::range(0, mask_.keys)) {
-  const auto own_rows = [&](const DTensor& rows) {
-    const Layout layout(plan.mesh.shape(), {plan.working.batch, DimLayout(mask_.keys)}, {});
-    return shard_in("attention", rows, layout);
-  };
   // On meta there are no values, and every key within reach counts as seen.
   const auto has_values = [](const Tensor& rows) {
     return rows.defined() && rows.device() != Device::meta && rows.numel() > 0;
   };
-  const Tensor ids = options.documents.defined() ? own_rows(options.documents) : Tensor();
-  const Tensor visible = options.key_mask.defined() ? own_rows(options.key_mask) : Tensor();
+  const Tensor ids = settings.has_documents ? call[AttentionSettings::documents()] : Tensor();
+  const Tensor visible = settings.has_key_mask ? call[settings.key_mask()] : Tensor();
   if (has_values(ids)) read_documents(ids);
   if (has_values(visible)) read_padding(visible);
 }

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "tessera/context_parallel/detail/arrangement.h"
+#include "tessera/dtensor/op.h"
 #include "tessera/tensor/detail/fused_kernels.h"
 
 namespace tessera::detail {
@@ -11,7 +12,8 @@ namespace tessera::detail {
 /// the sequence, so both ends of a transfer can work out alike which keys it must carry.
 class Visibility {
  public:
-  Visibility(const AttentionPlan& plan, const AttentionOptions& options);
+  Visibility(const AttentionSchedule& schedule, const AttentionSettings& settings,
+             const Call& call);
   Visibility(const Visibility&) = delete;
   Visibility& operator=(const Visibility&) = delete;
 

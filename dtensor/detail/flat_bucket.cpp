@@ -116,9 +116,10 @@ Work FlatBucket::all_gather(const Tensor& fine) const {
   return mesh_.communicator(dims_).start(std::move(collective));
 }
 
-Work FlatBucket::reduce_scatter(const Tensor& coarse) const {
+Work FlatBucket::reduce_scatter(const Tensor& coarse, uint64_t details) const {
   Collective collective = begin(CollectiveKind::reduce_scatter, coarse, count(&Entry::fine));
   if (!mesh_.is_member()) return Work(collective.result);
+  collective.description.digest += details;
   collective.sends = pieces(coarse);
   return mesh_.communicator(dims_).start(std::move(collective));
 }

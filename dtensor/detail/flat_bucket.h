@@ -26,7 +26,8 @@ class FlatBucket {
 
   /// From this rank's fine buffer to the coarse one, and back with a sum.
   Work all_gather(const Tensor& fine) const;
-  Work reduce_scatter(const Tensor& coarse) const;
+  /// The ranks must also agree on `details`.
+  Work reduce_scatter(const Tensor& coarse, uint64_t details) const;
 
  private:
   struct Entry {

@@ -15,6 +15,16 @@ struct Edge {
   int result = 0;
 };
 
+/// A value of a graph that is being captured: a result of one of its nodes.
+struct CapturedValue {
+  /// Tells the captures apart. Zero stands for none.
+  uint32_t capture = 0;
+  int32_t node = 0;
+  int32_t result = 0;
+
+  bool operator==(const CapturedValue&) const = default;
+};
+
 /// Leaves whose gradients are reduced together.
 struct GradientUnit {
   /// Is called once a pass has given them all that it has for them.
@@ -22,7 +32,7 @@ struct GradientUnit {
 };
 
 /// A recorded op, or a leaf.
-struct Node {
+struct Node : std::enable_shared_from_this<Node> {
   enum class Kind : uint8_t {
     /// Its results' gradients are first brought to their forward layouts.
     op,
@@ -36,6 +46,7 @@ struct Node {
     DeviceMesh mesh;
     Layout layout;
     DType dtype;
+    CapturedValue captured;
     std::vector<std::function<DTensor(const DTensor&)>> hooks = {};
   };
 
@@ -44,6 +55,7 @@ struct Node {
   Node& operator=(const Node&) = delete;
   ~Node();
 
+  static Result result_like(const DTensor& x);
   static std::shared_ptr<Node> leaf(const DTensor& x);
 
   Kind kind;
@@ -59,6 +71,11 @@ struct Node {
   /// Whether it runs with zeros when no gradient arrives, because other ranks may have one.
   bool always_runs = false;
 
+  /// Its result has the elements of its operand, in their order.
+  bool is_cast = false;
+  /// What its gradient function gives is right, but must not be differentiated.
+  bool once_differentiable = false;
+
   /// Of a leaf.
   DTensor grad;
   /// Whether `grad` still lies as it arrived.
@@ -67,7 +84,17 @@ struct Node {
   std::shared_ptr<const GradientUnit> unit;
 };
 
-void record_as(Node::Kind kind, std::string_view name, const Operands& results,
-               const Operands& operands, GradientFunction gradient);
+bool has_floating(const Operands& tensors);
+
+/// A node without a gradient function yet. It becomes the history of the floating `results`, of
+/// which there must be one.
+Node& add_node(Node::Kind kind, std::string_view name, const Operands& results,
+               const Operands& operands);
+
+/// The kind of node for a view or cast of `x`.
+Node::Kind kind_of_view(const DTensor& x);
+
+/// Zeros without memory that stand for `value` where only its layout counts, in a capture too.
+DTensor placeholder(const Node::Result& value);
 
 }  // namespace tessera::detail

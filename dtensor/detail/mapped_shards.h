@@ -1,15 +1,16 @@
 #pragma once
 
 #include <cstdint>
-#include <utility>
 #include <vector>
+
+#include "tessera/base/shape.h"
 
 namespace tessera::detail {
 
 /// The inputs of the `local_map` that a rank is in.
 struct MappedShards {
-  /// Each dim that is cut, with the extent of this rank's part.
-  std::vector<std::pair<int, int64_t>> parts;
+  /// Of this rank's parts of those that are cut.
+  std::vector<Shape> shapes;
   /// `RankContext::seedings` at the start of the call.
   int64_t seedings = -1;
 };

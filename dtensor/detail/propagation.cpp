@@ -11,6 +11,18 @@
 // Each mesh dim is put to one use: it cuts a factor, it carries a pending reduction through under
 // one of the rule's permissions, or its ranks all do the same. A candidate is a use for each mesh
 // dim and a layout for each factor.
+//
+// For example, take the rule [a, b], [b, c] -> [a, c]; b: sum, with x as (Shard(0), Shard(1)) and w
+// as (Replicate, Replicate). The operands offer a cut of a along mesh dim 0 and of b along mesh dim
+// 1. Each mesh dim can take its cut or repeat the work, which makes four candidates:
+//
+//   mesh dim 0  mesh dim 1  x         w        result        needs
+//   cut a       cut b       (S0, S1)  (R, S0)  (S0, P(sum))  a slice of w
+//   cut a       repeat      (S0, R)   (R, R)   (S0, R)       an all-gather of x
+//   repeat      cut b       (R, S1)   (R, S0)  (R, P(sum))   an all-gather of x
+//   repeat      repeat      (R, R)    (R, R)   (R, R)        an all-gather of x
+//
+// Only the first needs no communication now, so it wins without a look at the prices.
 
 namespace tessera::detail {
 namespace {
@@ -270,9 +282,22 @@ class Search {
 
 }  // namespace
 
+bool cuts_a_whole_factor(const Rule& rule, const std::vector<Layout>& operands) {
+  const auto is_whole = [&](Rule::Factor factor) {
+    return rule.factors()[factor].role == Rule::Role::whole;
+  };
+  for (size_t i = 0; i < operands.size(); ++i) {
+    for (int dim = 0; dim < operands[i].ndim(); ++dim) {
+      const MeshDimSet cuts = operands[i].cut_dims(dim);
+      if (cuts.empty() || std::ranges::none_of(rule.operands()[i][dim].factors, is_whole)) continue;
+      if (i == 0 || (cuts & operands[0].cut_dims()).empty()) return true;
+    }
+  }
+  return false;
+}
+
 Candidate propagate(const Rule& rule, const Signature& call, const std::vector<Layout>& operands,
                     const Links& links, bool strict, std::vector<Candidate>* all) {
-  rule.check(call);
   return Search(rule, call, operands, links, strict, all).run();
 }
 

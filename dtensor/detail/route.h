@@ -70,12 +70,12 @@ Route::Step step_between_meshes(const DeviceMesh& source_mesh, const Layout& sou
                                 const DeviceMesh& target_mesh, const Layout& target);
 
 /// A shard on its way. The first collective starts at once, and any others inside `finish`.
-class Journey {
+class Redistribution {
  public:
   /// `op` names what it serves, and must outlive it. If it `remembers` a reduction in `x`, that
   /// must not change until `finish`.
-  Journey(std::string_view op, std::shared_ptr<const Route> route, const DTensor& x,
-          bool remembers = false);
+  Redistribution(std::string_view op, std::shared_ptr<const Route> route, const DTensor& x,
+                 bool remembers = false);
 
   const Route& route() const { return *route_; }
   bool done();
@@ -83,13 +83,15 @@ class Journey {
   Tensor finish();
 
  private:
-  void go_on(Tensor shard);
+  void run_from(Tensor shard);
 
   std::string_view op_;
   std::shared_ptr<const Route> route_;
   /// The tensor that is to remember the reduction, if any.
   DTensor remembering_;
+  /// Of the source's provenance, which so many of the first steps compare.
   uint64_t digest_ = 0;
+  size_t digested_steps_ = 0;
   size_t next_ = 0;
   bool arrived_ = false;
   uint64_t event_number_ = 0;

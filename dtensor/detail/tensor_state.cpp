@@ -1,7 +1,8 @@
 #include "tessera/dtensor/detail/tensor_state.h"
 
 #include "tessera/base/detail/format.h"
-#include "tessera/dtensor/detail/oversight.h"
+#include "tessera/dtensor/detail/capturing.h"
+#include "tessera/dtensor/detail/engine_mode.h"
 #include "tessera/dtensor/detail/recipe.h"
 #include "tessera/dtensor/detail/route.h"
 #include "tessera/dtensor/grad_mode.h"
@@ -25,6 +26,20 @@ const DTensor* remembered_total(const DTensor& x) {
   const bool is_total = reduced.defined() && reduced.mesh() == state.mesh &&
                         reduced.layout().dims() == state.layout.dims();
   return is_total ? &reduced : nullptr;
+}
+
+std::optional<Operands> with_remembered_totals(const Operands& operands) {
+  Operands totals = operands;
+  for (const DTensor*& x : totals) {
+    if (const DTensor* total = remembered_total(*x)) x = total;
+  }
+  return totals == operands ? std::nullopt : std::optional(totals);
+}
+
+bool has_pending_on_slice(const Operands& operands) {
+  return std::ranges::any_of(operands, [](const DTensor* x) {
+    return !x->layout().pending().empty() && x->mesh().size() < x->mesh().root().size();
+  });
 }
 
 DTensor made_pending(const DTensor& total, const Layout& layout) {
@@ -83,6 +98,7 @@ void check_in_place(std::string_view op, const DTensor& x) {
 
 void assign(DTensor& x, const DTensor& result) {
   TensorState& state = state_of(x);
+  if (const Capture* capture = current_capture()) capture->check_target(x);
   const bool is_laid_out = result.layout() == state.layout || is_strict();
   const DTensor values = is_laid_out ? result : made_pending(result, state.layout);
   const TensorState& next = state_of(values);
@@ -91,7 +107,10 @@ void assign(DTensor& x, const DTensor& result) {
   state.layout = next.layout;
   state.reduced = next.reduced;
   state.recipe = next.recipe;
+  const int64_t part = state.provenance.part_since_seeding;
   state.provenance = state_of(result).provenance;
+  state.provenance.part_since_seeding = std::max(state.provenance.part_since_seeding, part);
+  state.captured = state_of(result).captured;
   state.version = next_write();
   if (is_grad_enabled()) state.history = state_of(result).history;
 }

@@ -25,6 +25,7 @@ struct TensorState {
   DTensor reduced;
   Provenance provenance;
   Edge history;
+  CapturedValue captured;
   /// If set, backward calls it in place of keeping the data.
   std::shared_ptr<const Recipe> recipe;
   /// The number of the last write to it; -1 before any.
@@ -57,6 +58,12 @@ DTensor reporting(const Placements& placements, DTensor x);
 
 /// All of `x` with nothing pending, if it remembers that; else null.
 const DTensor* remembered_total(const DTensor& x);
+
+/// The operands with each total that is remembered in place of its terms; empty if none is.
+std::optional<Operands> with_remembered_totals(const Operands& operands);
+
+/// Whether a pending operand is on a slice, and so may have been read there and not on the others.
+bool has_pending_on_slice(const Operands& operands);
 
 /// `total` as a tensor with the same cuts and the pending reduction of `layout`, which remembers
 /// it. The terms are the total and identities, so they take no memory of their own.

@@ -3,13 +3,34 @@
 #include "tessera/base/detail/format.h"
 #include "tessera/base/detail/scoped.h"
 #include "tessera/base/rank_context.h"
+#include "tessera/dtensor/detail/built_in.h"
 #include "tessera/dtensor/detail/recipe.h"
 #include "tessera/dtensor/detail/route.h"
 #include "tessera/dtensor/grad_mode.h"
+#include "tessera/ops/unary.h"
 
 namespace tessera::detail {
 
+namespace {
+
 constexpr std::string_view kName = "fully_shard";
+
+struct UsedAs {
+  DType dtype;
+
+  void describe(AttributeWriter& writer) const { writer.for_kernel("dtype", dtype); }
+};
+
+/// A replay only converts the parameter, and leaves gathering to the ops that use it.
+const BuiltIn<UsedAs> kGather({.name = kName,
+                               .gradient = pass_gradient,
+                               .uses = uses_nothing(),
+                               .composition = [](const Tensors& x, const UsedAs& a) -> Tensors {
+                                 return {to(x[0], a.dtype)};
+                               }},
+                              {.role = Role::view});
+
+}  // namespace
 
 void Gatherer::add_unit(const std::vector<nn::Parameter>& parameters) {
   const auto index = static_cast<int>(units_.size());
@@ -32,11 +53,9 @@ void Gatherer::add_unit(const std::vector<nn::Parameter>& parameters) {
 DTensor Gatherer::use(const ParameterState& parameter) {
   DTensor x = whole(parameter);
   const DTensor& stored = parameter.stored;
-  if (should_record({stored})) {
+  if (should_record({stored}))
     state_of(stored).history.node->unit = units_[parameter.unit].gradients;
-    record_as(Node::Kind::parameter_view, kName, {x}, {stored},
-              [](const Backward& backward) { return backward.grads; });
-  }
+  kGather.adopt({stored}, {x.dtype()}, x);
   const int64_t version = state_of(stored).version;
   state_of(x).version = version;
   if (!is_grad_enabled()) return x;

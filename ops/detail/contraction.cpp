@@ -2,7 +2,9 @@
 
 #include <map>
 
-#include "tessera/dtensor/detail/oversight.h"
+#include "tessera/dtensor/detail/capturing.h"
+#include "tessera/dtensor/detail/engine_mode.h"
+#include "tessera/dtensor/detail/op_plan.h"
 #include "tessera/ops/factories.h"
 #include "tessera/ops/indexing.h"
 #include "tessera/ops/reductions.h"
@@ -11,8 +13,22 @@
 namespace tessera::detail {
 namespace {
 
-/// The attributes are the labels of a, of b and of the result.
-const Op kContract("matmul", [](const Signature& call) {
+/// The labels of the two operands and of the result.
+struct Product {
+  Dims a;
+  Dims b;
+  Dims result;
+  /// In backward: a sum that the kernel takes over and adds to, if it lies like the product.
+  DTensor* total = nullptr;
+
+  void describe(AttributeWriter& writer) const {
+    writer.for_rule("a", a);
+    writer.for_rule("b", b);
+    writer.for_rule("result", result);
+  }
+};
+
+Rule product_rule(const Signature& call) {
   const int given = call.shapes[0].size() + call.shapes[1].size();
   const Attributes kept = call.attributes.slice(given, call.attributes.size());
   Rule rule;
@@ -36,7 +52,7 @@ const Op kContract("matmul", [](const Signature& call) {
       .linear_in({1})
       .guarded(Rule::Guard::strict_only)
       .work(2);
-});
+}
 
 Dims positions(const Dims& wanted, const Dims& labels) {
   Dims found;
@@ -115,35 +131,56 @@ void drop_dims(Labelled& x, const Goes& goes) {
   x.tensor = single ? squeeze(x.tensor, dims) : as_type(sum(x.tensor, dims), x.tensor.dtype());
 }
 
-/// `x` with each rank's piece of the cut `dim` summed up into one index, or none for an empty
-/// piece.
-DTensor subtotals(const DTensor& x, int dim) {
-  std::vector<DimLayout> dims = x.layout().dims();
-  dims[dim] = dims[dim].with_pieces_of_at_most(1);
-  const Layout layout(x.mesh().shape(), std::move(dims), x.layout().pending());
-  const Tensor& shard = state_of(x).shard;
-  const Tensor totals = local::reduce(ReduceOp::sum, shard, {dim}, x.dtype());
-  DTensor y =
-      wrap(totals.narrow(dim, 0, std::min<int64_t>(shard.shape()[dim], 1)), x.mesh(), layout);
-  if (should_record({x})) {
-    record("einsum", {y}, {x}, [whole = x.layout().reduced()](const Backward& backward) {
-      const DeviceMesh& mesh = backward.grad().mesh();
-      const Tensor& own = state_of(backward.grad()).shard;
-      return Gradients{wrap(own.expand(shard_shape(mesh, whole)), mesh, whole)};
-    });
-  }
-  return y;
+// Summing each rank's piece of a cut dim into one index, and spreading that index over the piece
+// again, are each other's gradients. The second operand has the layout of the result.
+
+DTensor spread(const DTensor& subtotals, const DTensor& like, int dim);
+
+const BuiltIn<Along> kSubtotals({
+    .name = "subtotals",
+    .gradient = [](const OpBackward& backward, const Along& a) -> Gradients {
+      return {spread(backward.grad(), backward.like(0), a.dim)};
+    },
+    .uses = uses_nothing(),
+    .composition = [](const Tensors& x, const Along& a) -> Tensors {
+      const TensorState& source = state_of(x[0]);
+      std::vector<DimLayout> dims = source.layout.dims();
+      dims[a.dim] = dims[a.dim].with_pieces_of_at_most(1);
+      const Tensor totals = local::reduce(ReduceOp::sum, source.shard, {a.dim}, x[0].dtype());
+      const DTensor y =
+          wrap(totals.narrow(a.dim, 0, std::min<int64_t>(source.shard.shape()[a.dim], 1)),
+               source.mesh, {source.mesh.shape(), std::move(dims), {}});
+      state_of(y).provenance.reduced_layouts =
+          source.provenance.reduced_layouts + source.layout.hash();
+      return {y};
+    },
+});
+
+const BuiltIn<Along> kSpread({
+    .name = "spread_subtotals",
+    .gradient = [](const OpBackward& backward, const Along& a) -> Gradients {
+      return {kSubtotals({backward.grad()}, a), {}};
+    },
+    .uses = uses_nothing(),
+    .composition = [](const Tensors& x, const Along& /*attributes*/) -> Tensors {
+      const TensorState& like = state_of(x[1]);
+      return {wrap(state_of(x[0]).shard.expand(like.shard.shape()), like.mesh, like.layout)};
+    },
+});
+
+DTensor spread(const DTensor& subtotals, const DTensor& like, int dim) {
+  return kSpread({subtotals, like}, {dim});
 }
 
 /// Sums the labels of `x` that are not `needed`. A cut one would leave a sum pending, which no
 /// product lets through. So that label stays, with a subtotal for each rank, until the end.
 template <class Needed>
 void sum_before_product(Labelled& x, const Needed& needed, Dims& summed_last) {
-  // In strict mode a product lets the sum through.
-  const bool can_wait = x.tensor.layout().pending().empty() && !is_strict();
+  // In strict mode a product lets the sum through, and a captured shape must not follow a layout.
+  const bool can_wait = x.tensor.layout().pending().empty() && !is_strict() && !current_capture();
   for (int dim = 0; can_wait && dim < x.labels.size(); ++dim) {
     if (needed(x.labels[dim]) || x.tensor.layout().cut_dims(dim).empty()) continue;
-    x.tensor = subtotals(x.tensor, dim);
+    x.tensor = kSubtotals({x.tensor}, {dim});
     summed_last.push_back(x.labels[dim]);
   }
   drop_dims(x, [&](int label, int64_t) { return !needed(label) && !summed_last.contains(label); });
@@ -169,21 +206,38 @@ std::map<int, int64_t> label_extents(std::string_view op, const std::vector<Labe
   return extents;
 }
 
-/// The product without a history. If `total` lies just like it, that is taken and added.
-DTensor product_plus(const Labelled& a, const Labelled& b, const Dims& result, DTensor* total) {
-  Attributes attributes;
-  attributes.append(joined(a.labels, b.labels, result));
-  const Call call(kContract, {a.tensor, b.tensor}, attributes);
+OpShards product_kernel(const Call& call, const Product& labels) {
+  const DTensor* total = labels.total;
+  const Pending& pending = call.layout().pending();
   Tensor taken;
   if (total != nullptr && total->defined() && total->layout() == call.layout() &&
-      total->dtype() == call.dtype() && total->mesh() == a.tensor.mesh() &&
-      total->mesh() == b.tensor.mesh() &&
-      (call.layout().pending().empty() || call.layout().pending().op == ReduceOp::sum)) {
-    taken = state_of(std::exchange(*total, {})).shard;
+      total->dtype() == call.dtype() && total->mesh() == call.plan().mesh &&
+      (pending.empty() || pending.op == ReduceOp::sum)) {
+    taken = state_of(std::exchange(*labels.total, {})).shard;
   }
-  return call.wrap(
-      multiply(call[0], a.labels, call[1], b.labels, result, call.shape(), std::move(taken)));
+  return multiply(call[0], labels.a, call[1], labels.b, labels.result, call.shape(),
+                  std::move(taken));
 }
+
+const BuiltIn<Product> kProduct({
+    .name = "matmul",
+    .rule = product_rule,
+    .kernel = product_kernel,
+    .gradient =
+        [](const OpBackward& backward, const Product& p) {
+          // A graph keeps the attributes, and must not keep a total.
+          const bool adds = !is_grad_enabled() && !current_capture();
+          const auto total = [&](int i) { return adds ? backward.plain().totals[i] : nullptr; };
+          const DTensor& g = backward.grad();
+          Gradients gradients(2);
+          if (backward.needs(0))
+            gradients[0] = kProduct({g, backward.operand(1)}, {p.result, p.b, p.a, total(0)});
+          if (backward.needs(1))
+            gradients[1] = kProduct({backward.operand(0), g}, {p.a, p.result, p.b, total(1)});
+          return gradients;
+        },
+    .uses = {{.operands = {1}}, {.operands = {0}}},
+});
 
 }  // namespace
 
@@ -193,23 +247,8 @@ void check_dtypes(std::string_view op, DType a, DType b) {
   }
 }
 
-DTensor contract(std::string_view op, const Labelled& a, const Labelled& b, const Dims& result) {
-  DTensor y = product_plus(a, b, result, nullptr);
-  if (should_record({a.tensor, b.tensor})) {
-    record(op, {y}, {a.tensor, b.tensor},
-           [result, of_a = a.labels, of_b = b.labels,
-            left = SavedTensor(b.tensor.needs_grad() ? a.tensor : DTensor()),
-            right = SavedTensor(a.tensor.needs_grad() ? b.tensor : DTensor())](
-               const Backward& backward) {
-             const Labelled g{backward.grad(), result};
-             return Gradients{
-                 backward.needs[0] ? product_plus(g, {right.get(), of_b}, of_a, backward.totals[0])
-                                   : DTensor(),
-                 backward.needs[1] ? product_plus({left.get(), of_a}, g, of_b, backward.totals[1])
-                                   : DTensor()};
-           });
-  }
-  return y;
+DTensor contract(const Labelled& a, const Labelled& b, const Dims& result) {
+  return kProduct({a.tensor, b.tensor}, {a.labels, b.labels, result});
 }
 
 DTensor contract_all(std::string_view op, std::vector<Labelled> operands, const Dims& result) {
@@ -246,7 +285,7 @@ DTensor contract_all(std::string_view op, std::vector<Labelled> operands, const 
       const bool stays = needed_from(i + 1, label) || summed_last.contains(label);
       if (present && stays && !kept.contains(label)) kept.push_back(label);
     }
-    product = {contract(op, product, next, kept), kept};
+    product = {contract(product, next, kept), kept};
   }
   drop_dims(product, [&](int label, int64_t) { return summed_last.contains(label); });
   return product.tensor;

@@ -1,21 +1,76 @@
 #include "tessera/ops/detail/elementwise.h"
 
+#include "tessera/ops/binary.h"
+#include "tessera/ops/factories.h"
+#include "tessera/ops/unary.h"
+
 namespace tessera::detail {
 namespace {
 
-const MapDefinition kScaledExpDifference("scaled_exp_difference", MapOp::scaled_exp_difference,
-                                         elementwise_rule);
+const MapDefinition kScaledExpDifference(
+    "scaled_exp_difference", MapOp::scaled_exp_difference, elementwise_rule,
+    {{"y", [](At p) { return p.g * p.y; }},
+     {"y", [](At p) { return -p.g * p.y; }},
+     {"ab", [](At p) { return scaled_exp_difference(p.a, p.b, p.g, p.g.dtype()); }}});
 
 DType dtype_of_shard(const DTensor& x) { return state_of(x).shard.dtype(); }
 
 int kind_of(DType dtype) { return dtype == DType::boolean ? 0 : is_floating(dtype) ? 2 : 1; }
 
-void run(MapOp kernel, DType common, const Call& call, int arity, const Tensor& out) {
-  const Tensor* inputs[3] = {};
-  for (int i = 0; i < arity; ++i) inputs[i] = &call[i];
-  if (const auto* device = kernels(out)) {
-    device->map(kernel, compute_type(common), {inputs, inputs + arity}, out);
+using Parts = OpDefinition<Pointwise>::Parts;
+
+Parts with_kernel(std::string_view name, MapOp kernel, Op::RuleFunction rule) {
+  const auto run = [kernel](const Call& call, const Pointwise& a) -> OpShards {
+    OpShards shards(a.in_place && call.target().is_writable() ? call[0] : call.empty());
+    const Tensor& out = shards[0];
+    const Tensor* inputs[3] = {};
+    const size_t arity = call.signature().dtypes.size();
+    for (size_t i = 0; i < arity; ++i) inputs[i] = &call[static_cast<int>(i)];
+    if (const auto* device = kernels(out)) {
+      device->map(kernel, compute_type(a.common), {inputs, arity}, out);
+    }
+    return shards;
+  };
+  return {.name = name, .rule = rule, .kernel = run};
+}
+
+constexpr DTensor Point::*kOperands[] = {&Point::a, &Point::b, &Point::c};
+
+Parts with_derivatives(Parts parts, std::vector<Derivative> derivatives) {
+  if (derivatives.empty()) return parts;
+  for (const Derivative& derivative : derivatives) {
+    GradientUses& uses = parts.uses.emplace_back();
+    for (const char letter : derivative.uses) {
+      letter == 'y' ? uses.results.push_back(0) : uses.operands.push_back(letter - 'a');
+    }
   }
+  parts.gradient = [derivatives = std::move(derivatives)](const OpBackward& backward,
+                                                          const Pointwise& /*attributes*/) {
+    Gradients gradients(derivatives.size());
+    Point point{backward.grad()};
+    for (int i = 0; i < backward.operands(); ++i) {
+      if (!backward.needs(i)) continue;
+      for (const char letter : derivatives[i].uses) {
+        DTensor& value = letter == 'y' ? point.y : point.*kOperands[letter - 'a'];
+        if (!value.defined())
+          value = letter == 'y' ? backward.result() : backward.operand(letter - 'a');
+      }
+      gradients[i] = derivatives[i].of(point);
+    }
+    return gradients;
+  };
+  return parts;
+}
+
+Parts with_composition(Parts parts, DTensor (*composition)(At)) {
+  parts.composition = [composition](const Tensors& operands, const Pointwise& a) -> Tensors {
+    Point point;
+    for (size_t i = 0; i < operands.size(); ++i) {
+      point.*kOperands[i] = as_type(operands[i], compute_type(a.common));
+    }
+    return {as_type(composition(point), a.result)};
+  };
+  return parts;
 }
 
 const DTensor& as_tensor(std::string_view op, const TensorOrScalar& argument, const DTensor* nearby,
@@ -46,20 +101,17 @@ Rule rising_rule(const Signature& call) {
   return elementwise_rule(call).commutes_with(ReduceOp::max, {0}).commutes_with(ReduceOp::min, {0});
 }
 
-DTensor map(const MapDefinition& definition, const Operands& operands, DType common, DType result) {
-  const Call call(definition.op, operands, {attribute(result), 0});
-  Tensor out = call.empty();
-  run(definition.kernel, common, call, operands.size(), out);
-  return call.wrap(std::move(out));
-}
+MapDefinition::MapDefinition(std::string_view name, MapOp kernel, Op::RuleFunction rule,
+                             std::vector<Derivative> derivatives)
+    : BuiltIn(with_derivatives(with_kernel(name, kernel, rule), std::move(derivatives))),
+      kernel_(kernel) {}
 
-void map_in_place(const MapDefinition& definition, DTensor& x, const DTensor& other, DType common) {
-  const Call call(definition.op, {x, other}, {attribute(x.dtype()), 1});
-  const Tensor& own = state_of(x).shard;
-  const Tensor out = &call[0] == &own && own.is_writable() ? own : call.empty();
-  run(definition.kernel, common, call, 2, out);
-  assign(x, call.wrap(out));
-}
+MapDefinition::MapDefinition(std::string_view name, MapOp kernel, DTensor (*composition)(At))
+    : BuiltIn(with_composition(with_kernel(name, kernel, elementwise_rule), composition)),
+      kernel_(kernel) {}
+
+constinit const Derivative kSame{"", [](At p) { return p.g; }};
+constinit const Derivative kFlat{"", [](At p) { return zeros_like(p.g); }};
 
 DType result_type(std::initializer_list<TensorOrScalar> arguments) {
   std::optional<DType> by_priority[3];
@@ -92,7 +144,7 @@ Pair::Pair(std::string_view op, const TensorOrScalar& first, const TensorOrScala
 
 DTensor scaled_exp_difference(const DTensor& a, const DTensor& b, const TensorOrScalar& c,
                               DType dtype) {
-  const Pair last(kScaledExpDifference.op.name(), b, c);
+  const Pair last(kScaledExpDifference.name(), b, c);
   return map(kScaledExpDifference, {a, b, last.b}, dtype);
 }
 

@@ -4,27 +4,64 @@
 
 namespace tessera::detail {
 
-/// An op that the `map` primitive carries out.
-struct MapDefinition {
-  MapDefinition(std::string_view name, MapOp kernel, Op::RuleFunction rule) noexcept
-      : op(name, rule), kernel(kernel) {}
-
-  Op op;
-  MapOp kernel;
+/// What a pointwise derivative is given: the result's gradient `g`, and those of the operands `a`,
+/// `b` and `c` and of the result `y` that it asks for.
+struct Point {
+  DTensor g;
+  DTensor a = {};
+  DTensor b = {};
+  DTensor c = {};
+  DTensor y = {};
 };
+using At = const Point&;
+
+/// The gradient of one operand of a pointwise op.
+struct Derivative {
+  /// Some of the letters a, b, c and y.
+  std::string_view uses;
+  DTensor (*of)(At p);
+};
+
+struct Pointwise {
+  /// The op works in the compute type of `common`, and gives `result`.
+  DType common;
+  DType result;
+  bool in_place = false;
+
+  void describe(AttributeWriter& writer) const {
+    writer.for_rule("dtype", result);
+    writer.for_rule("in_place", in_place);
+    writer.for_kernel("common", common);
+  }
+};
+
+/// An op that the `map` primitive carries out.
+class MapDefinition : public BuiltIn<Pointwise> {
+ public:
+  /// With a derivative for each operand, or none for an op that gives bool.
+  MapDefinition(std::string_view name, MapOp kernel, Op::RuleFunction rule,
+                std::vector<Derivative> derivatives = {});
+  /// For a fused op, which is differentiated as its `composition` of `a`, `b` and `c`.
+  MapDefinition(std::string_view name, MapOp kernel, DTensor (*composition)(At p));
+
+  MapOp kernel() const { return kernel_; }
+
+ private:
+  MapOp kernel_;
+};
+
+/// The derivatives of a sum by its terms, and of a step function.
+extern const Derivative kSame;
+extern const Derivative kFlat;
 
 /// Broadcasts the operands, and lets no pending reduction through.
 Rule elementwise_rule(const Signature& call);
 /// The same for an op that never decreases in its first operand, so that max and min pass.
 Rule rising_rule(const Signature& call);
 
-/// Works in the compute type of `common` and gives `result`. It records nothing.
-DTensor map(const MapDefinition& definition, const Operands& operands, DType common, DType result);
-inline DTensor map(const MapDefinition& definition, const Operands& operands, DType dtype) {
-  return map(definition, operands, dtype, dtype);
+inline DTensor map(const MapDefinition& definition, const OpOperands& operands, DType dtype) {
+  return definition(operands, {dtype, dtype});
 }
-/// x = op(x, other) on one mesh. `x` keeps its layout, and its storage if it has that to itself.
-void map_in_place(const MapDefinition& definition, DTensor& x, const DTensor& other, DType common);
 
 /// PyTorch's promotion: tensors without dims, and then numbers, only count if they are of a higher
 /// kind (bool, integer, float) than the rest.
@@ -51,7 +88,7 @@ class Pair {
   const DType dtype;
 };
 
-/// exp(a - b) * c in one pass, as `dtype`. It records nothing.
+/// exp(a - b) * c in one pass, as `dtype`.
 DTensor scaled_exp_difference(const DTensor& a, const DTensor& b, const TensorOrScalar& c,
                               DType dtype);
 

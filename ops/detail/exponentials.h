@@ -4,16 +4,13 @@
 
 namespace tessera::detail {
 
-/// The statistics of a softmax, in the compute type and with the dims kept. They record nothing.
-struct Exponentials {
-  /// The largest element of each row.
-  DTensor shift;
-  /// The sum of exp(x - shift) over each row.
-  DTensor total;
-};
+// The statistics of a softmax, in the compute type and with the dims kept. They have no gradients.
 
-/// With `finite_shift` an infinite shift becomes zero, so that log(total) + shift is still right.
-Exponentials exponentials(const DTensor& x, const Dims& dims, bool finite_shift = false);
+/// The largest element of each row.
+DTensor row_maxima(const DTensor& x, const Dims& dims);
+
+/// The sum of exp(x - shift) over each row.
+DTensor sum_exponentials(const DTensor& x, const DTensor& shift, const Dims& dims);
 
 /// A shard as a contiguous [rows, its last dim].
 Tensor as_rows(const Tensor& shard);

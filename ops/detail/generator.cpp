@@ -1,42 +1,16 @@
 #include "tessera/ops/detail/generator.h"
 
-#include "tessera/base/detail/format.h"
 #include "tessera/collectives/detail/control.h"
 #include "tessera/dtensor/detail/mapped_shards.h"
-#include "tessera/dtensor/detail/tensor_state.h"
+#include "tessera/ops/detail/making.h"
+#include "tessera/ops/detail/support.h"
 
 namespace tessera::detail {
-
 namespace {
 
-[[noreturn]] void refuse_part(std::string_view op, const Shape& shape) {
-  fail(
-      "{}: this draw of shape {} is for one rank's part of a cut tensor, so all parts would get "
-      "the "
-      "same numbers; draw for the DTensor outside local_map or before to_local, or call "
-      "manual_seed "
-      "here to give each rank numbers of its own",
-      op, shape);
-}
-
-}  // namespace
-
-void check_is_whole(std::string_view op, const DTensor& x) {
-  if (state_of(x).provenance.part_since_seeding == RankContext::current().seedings) {
-    refuse_part(op, x.shape());
-  }
-}
-
-void check_is_whole(std::string_view op, const Shape& shape, const DeviceMesh& mesh) {
-  RankContext& context = RankContext::current();
-  const MappedShards& mapped = context.state<MappedShards>();
-  if (mesh.size() > 1 || mapped.seedings != context.seedings) return;
-  for (const auto& [dim, extent] : mapped.parts) {
-    if (dim < shape.size() && shape[dim] == extent) refuse_part(op, shape);
-  }
-}
-
-GeneratorState next_draw(std::string_view op, const DeviceMesh& mesh) {
+/// Some ranks of `mesh` may have drawn on a smaller mesh without the others knowing, so all go on
+/// from the highest count. The same message compares their seeds.
+GeneratorState agree_on_draw(std::string_view op, const DeviceMesh& mesh) {
   GeneratorState& state = RankContext::current().generator;
   if (mesh.size() > 1 && shard_device(mesh) != Device::meta) {
     const auto seed = static_cast<int64_t>(state.seed);
@@ -60,6 +34,89 @@ GeneratorState next_draw(std::string_view op, const DeviceMesh& mesh) {
     state.draws = static_cast<uint64_t>(agreed[0]);
   }
   return {state.seed, state.draws++};
+}
+
+struct Serving {
+  std::string_view op;
+
+  void describe(AttributeWriter& writer) const { writer.for_kernel("for", op); }
+};
+
+const BuiltIn<Serving> kNextDraw(
+    {.name = "next_draw",
+     .composition = [](const Tensors& x, const Serving& a) -> Tensors {
+       const DeviceMesh& mesh = x[0].mesh();
+       const GeneratorState state = agree_on_draw(a.op, mesh);
+       const auto numbers = {static_cast<int64_t>(state.seed), static_cast<int64_t>(state.draws)};
+       return {wrap(Tensor::from<int64_t>(numbers), mesh, Layout::replicated({2}, mesh.shape()))};
+     }},
+    {.layout_operand = 0});
+
+struct Draw {
+  Distribution distribution;
+  DType dtype;
+
+  void describe(AttributeWriter& writer) const {
+    writer.for_rule("dtype", dtype);
+    writer.for_kernel("kind", distribution.kind);
+    writer.for_kernel("a", distribution.a);
+    writer.for_kernel("b", distribution.b);
+  }
+};
+
+const BuiltIn<Draw> kDraw({
+    .name = "draw",
+    .rule = [](const Signature& call) -> Rule {
+      Rule rule = factory_rule(call);
+      return rule.operand({rule.whole(2)});
+    },
+    .kernel =
+        [](const Call& call, const Draw& a) {
+          Tensor out = call.empty();
+          if (const auto* run = kernels(out)) {
+            Selection held;
+            for (int dim = 0; dim < out.ndim(); ++dim) held.push_back(call.indices(dim));
+            run->random(a.distribution, state_in(call[1]), call.layout().shape(), held, out);
+          }
+          return out;
+        },
+});
+
+[[noreturn]] void refuse_part(std::string_view op, const Shape& shape) {
+  fail(
+      "{}: this draw of shape {} is for one rank's part of a cut tensor, and with one seed all "
+      "parts get the same numbers; draw for the DTensor outside local_map or before to_local, or "
+      "call manual_seed here to give each rank numbers of its own",
+      op, shape);
+}
+
+}  // namespace
+
+DTensor next_draw(std::string_view op, const DTensor& x) { return kNextDraw({x}, {op}); }
+
+GeneratorState state_in(const Tensor& draw) {
+  const auto* numbers = draw.data<int64_t>();
+  return {static_cast<uint64_t>(numbers[0]), static_cast<uint64_t>(numbers[1])};
+}
+
+DTensor draw_with(const DTensor& draw, const Distribution& distribution, const DTensor& model,
+                  DType dtype) {
+  return kDraw({model, draw}, {distribution, dtype});
+}
+
+void check_is_whole(std::string_view op, const DTensor& x) {
+  if (state_of(x).provenance.part_since_seeding == RankContext::current().seedings) {
+    refuse_part(op, x.shape());
+  }
+}
+
+void check_is_whole(std::string_view op, const Shape& shape, const DeviceMesh& mesh) {
+  RankContext& context = RankContext::current();
+  const MappedShards& mapped = context.state<MappedShards>();
+  if (mesh.size() == 1 && mapped.seedings == context.seedings &&
+      std::ranges::count(mapped.shapes, shape) > 0) {
+    refuse_part(op, shape);
+  }
 }
 
 }  // namespace tessera::detail

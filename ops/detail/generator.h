@@ -3,19 +3,25 @@
 #include "tessera/base/rank_context.h"
 #include "tessera/dtensor/dtensor.h"
 #include "tessera/mesh/device_mesh.h"
+#include "tessera/tensor/detail/kernels.h"
 
 namespace tessera::detail {
 
-/// The state for the next draw on `mesh`. Some of its ranks may have drawn on a smaller mesh
-/// without the others knowing, so all go on from the highest count. The same message compares their
-/// seeds.
-GeneratorState next_draw(std::string_view op, const DeviceMesh& mesh);
+/// Takes the generator's state for a draw on the mesh of `x`. It is a tensor so that a replay
+/// passes its own on, but stays on the host and serves only the two functions below.
+DTensor next_draw(std::string_view op, const DTensor& x);
+
+GeneratorState state_in(const Tensor& draw);
+
+/// The numbers of that `draw`, in the shape and with the cuts of `model`.
+DTensor draw_with(const DTensor& draw, const Distribution& distribution, const DTensor& model,
+                  DType dtype);
 
 /// Refuses a draw for `x` if that is a rank's part of a larger tensor. Its global indices are not
 /// known here, so all parts would get the same numbers.
 void check_is_whole(std::string_view op, const DTensor& x);
 
-/// The same for a draw of `shape` on `mesh`, if inside `local_map` that has a shard's extent.
+/// The same for a draw of `shape` on `mesh`, if inside `local_map` that is a shard's shape.
 void check_is_whole(std::string_view op, const Shape& shape, const DeviceMesh& mesh);
 
 }  // namespace tessera::detail

@@ -5,8 +5,11 @@
 namespace tessera::detail {
 
 /// Reduces the resolved `dims` and gives `dtype`. Avg divides by the global count and leaves a sum
-/// pending. Max and min of nothing are their identities. It records nothing.
+/// pending. Max and min of nothing are their identities.
 DTensor reduce(ReduceOp op, const DTensor& x, const Dims& dims, bool keepdim, DType dtype);
+
+/// The sum or the mean over `dims`, which stay, in the compute type and with nothing pending.
+DTensor row_total(ReduceOp op, const DTensor& x, const Dims& dims);
 
 /// The result of a reduction, or its gradient, with the reduced dims back in place at extent 1.
 DTensor with_kept_dims(const DTensor& reduced, const Dims& dims, bool keepdim);

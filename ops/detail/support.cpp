@@ -6,13 +6,64 @@
 namespace tessera::detail {
 namespace {
 
-const Op kReducePending("reduce_pending", [](const Signature& call) {
+Rule pinned_rule(const Signature& call) {
   Rule rule;
   const Rule::Term term = rule.free(call.shapes[0]);
   return rule.operand(term).result(term, call.dtypes[0]).pin(0);
+}
+
+const BuiltIn<> kReducePending({
+    .name = "reduce_pending",
+    .rule = pinned_rule,
+    .kernel = [](const Call& call, NoAttributes) { return call[0]; },
+    .gradient = pass_gradient,
+    .uses = uses_nothing(),
+});
+
+// Checks of values are ops, so that a replay makes them too.
+
+struct Refusal {
+  std::string message;
+
+  void describe(AttributeWriter& writer) const { writer.for_kernel("message", message); }
+};
+
+const BuiltIn<Refusal> kRefuseAny({
+    .name = "refuse_any",
+    .rule = pinned_rule,
+    .kernel =
+        [](const Call& call, const Refusal& a) {
+          local::refuse_any(call[0], a.message);
+          return call[0];
+        },
+});
+
+struct IndexRange {
+  std::string_view op;
+  int64_t extent;
+
+  void describe(AttributeWriter& writer) const { writer.for_kernel("extent", extent); }
+};
+
+const BuiltIn<IndexRange> kCheckRange({
+    .name = "check_range",
+    .rule = pinned_rule,
+    .kernel =
+        [](const Call& call, const IndexRange& a) {
+          local::locate(a.op, call[0], {}, a.extent);
+          return call[0];
+        },
 });
 
 }  // namespace
+
+Rule::Term with_whole_dims(Rule& rule, const Shape& shape, const Dims& dims) {
+  Rule::Term term;
+  for (int dim = 0; dim < shape.size(); ++dim) {
+    term.emplace_back(dims.contains(dim) ? rule.whole(shape[dim]) : rule.free(shape[dim]));
+  }
+  return term;
+}
 
 void require_floating(std::string_view op, const DTensor& x) {
   if (!is_floating(x.dtype())) {
@@ -32,18 +83,15 @@ Dims resolve(std::string_view op, const DimList& dims, int ndim) {
   return wrapped.empty() || ndim == 0 ? all_dims(ndim) : wrapped;
 }
 
-Layout layout_of_dim(const DTensor& x, int dim) {
-  return {x.mesh().shape(), {x.layout().dims()[dim]}, {}};
+void refuse_any(const DTensor& faults, std::string_view message) {
+  kRefuseAny({faults}, {std::string(message)});
 }
 
-DTensor like_dim(const DTensor& x, int dim) {
-  return zeros_view(x.mesh(), layout_of_dim(x, dim), DType::uint8);
+void check_range(std::string_view op, const DTensor& indices, int64_t extent) {
+  kCheckRange({indices}, {op, extent});
 }
 
-DTensor with_nothing_pending(const DTensor& x) {
-  const Call call(kReducePending, {x});
-  return call.wrap(call[0]);
-}
+DTensor with_nothing_pending(const DTensor& x) { return kReducePending({x}); }
 
 DTensor as_type(const DTensor& x, DType dtype) { return x.dtype() == dtype ? x : to(x, dtype); }
 

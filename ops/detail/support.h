@@ -3,6 +3,8 @@
 // What every family of ops needs.
 
 #include "tessera/base/detail/format.h"
+#include "tessera/dtensor/detail/built_in.h"
+#include "tessera/dtensor/detail/layout_ops.h"
 #include "tessera/dtensor/detail/tensor_state.h"
 #include "tessera/dtensor/grad_mode.h"
 #include "tessera/dtensor/op.h"
@@ -11,25 +13,17 @@
 
 namespace tessera::detail {
 
-/// Runs a composition whose gradient is written by hand.
-template <class Body>
-auto unrecorded(const Body& body) {
-  const NoGrad scope;
-  return body();
-}
-
 /// The type in which a function such as exp gives its result.
 constexpr DType floating_type(DType dtype) { return is_floating(dtype) ? dtype : DType::float32; }
 
-/// The attribute that stands for `value`, and back.
-template <class Enum>
-constexpr int64_t attribute(Enum value) {
-  return static_cast<int64_t>(value);
-}
+/// An attribute as the enum or the narrower integer that it stands for.
 template <class Enum>
 Enum attribute_as(const Signature& call, int position) {
   return static_cast<Enum>(call.attributes[position]);
 }
+
+/// A factor for each dim of `shape`: whole for those in `dims`, and else free.
+Rule::Term with_whole_dims(Rule& rule, const Shape& shape, const Dims& dims);
 
 void require_floating(std::string_view op, const DTensor& x);
 void require_indices(std::string_view op, const DTensor& index);
@@ -38,12 +32,13 @@ void require_indices(std::string_view op, const DTensor& index);
 /// none.
 Dims resolve(std::string_view op, const DimList& dims, int ndim);
 
-/// A layout of one dim that is cut like `dim` of `x`.
-Layout layout_of_dim(const DTensor& x, int dim);
-/// An operand that only carries that layout; rules pin it.
-DTensor like_dim(const DTensor& x, int dim);
+/// Throws `message` on the ranks that hold a true element of `faults`.
+void refuse_any(const DTensor& faults, std::string_view message);
 
-/// `x` with nothing pending, for ops that look at its shard themselves.
+/// Throws on the ranks that hold an index outside [0, extent).
+void check_range(std::string_view op, const DTensor& indices, int64_t extent);
+
+/// `x` with nothing pending, and cut as it is.
 DTensor with_nothing_pending(const DTensor& x);
 
 /// `x` itself if it has the dtype, so that it remembers what an op reduces; else a conversion.

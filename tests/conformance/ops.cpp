@@ -133,6 +133,7 @@ const std::map<std::string, DTensor (*)(S)> kOneResult = {
     {"randint_like", [](S s) { return randint_like(s[0], s("low"), s("high")); }},
     {"dropout", [](S s) { return dropout(s[0], s.real("p")); }},
     {"grad", [](S s) { return s[0].grad(); }},
+    {"gradient", [](S s) { return grad(s[0], {s[1]}, {.create_graph = true})[0]; }},
     {"attention", run_attention},
     {"clip_grad_norm_",
      [](S s) {

@@ -205,6 +205,7 @@ TEST_CASE("every op passes the rule checker") {
       INFO(std::string(sample.text));
       sample.options.drawn_cases = seed_count(is_brief ? 3 : 24);
       if (is_brief) sample.options.meshes = {{2, 3}};
+      sample.options.second_order = true;
       const RuleReport report = check_rule(sample.function, sample.inputs, sample.options);
       CHECK_MESSAGE(report.passed(), to_string(report));
       reached.insert(report.ops.begin(), report.ops.end());

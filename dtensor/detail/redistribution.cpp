@@ -74,44 +74,44 @@ void remember(const DTensor& x, const Route::Reduction& reduction, const Tensor&
 }
 
 /// Tells whoever watches that the collectives in its scope are this route's.
-class Announcement {
+class TracedScope {
  public:
-  Announcement(std::string_view op, const Route& route, uint64_t& number) {
+  TracedScope(std::string_view op, const Route& route, uint64_t& number) {
     if (!is_watched() || route.steps.empty()) return;
     if (number == 0) number = next_event_number();
     std::string to = to_string(route.target.placements());
     if (route.source_mesh != route.target_mesh) to += text(" on {}", route.target_mesh);
     emit(&EventSink::on_redistribution, {number, op, to_string(route.source), to});
   }
-  Announcement(const Announcement&) = delete;
-  Announcement& operator=(const Announcement&) = delete;
-  ~Announcement() { emit(&EventSink::on_redistribution_pause); }
+  TracedScope(const TracedScope&) = delete;
+  TracedScope& operator=(const TracedScope&) = delete;
+  ~TracedScope() { emit(&EventSink::on_redistribution_pause); }
 };
 
 }  // namespace
 
-Journey::Journey(std::string_view op, std::shared_ptr<const Route> route, const DTensor& x,
-                 bool remembers)
+Redistribution::Redistribution(std::string_view op, std::shared_ptr<const Route> route,
+                               const DTensor& x, bool remembers)
     : op_(op), route_(std::move(route)) {
   const TensorState& state = state_of(x);
+  digest_ = state.provenance.reduced_layouts;
   // Ranks of another slice or mesh may have come to their tensor in another way.
-  if (state.mesh == route_->source_mesh && state.mesh == route_->target_mesh) {
-    digest_ = state.provenance.reduced_layouts;
-  }
+  const bool stays = state.mesh == route_->source_mesh && state.mesh == route_->target_mesh;
+  digested_steps_ = stays ? route_->steps.size() : route_->reduction ? route_->reduction->steps : 0;
   if (const std::optional<Route::Reduction>& reduction = route_->reduction) {
     if (const Tensor known = remembered_part(x, *reduction); known.defined()) {
       next_ = reduction->steps;
-      go_on(known);
+      run_from(known);
       return;
     }
     if (remembers) remembering_ = x;
   }
-  go_on(state.shard);
+  run_from(state.shard);
 }
 
-void Journey::go_on(Tensor shard) {
+void Redistribution::run_from(Tensor shard) {
   const Scoped<std::string_view> serving(RankContext::current().current_op, op_);
-  const Announcement announcement(op_, *route_, event_number_);
+  const TracedScope traced(op_, *route_, event_number_);
   while (true) {
     if (const auto& reduction = route_->reduction;
         reduction && next_ == reduction->steps && remembering_.defined()) {
@@ -119,7 +119,8 @@ void Journey::go_on(Tensor shard) {
     }
     if (next_ == route_->steps.size()) break;
     const Route::Step& step = route_->steps[next_++];
-    work_ = start_step(step, shard, route_->target_mesh.device(), digest_);
+    work_ = start_step(step, shard, route_->target_mesh.device(),
+                       next_ <= digested_steps_ ? digest_ : 0);
     if (step.group) return;
     shard = work_.wait();
   }
@@ -127,14 +128,14 @@ void Journey::go_on(Tensor shard) {
   arrived_ = true;
 }
 
-bool Journey::done() {
+bool Redistribution::done() {
   // Later collectives must not start here: ranks poll at different times, and the order would
   // differ.
   return work_.done();
 }
 
-Tensor Journey::finish() {
-  while (!arrived_) go_on(work_.wait());
+Tensor Redistribution::finish() {
+  while (!arrived_) run_from(work_.wait());
   Tensor shard = work_.wait();
   const DeviceMesh& mesh = route_->target_mesh;
   if (mesh.is_member() && numel(route_->target.shape()) > 0) return shard;
@@ -142,7 +143,7 @@ Tensor Journey::finish() {
 }
 
 Tensor shard_in(std::string_view op, const DTensor& x, const std::shared_ptr<const Route>& route) {
-  return Journey(op, route, x, true).finish();
+  return Redistribution(op, route, x, true).finish();
 }
 
 Tensor shard_in(std::string_view op, const DTensor& x, const Layout& layout) {
@@ -154,8 +155,8 @@ DTensor moved(std::string_view op, const DTensor& x, const DeviceMesh& mesh, con
   const TensorState& state = state_of(x);
   if (state.layout == layout && state.mesh == mesh) return wrap(state.shard, mesh, layout);
   return wrap(
-      Journey(op, find_route(state.mesh, state.layout, mesh, layout, x.dtype()), x).finish(), mesh,
-      layout);
+      Redistribution(op, find_route(state.mesh, state.layout, mesh, layout, x.dtype()), x).finish(),
+      mesh, layout);
 }
 
 }  // namespace tessera::detail

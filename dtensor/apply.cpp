@@ -1,0 +1,198 @@
+// An op's way: look up the plan, run the kernel or the composition, and tell capture and autograd.
+
+#include "tessera/base/detail/format.h"
+#include "tessera/dtensor/detail/built_in.h"
+#include "tessera/dtensor/detail/capturing.h"
+#include "tessera/dtensor/detail/composition.h"
+#include "tessera/dtensor/detail/engine_mode.h"
+#include "tessera/dtensor/detail/op_plan.h"
+#include "tessera/dtensor/detail/recorded_op.h"
+#include "tessera/dtensor/grad_mode.h"
+
+namespace tessera::detail {
+
+/// One application of an op, from its operands to its results.
+class AnyOp::Application {
+ public:
+  Application(const AnyOp& op, const Operands& operands, const void* attributes)
+      : op_(op), parts_(op.parts_), operands_(operands), attributes_(attributes) {
+    RankContext& context = RankContext::current();
+    for (int i = 0; i < operands.size(); ++i) {
+      if (!operands[i]->defined()) fail("{}: operand {} is undefined", parts_.name, i);
+      const TensorState& state = state_of(*operands[i]);
+      remembers_ |= state.reduced.defined();
+      records_ |= state.history.node && i != parts_.traits.layout_operand;
+    }
+    records_ = records_ && context.grad_enabled;
+    capture_ = context.state<Recording>().capture;
+  }
+
+  /// Without a gradient of its own, an op is differentiated step by step.
+  bool is_recorded_in_steps() const {
+    return records_ && !parts_.has_gradient && parts_.has_composition;
+  }
+
+  std::vector<DTensor> run_steps() const {
+    const Composition steps(parts_.name);
+    std::vector<DTensor> operands;
+    operands.reserve(operands_.size());
+    for (const DTensor* x : operands_) operands.push_back(*x);
+    std::vector<DTensor> results = op_.composition(operands, attributes_);
+    if (results.empty()) fail("{}: its composition has no results", parts_.name);
+    return results;
+  }
+
+  /// The composition as one op, whose results are new tensors without a history.
+  std::vector<DTensor> run_composition() const {
+    const NoGrad unrecorded;
+    const Uncaptured as_one_node;
+    std::vector<DTensor> results = run_steps();
+    for (DTensor& y : results) {
+      if (TensorState::handles(y) > 1) y = y.detach();
+    }
+    return results;
+  }
+
+  OpShards run_kernel(const Call& call) const {
+    if (parts_.traits.runs_on_meta) return op_.kernel(call, attributes_);
+    std::vector<Tensor> shards;
+    if (call.device() == Device::meta) {
+      for (int i = 0; i < call.results(); ++i) shards.push_back(call.empty(i));
+      return shards;
+    }
+    const Uncaptured as_one_node;
+    OpShards made = op_.kernel(call, attributes_);
+    if (made.size() != call.results()) {
+      fail("{}: its kernel made {} results, but its rule has {}", parts_.name, made.size(),
+           call.results());
+    }
+    for (int i = 0; i < made.size(); ++i) made[i] = made[i].to(call.device());
+    return made;
+  }
+
+  /// Comes before the op runs, which may change its first operand.
+  void capture_operands() {
+    if (capture_ == nullptr) return;
+    for (const DTensor* x : operands_) captured_.push_back(capture_->use(parts_.name, *x));
+  }
+
+  void finish(std::span<const DTensor> results, const Call* call) {
+    if (capture_) capture_->add(op_, attributes_, std::move(captured_), results);
+    if (call != nullptr && is_view_or_cast() && state_of(*operands_[0]).recipe)
+      inherit_recipe(results);
+    if (call != nullptr && remembers_) inherit_totals(results, call->plan());
+    if (records_) RecordedOp::record(op_, attributes_, operands_, results, call);
+  }
+
+ private:
+  bool is_view_or_cast() const {
+    return parts_.traits.role == Role::view || parts_.traits.role == Role::cast;
+  }
+
+  /// If the operand can be made again, then so can its views.
+  void inherit_recipe(std::span<const DTensor> results) const {
+    const std::shared_ptr<const Recipe>& source = state_of(*operands_[0]).recipe;
+    const std::shared_ptr<const void> attributes = op_.copy(attributes_);
+    for (size_t i = 0; i < results.size(); ++i) {
+      const auto make = [op = op_.shared_from_this(), attributes, source, i] {
+        std::vector<DTensor> views;
+        op->apply(OpOperands{source->make()}, attributes.get(), &views);
+        return views[i];
+      };
+      state_of(results[i]).recipe = std::make_shared<const Recipe>(Recipe{make, source->was_saved});
+    }
+  }
+
+  /// Where an op has passed on terms whose totals are known, it runs on those too, so that its
+  /// results need no reduction either. A total rounds unlike its terms, and slices may differ in
+  /// what they have read. So there only views do, which are exact.
+  void inherit_totals(std::span<const DTensor> results, const OpPlan& plan) const {
+    if (results[0].layout().pending().empty() || remembered_total(results[0]) || plan.op.planner)
+      return;
+    if (parts_.traits.role != Role::view && has_pending_on_slice(operands_)) return;
+    const std::optional<Operands> totals = with_remembered_totals(operands_);
+    if (!totals) return;
+    const Scoped<std::string*> unexplained(RankContext::current().state<EngineMode>().explanation,
+                                           nullptr);
+    const Candidate chosen = plan_for(plan.op, *totals, plan.call.attributes)->chosen;
+    const auto is_total = [](const Layout& layout, const DTensor& y) {
+      return layout == y.layout().reduced();
+    };
+    if (chosen.communicates || !std::ranges::equal(chosen.results, results, is_total)) return;
+    const NoGrad unrecorded;
+    const Uncaptured same_values;
+    std::vector<DTensor> made;
+    op_.apply(*totals, attributes_, &made);
+    for (size_t i = 0; i < results.size(); ++i) state_of(results[i]).reduced = made[i];
+  }
+
+  const AnyOp& op_;
+  const Parts& parts_;
+  const Operands& operands_;
+  const void* attributes_;
+  bool records_ = false;
+  /// Whether an operand remembers a reduction.
+  bool remembers_ = false;
+  Capture* capture_;
+  std::vector<CapturedValue> captured_;
+};
+
+AnyOp::AnyOp(Parts parts) : parts_(std::move(parts)) {
+  if (parts_.rule && parts_.has_kernel) op_.emplace(parts_.name, parts_.rule);
+}
+
+AnyOp::~AnyOp() = default;
+
+DTensor AnyOp::apply(const Operands& operands, const void* attributes, std::vector<DTensor>* all,
+                     bool in_place) const {
+  if (!op_ && (parts_.has_kernel || !parts_.has_composition)) {
+    fail("{}: an op needs a rule and a kernel, or a composition", parts_.name);
+  }
+  if (operands.empty()) fail("{}: there are no operands", parts_.name);
+  const auto hand_out = [all](std::vector<DTensor> results) {
+    DTensor first = results[0];
+    if (all) *all = std::move(results);
+    return first;
+  };
+  Application application(*this, operands, attributes);
+  if (application.is_recorded_in_steps()) return hand_out(application.run_steps());
+  application.capture_operands();
+
+  std::shared_ptr<const OpPlan> plan;
+  if (op_) {
+    Attributes of_rule;
+    AttributeWriter writer(of_rule, nullptr);
+    describe(attributes, writer);
+    plan = plan_for({&*op_, parts_.traits.planner, parts_.has_composition}, operands, of_rule);
+  }
+  if (!plan || plan->composes) {
+    std::vector<DTensor> results = application.run_composition();
+    application.finish(results, nullptr);
+    return hand_out(std::move(results));
+  }
+
+  Call call(std::move(plan), operands);
+  if (in_place) call.target_ = &state_of(*operands[0]).shard;
+  OpShards shards = application.run_kernel(call);
+  // Most ops have one result, which so needs no list.
+  if (shards.size() == 1 && all == nullptr) {
+    DTensor y = call.wrap_checked(std::move(shards[0]), 0);
+    application.finish({&y, 1}, &call);
+    return y;
+  }
+  std::vector<DTensor> results;
+  results.reserve(shards.size());
+  for (int i = 0; i < shards.size(); ++i)
+    results.push_back(call.wrap_checked(std::move(shards[i]), i));
+  application.finish(results, &call);
+  return hand_out(std::move(results));
+}
+
+void AnyOp::adopt(const Operands& operands, const void* attributes,
+                  std::span<const DTensor> results) const {
+  Application application(*this, operands, attributes);
+  application.capture_operands();
+  application.finish(results, nullptr);
+}
+
+}  // namespace tessera::detail

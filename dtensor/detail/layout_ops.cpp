@@ -1,0 +1,85 @@
+#include "tessera/dtensor/detail/layout_ops.h"
+
+#include "tessera/dtensor/detail/built_in.h"
+#include "tessera/dtensor/detail/capturing.h"
+#include "tessera/dtensor/detail/route.h"
+#include "tessera/dtensor/detail/tensor_state.h"
+#include "tessera/mesh/detail/mesh_state.h"
+
+namespace tessera::detail {
+namespace {
+
+struct Dim {
+  std::optional<int> dim;
+
+  void describe(AttributeWriter& writer) const {
+    if (dim) writer.for_kernel("dim", *dim);
+  }
+};
+
+const BuiltIn<Dim> kLike({.name = "like",
+                          .composition = [](const Tensors& x, const Dim& a) -> Tensors {
+                            const Layout& layout = x[0].layout();
+                            const DTensor y = zeros_view(
+                                x[0].mesh(),
+                                a.dim ? Layout(layout.mesh_shape(), {layout.dims()[*a.dim]}, {})
+                                      : layout,
+                                DType::uint8);
+                            state_of(y).provenance.part_since_seeding =
+                                state_of(x[0]).provenance.part_since_seeding;
+                            return {y};
+                          }},
+                         {.layout_operand = 0});
+
+/// Its operand only gives the mesh.
+const BuiltIn<StatedLayout> kStated(
+    {.name = "layout",
+     .composition = [](const Tensors& x, const StatedLayout& a) -> Tensors {
+       if (const auto mesh = a.mesh_near(x[0])) return {zeros_view(*mesh, a.layout, DType::uint8)};
+       const DeviceMesh& mesh = x[0].mesh();
+       return {zeros_view(mesh, Layout::replicated(a.layout.shape(), mesh.shape()), DType::uint8)};
+     }},
+    {.layout_operand = 0});
+
+struct Serving {
+  std::string_view op;
+  bool keeps_pending;
+
+  void describe(AttributeWriter& /*writer*/) const {}
+};
+
+DTensor lay_out(const DTensor& x, const DTensor& model, const Serving& a) {
+  const Layout layout = a.keeps_pending ? model.layout() : model.layout().reduced();
+  if (x.mesh() != model.mesh()) return moved(a.op, x, model.mesh(), layout);
+  return wrap(shard_in(a.op, x, layout), model.mesh(), layout);
+}
+
+const BuiltIn<Serving> kLayOutLike({.name = "redistribute_like",
+                                    .gradient = pass_gradient,
+                                    .uses = uses_nothing(),
+                                    .composition = [](const Tensors& x, const Serving& a)
+                                        -> Tensors { return {lay_out(x[0], x[1], a)}; }},
+                                   {.role = Role::redistribution, .layout_operand = 1});
+
+}  // namespace
+
+DTensor like(const DTensor& x, std::optional<int> dim) { return kLike({x}, {dim}); }
+
+DTensor like(const DeviceMesh& mesh, const Layout& layout) {
+  if (current_capture() == nullptr) return zeros_view(mesh, layout, DType::uint8);
+  return kStated({zeros_view(mesh, grid_of(mesh).scalar_layout, DType::uint8)}, {layout});
+}
+
+DTensor laid_out_like(std::string_view op, const DTensor& x, const DTensor& model,
+                      bool keeps_pending) {
+  return kLayOutLike({x, model}, {op, keeps_pending});
+}
+
+std::optional<DeviceMesh> StatedLayout::mesh_near(const DTensor& x) const {
+  for (const DeviceMesh& mesh : {x.mesh(), x.mesh().root()}) {
+    if (mesh.shape() == layout.mesh_shape()) return mesh;
+  }
+  return std::nullopt;
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,164 @@
+#include "tessera/dtensor/detail/op_plan.h"
+
+#include <array>
+
+#include "tessera/base/detail/bounded_cache.h"
+#include "tessera/base/detail/format.h"
+#include "tessera/base/rank_context.h"
+#include "tessera/dtensor/detail/engine_mode.h"
+#include "tessera/dtensor/detail/recipe.h"
+#include "tessera/dtensor/detail/tensor_state.h"
+#include "tessera/mesh/detail/common_mesh.h"
+
+namespace tessera::detail {
+namespace {
+
+Candidate choose_layouts(const OpPlan& plan, const Rule& rule, std::string* explanation) {
+  if (plan.op.planner) return plan.op.planner(plan.call, plan.sources, plan.mesh, explanation);
+  std::vector<Candidate> all;
+  Candidate chosen = propagate(rule, plan.call, plan.sources, plan.mesh.links(), plan.strict,
+                               explanation ? &all : nullptr);
+  if (explanation)
+    *explanation += describe_choice(plan.call.op, rule, plan.sources, std::move(all));
+  return chosen;
+}
+
+OpPlan make_plan(const PlannedOp& op, const Operands& operands, const Attributes& attributes,
+                 bool strict, std::string* explanation) {
+  OpPlan plan{op,
+              operands[0]->mesh(),
+              {.op = op.op->name(), .attributes = attributes},
+              cost_model_version(),
+              strict};
+  Signature& call = plan.call;
+  for (const DTensor* operand : operands) {
+    call.shapes.push_back(operand->shape());
+    call.dtypes.push_back(operand->dtype());
+    plan.sources.push_back(operand->layout());
+  }
+  const Rule rule = op.op->rule()(call);
+  rule.check(call);
+  plan.composes = op.has_composition && !op.planner && cuts_a_whole_factor(rule, plan.sources);
+  if (plan.composes) return plan;
+
+  plan.chosen = choose_layouts(plan, rule, explanation);
+  plan.device = shard_device(plan.mesh);
+  for (int i = 0; i < operands.size(); ++i) {
+    const Layout& target = plan.chosen.operands[i];
+    plan.routes.push_back(
+        target == plan.sources[i]
+            ? nullptr
+            : find_route(plan.mesh, plan.sources[i], plan.mesh, target, call.dtypes[i]));
+  }
+  for (size_t i = 0; i < rule.results().size(); ++i) {
+    plan.shapes.push_back(shard_shape(plan.mesh, plan.chosen.results[i]));
+    plan.dtypes.push_back(rule.results()[i].dtype);
+  }
+  const auto is_reduced = [](const Rule::FactorInfo& factor) {
+    return factor.role == Rule::Role::reduced;
+  };
+  if (std::ranges::any_of(rule.factors(), is_reduced)) {
+    for (const Layout& source : plan.sources) {
+      plan.reduced_layouts = mix(plan.reduced_layouts, source.hash());
+    }
+  }
+  return plan;
+}
+
+/// A rank's plans. Making and hashing a key takes longer than a small op's kernel, so the plans
+/// last used also stand in a table where a call is compared with one of them as it is.
+class PlanCache {
+ public:
+  const std::shared_ptr<const OpPlan>& get(const PlannedOp& op, const Operands& operands,
+                                           const Attributes& attributes, bool strict) {
+    uint64_t digest = key_of(op.op);
+    for (const DTensor* x : operands) digest = 3 * digest + key_of_operand(state_of(*x));
+    for (const int64_t attribute : attributes) digest = 5 * digest + attribute;
+    std::shared_ptr<const OpPlan>& recent = recent_[mix(0, digest) % recent_.size()];
+    if (!recent || recent->strict != strict || !serves(*recent, op, operands, attributes)) {
+      recent = look_up(op, operands, attributes, strict);
+    }
+    return recent;
+  }
+
+ private:
+  /// The top bits of an address are unused, which leaves room for the dtype.
+  static uint64_t key_of_operand(const TensorState& state) {
+    return key_of(state.layout.identity()) << 4U | static_cast<uint64_t>(state.shard.dtype());
+  }
+
+  static bool serves(const OpPlan& plan, const PlannedOp& op, const Operands& operands,
+                     const Attributes& attributes) {
+    if (plan.op.op != op.op || std::ssize(plan.sources) != operands.size()) return false;
+    for (int i = 0; i < operands.size(); ++i) {
+      const TensorState& state = state_of(*operands[i]);
+      if (plan.sources[i] != state.layout || plan.call.dtypes[i] != state.shard.dtype())
+        return false;
+    }
+    return &MeshState::of(plan.mesh) == &MeshState::of(state_of(*operands[0]).mesh) &&
+           plan.call.attributes == attributes && plan.cost_model_version == cost_model_version();
+  }
+
+  [[gnu::noinline]] std::shared_ptr<const OpPlan> look_up(const PlannedOp& op,
+                                                          const Operands& operands,
+                                                          const Attributes& attributes,
+                                                          bool strict) {
+    CacheKey key = {key_of(op.op), key_of(&MeshState::of(state_of(*operands[0]).mesh)),
+                    cost_model_version(), static_cast<uint64_t>(operands.size()),
+                    static_cast<uint64_t>(strict)};
+    for (const DTensor* x : operands) key.push_back(key_of_operand(state_of(*x)));
+    key.append(attributes);
+    return all_.get(key, [&] {
+      // Now and then the plans in use must come here, or they would count as unused.
+      if (++made_ % (BoundedCache<OpPlan>::kGeneration / 2) == 0) recent_ = {};
+      return make_plan(op, operands, attributes, strict, nullptr);
+    });
+  }
+
+  std::array<std::shared_ptr<const OpPlan>, 256> recent_;
+  BoundedCache<OpPlan> all_;
+  uint64_t made_ = 0;
+};
+
+std::vector<DTensor> on_common_mesh(std::string_view op, const Operands& operands) {
+  DeviceMesh common = operands[0]->mesh();
+  for (const DTensor* operand : operands) {
+    common = require_common_mesh(op, common, operand->mesh());
+  }
+  std::vector<DTensor> lifted;
+  for (const DTensor* operand : operands) {
+    lifted.push_back(
+        wrap(state_of(*operand).shard, common, lift(operand->layout(), operand->mesh(), common)));
+  }
+  return lifted;
+}
+
+}  // namespace
+
+std::shared_ptr<const OpPlan> plan_for(const PlannedOp& op, const Operands& operands,
+                                       const Attributes& attributes) {
+  const std::string_view name = op.op->name();
+  if (operands.empty()) fail("{}: there are no operands", name);
+  RankContext& context = RankContext::current();
+  const Recording& recording = context.state<Recording>();
+  bool one_mesh = true;
+  for (int i = 0; i < operands.size(); ++i) {
+    if (!operands[i]->defined()) fail("{}: operand {} is undefined", name, i);
+    const TensorState& state = state_of(*operands[i]);
+    recording.check_unchanged(name, state);
+    one_mesh = one_mesh && (i == 0 || state.mesh == state_of(*operands[0]).mesh);
+  }
+  if (!one_mesh) {
+    const std::vector<DTensor> lifted = on_common_mesh(name, operands);
+    return plan_for(op, lifted, attributes);
+  }
+  const EngineMode& mode = context.state<EngineMode>();
+  const bool strict = mode.strict || mode.passes_all_sums;
+  if (mode.explanation) {
+    return std::make_shared<const OpPlan>(
+        make_plan(op, operands, attributes, strict, mode.explanation));
+  }
+  return context.state<PlanCache>().get(op, operands, attributes, strict);
+}
+
+}  // namespace tessera::detail
