@@ -4,8 +4,11 @@
 
 namespace tessera {
 
-constexpr std::array<std::string_view, 8> kNames = {"bool",    "uint8",    "int32",   "int64",
-                                                    "float16", "bfloat16", "float32", "float64"};
+constexpr auto kNames = [] {
+  std::array<std::string_view, detail::kDTypeCount> names;
+  for (int i = 0; i < detail::kDTypeCount; ++i) names[i] = detail::kDTypeTraits[i].name;
+  return names;
+}();
 
 std::string_view to_string(DType dtype) { return kNames.at(static_cast<size_t>(dtype)); }
 

@@ -6,28 +6,79 @@
 
 namespace tessera {
 
+/// Files store these numbers, so new dtypes go at the end. The order means nothing else.
 enum class DType : uint8_t { boolean, uint8, int32, int64, float16, bfloat16, float32, float64 };
 
-constexpr int64_t item_size(DType dtype) {
-  constexpr int64_t kSizes[] = {1, 1, 4, 8, 2, 2, 4, 8};
-  return kSizes[static_cast<int>(dtype)];
+namespace detail {
+
+/// Promotion never leads to an earlier kind.
+enum class DTypeKind : uint8_t { boolean, integer, floating };
+
+struct DTypeTraits {
+  DType dtype;
+  std::string_view name;
+  int64_t bytes;
+  DTypeKind kind;
+  bool is_signed;
+  DType compute_type;
+};
+
+// Both tables have a row for each dtype, in the order of the enum.
+// clang-format off
+inline constexpr DTypeTraits kDTypeTraits[] = {
+    {DType::boolean,  "bool",     1, DTypeKind::boolean,  false, DType::int64},
+    {DType::uint8,    "uint8",    1, DTypeKind::integer,  false, DType::int64},
+    {DType::int32,    "int32",    4, DTypeKind::integer,  true,  DType::int64},
+    {DType::int64,    "int64",    8, DTypeKind::integer,  true,  DType::int64},
+    {DType::float16,  "float16",  2, DTypeKind::floating, true,  DType::float32},
+    {DType::bfloat16, "bfloat16", 2, DTypeKind::floating, true,  DType::float32},
+    {DType::float32,  "float32",  4, DTypeKind::floating, true,  DType::float32},
+    {DType::float64,  "float64",  8, DTypeKind::floating, true,  DType::float64},
+};
+inline constexpr int kDTypeCount = sizeof(kDTypeTraits) / sizeof(DTypeTraits);
+
+namespace promotion {
+inline constexpr DType b1 = DType::boolean, u1 = DType::uint8, i4 = DType::int32, i8 = DType::int64,
+                       f2 = DType::float16, bf = DType::bfloat16, f4 = DType::float32,
+                       f8 = DType::float64;
+inline constexpr DType kTable[][kDTypeCount] = {
+    {b1, u1, i4, i8, f2, bf, f4, f8},
+    {u1, u1, i4, i8, f2, bf, f4, f8},
+    {i4, i4, i4, i8, f2, bf, f4, f8},
+    {i8, i8, i8, i8, f2, bf, f4, f8},
+    {f2, f2, f2, f2, f2, f4, f4, f8},
+    {bf, bf, bf, bf, f4, bf, f4, f8},
+    {f4, f4, f4, f4, f4, f4, f4, f8},
+    {f8, f8, f8, f8, f8, f8, f8, f8},
+};
+static_assert(std::extent_v<decltype(kTable)> == kDTypeCount);
+}  // namespace promotion
+// clang-format on
+
+constexpr const DTypeTraits& traits_of(DType dtype) {
+  return kDTypeTraits[static_cast<int>(dtype)];
 }
 
-constexpr bool is_floating(DType dtype) { return dtype >= DType::float16; }
+/// Whether it is a floating type that computes in a wider one: float16 or bfloat16.
+constexpr bool is_half(DType dtype) {
+  return traits_of(dtype).kind == DTypeKind::floating && traits_of(dtype).compute_type != dtype;
+}
+
+}  // namespace detail
+
+constexpr int64_t item_size(DType dtype) { return detail::traits_of(dtype).bytes; }
+
+constexpr bool is_floating(DType dtype) {
+  return detail::traits_of(dtype).kind == detail::DTypeKind::floating;
+}
 
 /// The type of a result of `a` and `b`, as in PyTorch.
 constexpr DType promote_types(DType a, DType b) {
-  if (a != b && is_floating(a) && is_floating(b) && item_size(a) == item_size(b)) {
-    return DType::float32;
-  }
-  return a > b ? a : b;
+  return detail::promotion::kTable[static_cast<int>(a)][static_cast<int>(b)];
 }
 
 /// The type in which arithmetic on `dtype` is carried out: int64, float32 or float64.
-constexpr DType compute_type(DType dtype) {
-  if (!is_floating(dtype)) return DType::int64;
-  return dtype == DType::float64 ? DType::float64 : DType::float32;
-}
+constexpr DType compute_type(DType dtype) { return detail::traits_of(dtype).compute_type; }
 
 /// The dtype of a C++ type.
 template <class T>

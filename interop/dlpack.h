@@ -26,19 +26,20 @@ std::function<void()> after_queued_work(const std::function<void()>& release);
 inline DLDataType dlpack_type(DType dtype) {
   // kDLBool, which older headers lack.
   constexpr int kBool = 6;
-  const int code = dtype == DType::boolean    ? kBool
-                   : dtype == DType::uint8    ? int{kDLUInt}
-                   : dtype == DType::bfloat16 ? int{kDLBfloat}
-                   : is_floating(dtype)       ? int{kDLFloat}
-                                              : int{kDLInt};
+  const DTypeTraits& traits = traits_of(dtype);
+  const int code = traits.kind == DTypeKind::boolean ? kBool
+                   : dtype == DType::bfloat16        ? int{kDLBfloat}
+                   : is_floating(dtype)              ? int{kDLFloat}
+                   : traits.is_signed                ? int{kDLInt}
+                                                     : int{kDLUInt};
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * item_size(dtype)), 1};
 }
 
 inline DType dtype_of_dlpack(DLDataType type) {
-  for (int i = 0; i <= static_cast<int>(DType::float64); ++i) {
-    const DLDataType own = dlpack_type(static_cast<DType>(i));
+  for (const DTypeTraits& traits : kDTypeTraits) {
+    const DLDataType own = dlpack_type(traits.dtype);
     if (own.code == type.code && own.bits == type.bits && own.lanes == type.lanes) {
-      return static_cast<DType>(i);
+      return traits.dtype;
     }
   }
   throw Error("from_dlpack: there is no dtype of code " + std::to_string(type.code) + ", " +

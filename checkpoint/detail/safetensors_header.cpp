@@ -19,13 +19,17 @@ constexpr int64_t kLengthBytes = 8;
 constexpr size_t kMostDims = 64;
 constexpr const char* kMetadata = "__metadata__";
 
-/// In the order of DType.
-constexpr std::string_view kTypes[] = {"BOOL", "U8", "I32", "I64", "F16", "BF16", "F32", "F64"};
+using TypeName = std::pair<DType, std::string_view>;
+constexpr TypeName kTypes[] = {{DType::boolean, "BOOL"}, {DType::uint8, "U8"},
+                               {DType::int32, "I32"},    {DType::int64, "I64"},
+                               {DType::float16, "F16"},  {DType::bfloat16, "BF16"},
+                               {DType::float32, "F32"},  {DType::float64, "F64"}};
+static_assert(std::size(kTypes) == kDTypeCount);
 
 std::optional<DType> dtype_named(std::string_view type) {
-  const auto* found = std::ranges::find(kTypes, type);
+  const auto* found = std::ranges::find(kTypes, type, &TypeName::second);
   if (found == std::end(kTypes)) return std::nullopt;
-  return static_cast<DType>(found - kTypes);
+  return found->first;
 }
 
 Json read_json_of_header(const InputFile& file, int64_t& data_start) {
@@ -156,7 +160,7 @@ SafetensorsPlan plan_safetensors(const std::string& path,
     for (const auto& [name, tensor] : tensors) {
       if (item_size(tensor.dtype()) != width) continue;
       check_savable(path, name, tensor);
-      json[name] = {{"dtype", kTypes[static_cast<int>(tensor.dtype())]},
+      json[name] = {{"dtype", std::ranges::find(kTypes, tensor.dtype(), &TypeName::first)->second},
                     {"shape", std::vector<int64_t>(tensor.shape().begin(), tensor.shape().end())},
                     {"data_offsets", {offset, offset + tensor.nbytes()}}};
       offset += tensor.nbytes();

@@ -48,8 +48,7 @@ std::vector<int> read_ranks(const flight::Queue& queue, const std::vector<flight
 
 bool is_sound(const flight::Entry& entry) {
   return entry.stamp % 4 <= static_cast<uint8_t>(FlightEntry::State::done) &&
-         entry.kind <= static_cast<uint8_t>(CollectiveKind::exit) &&
-         entry.dtype <= static_cast<uint8_t>(DType::float64) &&
+         entry.kind <= static_cast<uint8_t>(CollectiveKind::exit) && entry.dtype < kDTypeCount &&
          entry.op <= static_cast<uint8_t>(ReduceOp::prod) && entry.began >= 0 && entry.ended >= 0;
 }
 

@@ -127,7 +127,7 @@ std::vector<Phase> in_two_levels(const Collective& collective, const HostGrid& h
     return gather_in_two_levels(own, collective.receives, hosts, rank);
   }
   // A host's sum of a half type would be rounded, and those are rounded only once.
-  if (is_floating(dtype) && item_size(dtype) == 2) return {};
+  if (is_half(dtype)) return {};
   if (collective.description.kind == CollectiveKind::reduce_scatter) {
     int64_t count = 0;
     for (const Piece& term : collective.sends) count += term.region.numel();

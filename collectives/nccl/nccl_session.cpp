@@ -14,9 +14,24 @@ using namespace std::chrono_literals;
 constexpr std::chrono::duration<double> kTimeForPeer = 5s;
 
 ncclDataType_t type_of(DType dtype) {
-  constexpr ncclDataType_t kTypes[] = {ncclUint8,   ncclUint8,    ncclInt32,   ncclInt64,
-                                       ncclFloat16, ncclBfloat16, ncclFloat32, ncclFloat64};
-  return kTypes[static_cast<int>(dtype)];
+  switch (dtype) {
+    case DType::boolean:
+    case DType::uint8:
+      return ncclUint8;
+    case DType::int32:
+      return ncclInt32;
+    case DType::int64:
+      return ncclInt64;
+    case DType::float16:
+      return ncclFloat16;
+    case DType::bfloat16:
+      return ncclBfloat16;
+    case DType::float32:
+      return ncclFloat32;
+    case DType::float64:
+      return ncclFloat64;
+  }
+  return ncclUint8;
 }
 
 /// Never for avg. On bools, a sum is an or, and a product an and.

@@ -20,7 +20,7 @@ std::string first_mismatch(const Tensor& found, const std::vector<T>& wanted, co
 
 double rounding_of(DType dtype) {
   if (!is_floating(dtype)) return 0;
-  if (item_size(dtype) == 2) return dtype == DType::float16 ? 2e-2 : 1e-1;
+  if (is_half(dtype)) return dtype == DType::float16 ? 2e-2 : 1e-1;
   return dtype == DType::float32 ? 1e-4 : 1e-10;
 }
 

@@ -22,7 +22,7 @@ void WorkLedger::book(const Workload& work, const std::string* mesh_dims) {
 
 void WorkLedger::on_kernel(const KernelEvent& kernel) {
   if (is_passing_through()) return;
-  const double peak = item_size(kernel.dtype) == 2   ? hardware_.half_flops
+  const double peak = is_half(kernel.dtype)          ? hardware_.half_flops
                       : item_size(kernel.dtype) == 4 ? hardware_.float32_flops
                                                      : hardware_.float64_flops;
   const double at_peak = std::max(kernel.flops / peak, kernel.bytes / hardware_.memory_bandwidth);

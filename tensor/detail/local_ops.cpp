@@ -111,7 +111,9 @@ Tensor batched_matmul(const Tensor& a, const Tensor& b) {
   const Shape shape = {a.shape()[0], a.shape()[1], b.shape()[2]};
   const DType dtype = promote_types(a.dtype(), b.dtype());
   if (a.shape()[2] == 0) return Tensor::zeros(shape, dtype, a.device());
-  if (dtype < DType::int64) return batched_matmul(a.to(DType::int64), b.to(DType::int64)).to(dtype);
+  if (!is_floating(dtype) && dtype != DType::int64) {
+    return batched_matmul(a.to(DType::int64), b.to(DType::int64)).to(dtype);
+  }
   Tensor out = Tensor::empty(shape, dtype, a.device());
   if (const auto* run = kernels(out)) run->gemm(a, b, false, out);
   return out;

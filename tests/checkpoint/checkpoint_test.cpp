@@ -47,7 +47,8 @@ RANKS_TEST("a checkpoint holds each element once, and each rank loads just its o
       int64_t all_bytes = 0;
       int64_t own_bytes = 0;
       for (const char* name : {"a", "b", "c", "d", "e"}) {
-        const Tensor whole = iota(draw_shape(dice, 3), static_cast<DType>(dice.below(8)));
+        const Tensor whole =
+            iota(draw_shape(dice, 3), static_cast<DType>(dice.below(detail::kDTypeCount)));
         saved.add(name, draw_spread(dice, world, whole));
         const DTensor x = draw_spread(dice, world, Tensor::full(whole.shape(), 1, whole.dtype()));
         loaded.add(name, x);

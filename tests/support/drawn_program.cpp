@@ -58,7 +58,7 @@ DTensor DrawnProgram::use(size_t value) {
 
 Placements DrawnProgram::draw_placements(const Shape& shape, DType dtype, const DeviceMesh& mesh) {
   std::vector<ReduceOp> pending;
-  if (dice_.one_in(extreme_ ? 1 : 3) && item_size(dtype) != 2) {
+  if (dice_.one_in(extreme_ ? 1 : 3) && !detail::is_half(dtype)) {
     pending = {ReduceOp::sum, ReduceOp::sum, ReduceOp::max, ReduceOp::min};
     // The terms of these two would overflow, and a third of a term is rounded.
     if (!extreme_) pending.push_back(ReduceOp::prod);
@@ -92,7 +92,7 @@ DTensor DrawnProgram::add_input(const Shape& shape, DType dtype, int64_t low, in
     const DeviceMesh mesh = dice_.one_in(10)  ? mesh_[dice_.pick(mesh_.names())]
                             : dice_.one_in(4) ? mesh_
                                               : home_;
-    const bool is_wide = is_floating(dtype) && item_size(dtype) > 2;
+    const bool is_wide = is_floating(dtype) && !detail::is_half(dtype);
     std::vector<double> drawn = draw_values(dice_, shape, low, high, unit).to_vector<double>();
     if (extreme_ && is_wide && dice_.one_in(3)) {
       for (double& value : drawn) {
@@ -111,7 +111,8 @@ DTensor DrawnProgram::add_input(const Shape& shape, DType dtype, int64_t low, in
 
 DTensor DrawnProgram::input(const Shape& shape, DType dtype) {
   if (is_floating(dtype)) return add_input(shape, dtype, -4, 4, 0.5);
-  return add_input(shape, dtype, dtype <= uint8 ? 0 : -3, dtype == boolean ? 1 : 3, 1);
+  return add_input(shape, dtype, detail::traits_of(dtype).is_signed ? -3 : 0,
+                   dtype == boolean ? 1 : 3, 1);
 }
 
 DTensor DrawnProgram::indices(const Shape& shape, int64_t extent) {
@@ -212,7 +213,7 @@ bool DrawnProgram::try_step(const StepKind& kind) {
   std::string line = std::string(kind.text) + " of";
   for (const size_t used : used_) {
     result.exact = result.exact && values_[used].exact;
-    if (item_size(values_[used].on[0].dtype()) == 2 && kind.math != Math::moves) return give_up();
+    if (detail::is_half(values_[used].on[0].dtype()) && kind.math != Math::moves) return give_up();
     line += " %" + std::to_string(used);
   }
   if (((kind.math == Math::jumps || extreme_) && !result.exact) ||
