@@ -58,8 +58,8 @@ OpPlan make_plan(const Op& op, const Operands& operands, const Attributes& attri
   }
   const Rule rule = op.rule()(call);
   std::vector<detail::Candidate> all;
-  plan.chosen = detail::propagate(rule, call, plan.sources, plan.mesh.links(), strict,
-                                  explanation ? &all : nullptr);
+  plan.chosen = detail::propagate(rule, call, plan.sources, plan.mesh.links(), plan.mesh.device(),
+                                  strict, explanation ? &all : nullptr);
   if (explanation) {
     *explanation += detail::describe_choice(op.name(), rule, plan.sources, std::move(all));
   }

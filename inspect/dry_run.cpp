@@ -39,6 +39,7 @@ DryRunReport dry_run(int ranks, const std::function<void(World&)>& program,
   RankContext context;
   const RankContext::Scope scope(context);
   context.is_dry_run = true;
+  detail::set_own_hardware(hardware);
   detail::count_meta_kernels(hardware.device);
   detail::WorkLedger work(hardware, options.rank);
   detail::MemoryLedger memory;

@@ -23,13 +23,7 @@ void launch_dry_run(int ranks, const Program& program) {
   DryRunOptions options;
   options.rank =
       static_cast<int>(detail::integer_setting("TESSERA_DRY_RANK", 0, ranks - 1).value_or(0));
-  if (const char* name = std::getenv("TESSERA_HARDWARE"); name != nullptr && *name != '\0') {
-    try {
-      options.hardware = load_hardware(name);
-    } catch (const Error& error) {
-      detail::fail("TESSERA_HARDWARE: {}", error.what());
-    }
-  }
+  options.hardware = detail::hardware_setting().value_or(options.hardware);
   std::exception_ptr failure;
   const auto guarded = [&](World& world) {
     try {

@@ -96,7 +96,7 @@ Communicator DeviceMesh::communicator(MeshDimSet dims) const {
 }
 
 Links DeviceMesh::links() const {
-  const CostModel& model = cost_model();
+  const CostModel& model = cost_model(device());
   Links links;
   for (int dim = 0; dim < ndim(); ++dim) {
     const auto named = model.by_dim_name.find(names()[dim]);

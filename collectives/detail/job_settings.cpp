@@ -5,6 +5,7 @@
 #include "tessera/base/detail/settings.h"
 #include "tessera/collectives/checks.h"
 #include "tessera/collectives/simulate.h"
+#include "tessera/placements/hardware.h"
 
 namespace tessera::detail {
 
@@ -21,6 +22,7 @@ JobSettings::JobSettings()
            switch_setting("TESSERA_NCCL_SUMS").value_or(false)} {
   if (const char* folder = std::getenv("TESSERA_FLIGHT_DIR")) flight_folder = folder;
   checks_from_settings();
+  hardware_setting();
   for (const char* name : {"TESSERA_CUDA_CACHE", "TESSERA_ALLOW_TF32"}) switch_setting(name);
 }
 

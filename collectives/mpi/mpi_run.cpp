@@ -11,6 +11,7 @@
 #include "tessera/collectives/detail/watchdog.h"
 #include "tessera/collectives/mpi/mpi_backend.h"
 #include "tessera/collectives/mpi/run.h"
+#include "tessera/placements/hardware.h"
 
 namespace tessera::detail {
 namespace {
@@ -57,11 +58,19 @@ std::optional<MpiJob> prepare(MPI_Comm comm, bool may_use_thread, const std::str
   MPI_Comm_size(comm, &size);
   uint64_t id = draw_job_id();
   check_mpi(MPI_Bcast(&id, 1, MPI_UINT64_T, 0, comm), "MPI_Bcast");
+  uint64_t first_hardware = hardware_setting_hash();
+  check_mpi(MPI_Bcast(&first_hardware, 1, MPI_UINT64_T, 0, comm), "MPI_Bcast");
   const std::string subfolder = subfolder_for(comm);
   std::optional<MpiJob> job;
   std::string refusal;
   try {
     JobSettings settings;
+    if (hardware_setting_hash() != first_hardware) {
+      fail(
+          "TESSERA_HARDWARE: ranks 0 and {} have different figures, and would plan differently; "
+          "give all ranks the same preset or file",
+          rank);
+    }
     if (!settings.flight_folder.empty()) settings.flight_folder += subfolder;
     const auto keeper = std::make_shared<FlightKeeper>(id, rank, 1, size, settings.flight_folder);
     job = MpiJob{comm, settings, {}, keeper, may_use_thread, name};

@@ -74,7 +74,7 @@ Arrangement at_home(const AttentionCall& call, const Signature& signature) {
     uncut.emplace_back(mesh, std::move(dims), source.pending());
   }
   const std::vector<DimLayout> factors =
-      propagate(rule, signature, uncut, call.links, false).factors;
+      propagate(rule, signature, uncut, call.links, call.device, false).factors;
   // The cuts of the queries stay, so that the result follows them.
   const MeshDimSet sequence = call.sources[0].cut_dims(kSequence);
 
@@ -155,8 +155,12 @@ AttentionMethod cheapest(const AttentionCall& call, const Arrangement& home,
 AttentionPlan make_plan(const Operands& operands, const AttentionOptions& options,
                         std::string* explanation) {
   const DeviceMesh& mesh = operands[0]->mesh();
-  AttentionCall call{
-      {}, operands[0]->dtype(), mesh.links(), options.causal, options.window.value_or(0)};
+  AttentionCall call{{},
+                     operands[0]->dtype(),
+                     mesh.links(),
+                     mesh.device(),
+                     options.causal,
+                     options.window.value_or(0)};
   Signature signature{.op = kAttention.name()};
   for (const DTensor* operand : operands) {
     call.sources.push_back(operand->layout());

@@ -84,7 +84,8 @@ double attention_seconds(const AttentionCall& call, const Arrangement& working,
       transfer_seconds(call.links, working.ring_dims(),
                        visitors * (held_bytes(call, targets[1]) + held_bytes(call, targets[2])));
   const double compute = 2 * static_cast<double>(depth + value_depth) *
-                         busiest_scores(call, working, mesh) / cost_model().flops;
+                         busiest_scores(call, working, mesh) /
+                         work_rate(cost_model(call.device), kProductWork, {&call.dtype, 1});
   seconds +=
       2 * visitors * latency + std::max(compute, compute / (visitors + 1) + travel - latency);
 

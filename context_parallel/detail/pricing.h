@@ -10,6 +10,7 @@ struct AttentionCall {
   std::vector<Layout> sources;
   DType dtype;
   Links links;
+  Device device;
   bool causal;
   int64_t window;
 };

@@ -44,12 +44,13 @@ bool extend(Pending& pending, MeshDimSet dims, ReduceOp op) {
 class Search {
  public:
   Search(const Rule& rule, const Signature& call, const std::vector<Layout>& operands,
-         const Links& links, bool strict, std::vector<Candidate>* all)
+         const Links& links, Device device, bool strict, std::vector<Candidate>* all)
       : rule_(rule),
         call_(call),
         sources_(operands),
         mesh_(operands[0].mesh_shape()),
         links_(links),
+        work_rate_(work_rate(cost_model(device), rule.work(), call.dtypes)),
         strict_(strict),
         all_(all),
         offers_(collect_offers(rule, operands)),
@@ -229,7 +230,7 @@ class Search {
       work *= static_cast<double>(factor.extent()) /
               static_cast<double>(group_size(mesh_, factor.mesh_dims()));
     }
-    candidate.seconds = work / cost_model().flops;
+    candidate.seconds = work / work_rate_;
     for (size_t i = 0; i < sources_.size(); ++i) {
       const Price& moving = price(i);
       candidate.operands.push_back(moving.target);
@@ -253,6 +254,7 @@ class Search {
   const std::vector<Layout>& sources_;
   const Shape& mesh_;
   const Links& links_;
+  double work_rate_;
   bool strict_;
   std::vector<Candidate>* all_;
   std::vector<std::vector<DimLayout>> offers_;
@@ -271,9 +273,9 @@ class Search {
 }  // namespace
 
 Candidate propagate(const Rule& rule, const Signature& call, const std::vector<Layout>& operands,
-                    const Links& links, bool strict, std::vector<Candidate>* all) {
+                    const Links& links, Device device, bool strict, std::vector<Candidate>* all) {
   rule.check(call);
-  return Search(rule, call, operands, links, strict, all).run();
+  return Search(rule, call, operands, links, device, strict, all).run();
 }
 
 }  // namespace tessera::detail

@@ -23,6 +23,7 @@ struct Candidate {
 /// order, so they all choose alike. In `strict` mode the guards of the
 /// rule's permissions do not apply. `all`, if given, receives every candidate.
 Candidate propagate(const Rule& rule, const Signature& call, const std::vector<Layout>& operands,
-                    const Links& links, bool strict, std::vector<Candidate>* all = nullptr);
+                    const Links& links, Device device, bool strict,
+                    std::vector<Candidate>* all = nullptr);
 
 }  // namespace tessera::detail
