@@ -26,6 +26,7 @@
 #include "tessera/nn/fully_shard.h"
 #include "tessera/nn/layers.h"
 #include "tessera/nn/mixed_precision.h"
+#include "tessera/nn/muon.h"
 #include "tessera/nn/parallelize.h"
 #include "tessera/nn/schedule.h"
 #include "tessera/nn/sgd.h"

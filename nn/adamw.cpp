@@ -25,6 +25,7 @@ void check(const AdamWOptions& options) {
 
 AdamW::AdamW(const std::vector<DTensor>& parameters, const AdamWOptions& options)
     : Optimizer("AdamW") {
+  Optimizer::update_has_effect_ = true;
   add_group(parameters, options);
 }
 

@@ -20,6 +20,7 @@ void check(const SGDOptions& options) {
 }  // namespace
 
 SGD::SGD(const std::vector<DTensor>& parameters, const SGDOptions& options) : Optimizer("SGD") {
+  Optimizer::update_has_effect_ = true;
   add_group(parameters, options);
 }
 

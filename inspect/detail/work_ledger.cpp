@@ -1,5 +1,6 @@
 #include "tessera/inspect/detail/work_ledger.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <utility>
@@ -72,8 +73,13 @@ void WorkLedger::on_optimizer(bool stepped) {
   const Page page = std::exchange(current_, {});
   earlier_ += page;
   if (!stepped) return;
-  // With no product since the last, this is another optimizer of the same step.
-  if (steps_ == 0 || page.all.flops > 0 || step_.all.flops == 0) {
+  // With no product of the model since the last, this is another optimizer of the same step.
+  const auto ran_model = [](const Page& some) {
+    return std::ranges::any_of(some.by_module, [](const auto& entry) {
+      return entry.second.flops > 0 && !entry.first.ends_with("(optimizer)");
+    });
+  };
+  if (steps_ == 0 || ran_model(page) || !ran_model(step_)) {
     step_ = {};
     ++steps_;
   }
