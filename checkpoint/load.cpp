@@ -78,6 +78,7 @@ struct Load {
     for (auto& [name, entry] : entries.tensors) {
       if (entry.variable != nullptr) {
         *entry.variable = staged.at(name);
+        if (entry.stays_trainable) entry.variable->requires_grad();
       } else if (entry.tensor.defined()) {
         assign(entry.tensor, staged.at(name));
         entry.tensor.zero_grad();

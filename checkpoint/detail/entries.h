@@ -16,6 +16,8 @@ struct TensorEntry {
   nn::Parameter parameter = {};
   /// The variable that the state follows, if it does.
   DTensor* variable = nullptr;
+  /// Whether the new tensor that a load gives the variable is to collect a gradient.
+  bool stays_trainable = false;
 
   const Shape& shape() const { return tensor.defined() ? tensor.shape() : parameter.shape(); }
   const DeviceMesh& mesh() const { return tensor.defined() ? tensor.mesh() : parameter.mesh(); }

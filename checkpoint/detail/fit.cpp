@@ -37,6 +37,7 @@ Omissions match_names(const std::string& path, const PartialLoadOptions& part, E
   };
   pair_up("tensor", entries.tensors, index.tensors, [&](const TensorEntry& entry, bool is_frozen) {
     if (is_frozen) left.frozen_moments.push_back(entry.tensor);
+    if (entry.tensor.defined()) left.tensors.push_back(entry);
     if (entry.parameter.defined()) left.parameters.push_back(entry.parameter);
   });
   pair_up("value", entries.values, index.values, [&](ValueEntry entry, bool is_frozen) {
@@ -57,9 +58,10 @@ Omissions match_names(const std::string& path, const PartialLoadOptions& part, E
   return left;
 }
 
-/// Makes a followed variable get a new tensor where its own cannot be written to. Refuses to load
-/// two different values into one tensor.
-void choose_targets(const std::string& path, Entries& entries, const Index& index) {
+/// Makes a followed variable get a new tensor, unless nobody else sees its own or an optimizer
+/// trains that. Refuses to load two different values into one tensor.
+void choose_targets(const std::string& path, Entries& entries, const Index& index,
+                    const std::vector<TensorEntry>& skipped) {
   const auto whole_checksum = [&](const std::string& name) {
     uint64_t sum = 0;
     for (const StoredPiece& piece : index.tensors.at(name).pieces) sum += piece.checksum;
@@ -73,11 +75,29 @@ void choose_targets(const std::string& path, Entries& entries, const Index& inde
     fail("{}: '{}' and '{}' differ, but are one tensor in the state; give one a copy, by detach()",
          path, first, name);
   }
+  // A tensor that the state lists as such belongs to that name, even if the load skips it.
+  std::set<const TensorState*> listed;
+  std::set<const TensorState*> skipped_variables;
+  for (const auto& entry : taken) listed.insert(entry.first);
+  for (const TensorEntry& entry : skipped)
+    (entry.variable ? skipped_variables : listed).insert(&state_of(entry.tensor));
   for (auto& [name, entry] : entries.tensors) {
-    if (entry.variable != nullptr && entry.tensor.is_leaf() &&
-        taken.emplace(&state_of(entry.tensor), name).second) {
-      entry.variable = nullptr;
+    if (entry.variable == nullptr || !entry.tensor.is_leaf()) continue;
+    const TensorState* own = &state_of(entry.tensor);
+    if (listed.contains(own)) continue;
+    // The variable and the entry are two handles.
+    if (TensorState::handles(entry.tensor) > 2 && !is_optimized(entry.tensor)) {
+      entry.stays_trainable = entry.tensor.needs_grad();
+      continue;
     }
+    const std::string& first = taken.emplace(own, name).first->second;
+    if (skipped_variables.contains(own) || whole_checksum(first) != whole_checksum(name)) {
+      fail(
+          "{}: '{}' and another followed variable need different values, but are one tensor that "
+          "an optimizer trains; list that with add, or give the other a copy, by detach()",
+          path, name);
+    }
+    entry.variable = nullptr;
   }
 }
 
@@ -113,7 +133,7 @@ Omissions fit_to_index(const std::string& path, const PartialLoadOptions& part, 
                        Index& index) {
   Omissions omitted = match_names(path, part, entries, index);
   check_types(path, entries, index);
-  choose_targets(path, entries, index);
+  choose_targets(path, entries, index, omitted.tensors);
   return omitted;
 }
 

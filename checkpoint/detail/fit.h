@@ -14,6 +14,7 @@ struct Omissions {
   /// Whether the options leave anything out, and not just the freezing of parameters.
   bool by_option = false;
   /// The entries that get no stored value.
+  std::vector<TensorEntry> tensors;
   std::vector<nn::Parameter> parameters;
   std::vector<DTensor> frozen_moments;
   std::vector<int64_t*> frozen_steps;

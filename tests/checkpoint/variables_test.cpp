@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "tessera/nn/sgd.h"
 #include "tessera/ops/ops.h"
 
 #include "tests/checkpoint/support.h"
@@ -42,7 +43,7 @@ RANKS_TEST("a followed variable is saved and loaded as it is now") {
     const DTensor same = ema;
     load_checkpoint(world, folder.path, state);
     CHECK(holds(ema, Tensor::full({4}, 3)));
-    CHECK(holds(same, Tensor::full({4}, 3)));
+    CHECK(holds(same, Tensor::full({4}, 4)));
   });
 }
 
@@ -64,6 +65,51 @@ TEST_CASE("a load gives a followed variable a new tensor if its own is shared or
     CheckpointState twice = only(w, "w");
     twice.add("ema", w);
     CHECK_ERROR(load_checkpoint(world, folder.path, twice), "'ema' and 'w' differ", "one tensor");
+  });
+}
+
+RANKS_TEST("a load into a followed variable leaves skipped and unlisted tensors as they are") {
+  on_ranks({3}, [](World& world) {
+    const SharedFolder folder(world);
+    const DTensor w = ones({2}, DeviceMesh(world, {-1}), {Shard(0)}).requires_grad();
+    const nn::SGD optimizer({w});
+    DTensor a = w.detach() + 1;
+    DTensor b = w.detach() + 2;
+    CheckpointState state = only(w, "w");
+    state.follow("a", a);
+    state.follow("b", b);
+    save_checkpoint(world, folder.path, state);
+    const DTensor unlisted = zeros_like(w).requires_grad();
+    a = w;
+    b = unlisted;
+    CHECK(load_checkpoint(world, folder.path, state, {.ignored = {"w"}}).missing ==
+          std::vector<std::string>{"w"});
+    CHECK(holds(w, Tensor::full({2}, 1)));
+    CHECK(holds(unlisted, Tensor::zeros({2})));
+    CHECK(holds(a, Tensor::full({2}, 2)));
+    CHECK(holds(b, Tensor::full({2}, 3)));
+    CHECK(b.needs_grad());
+  });
+}
+
+RANKS_TEST("a followed leaf stays with its optimizer") {
+  on_ranks({2}, [](World& world) {
+    const SharedFolder folder(world);
+    DTensor w = ones({3}, DeviceMesh(world, {-1}), {Shard(0)}).requires_grad();
+    nn::SGD optimizer({w}, {.lr = 1});
+    DTensor best = w.detach() * 5;
+    CheckpointState state;
+    state.follow("w", w);
+    state.follow("best", best);
+    save_checkpoint(world, folder.path, state);
+    load_checkpoint(world, folder.path, state);
+    w.set_grad(ones_like(w));
+    optimizer.step();
+    CHECK(holds(w, Tensor::zeros({3})));
+    best = w;
+    CHECK_ERROR(load_checkpoint(world, folder.path, state), "one tensor", "optimizer", "detach");
+    CHECK_ERROR(load_checkpoint(world, folder.path, state, {.ignored = {"w"}}), "'best'",
+                "optimizer");
   });
 }
 
