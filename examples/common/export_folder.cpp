@@ -1,6 +1,8 @@
 #include "examples/common/export_folder.h"
 
+#include <algorithm>
 #include <filesystem>
+#include <iostream>
 
 #include "tessera/base/error.h"
 #include "tessera/checkpoint/checkpoint.h"
@@ -40,6 +42,18 @@ std::vector<std::string> replaced_names() {
   std::vector<std::string> names(std::begin(kCompanions), std::end(kCompanions));
   names.insert(names.end(), {kWeights, kConfig});
   return names;
+}
+
+bool has_entry(const std::string& folder, const std::string& name) {
+  std::error_code ignored;
+  return fs::exists(detail::path_in(folder, name), ignored);
+}
+
+bool holds_model(const std::string& folder) {
+  constexpr const char* kWeightFiles[] = {kWeights, "model.safetensors.index.json",
+                                          "pytorch_model.bin", "pytorch_model.bin.index.json"};
+  return std::ranges::any_of(kWeightFiles,
+                             [&](const char* name) { return has_entry(folder, name); });
 }
 
 std::string config_text(Json config) {
@@ -123,6 +137,11 @@ void check_export_names(const std::string& folder) {
         name != kTemplates && fs::is_directory(fs::symlink_status(path, ignored))) {
       throw Error(path + ": it is a folder, where a file belongs; give --export another folder");
     }
+    if (has_entry(folder, name) && !holds_model(folder)) {
+      throw Error(path +
+                  ": the export would replace or remove it, and the folder holds no model that it "
+                  "could belong to; move it, or give --export another folder");
+    }
   }
 }
 
@@ -142,7 +161,15 @@ void export_folder(const World& world, const std::string& folder, const ModelFil
   export_safetensors(world, detail::first_text(world, staged ? staged->path_of(kWeights) : ""),
                      model);
   detail::on_every_rank(world, [&] {
-    if (staged) staged->commit(replaced_names());
+    if (!staged) return;
+    std::string removed;
+    for (const char* name : kCompanions) {
+      if (!has_entry(folder, name) || fs::exists(staged->path_of(name))) continue;
+      removed += (removed.empty() ? "" : ", ") + std::string(name);
+    }
+    staged->commit(replaced_names());
+    if (!removed.empty())
+      std::cerr << "warning: " << folder << ": removed with the earlier model: " << removed << '\n';
   });
 }
 

@@ -17,7 +17,8 @@ ModelFiles model_files(const LlamaConfig& config, int64_t context);
 /// For the model that came from the folder `source`.
 ModelFiles model_files(const std::string& source);
 
-/// Refuses a folder in which `export_folder` would replace something other than a file.
+/// Refuses a folder in which `export_folder` would replace something other than a file, or a file
+/// that belongs to no model.
 void check_export_names(const std::string& folder);
 
 /// Replaces the model in `folder` by the first rank's `files` and the weights of `model`, all at

@@ -41,8 +41,16 @@ for folder in hard soft; do
     fail "more or less than the weights differs from the source: $(diff -rq base $folder)"
 done
 
+mkdir own
+echo mine | tee own/vocab.json >own/config.json
+kept=$(contents own)
+! on_two tessera-train "${small[@]}" --steps 1 --export own &>log || fail "it took a folder of other files"
+grep -q 'own/vocab.json: .*holds no model' log || fail "it stopped for another reason: $(<log)"
+[[ $(contents own) == "$kept" ]] || fail "a refused export changed the folder"
+
 echo mine >hard/README.md
-on_two tessera-train "${small[@]}" --heads 2 --steps 1 --export hard --save hard >/dev/null
+on_two tessera-train "${small[@]}" --heads 2 --steps 1 --export hard --save hard >/dev/null 2>log
+grep -q 'removed.*chat_template.jinja' log || fail "files went without a word: $(<log)"
 [[ $(ls -A hard | xargs) == "README.md config.json data-1 index.json model.safetensors tokenizer.json tokenizer_config.json" ]] ||
   fail "the earlier model's files stayed, or others went: $(ls -A hard)"
 
