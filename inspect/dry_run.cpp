@@ -2,8 +2,8 @@
 
 #include "tessera/base/detail/format.h"
 #include "tessera/collectives/dry_run/dry_backend.h"
-#include "tessera/inspect/detail/memory_ledger.h"
-#include "tessera/inspect/detail/work_ledger.h"
+#include "tessera/inspect/detail/memory_tracker.h"
+#include "tessera/inspect/detail/work_estimator.h"
 #include "tessera/tensor/meta/meta_kernels.h"
 
 namespace tessera {
@@ -41,8 +41,8 @@ DryRunReport dry_run(int ranks, const std::function<void(World&)>& program,
   context.is_dry_run = true;
   detail::set_own_hardware(hardware);
   detail::count_meta_kernels(hardware.device);
-  detail::WorkLedger work(hardware, options.rank);
-  detail::MemoryLedger memory;
+  detail::WorkEstimator work(hardware, options.rank);
+  detail::MemoryTracker memory;
   World world(
       detail::make_dry_backend(options.rank, ranks, hardware.ranks_per_host, hardware.device));
   program(world);

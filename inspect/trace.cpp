@@ -25,8 +25,8 @@ bool is_within(std::string_view pattern, std::string_view path) {
 /// A misspelt pattern would count zero, and so pass a test that wants none.
 void check_pattern(std::string_view op, const Trace& trace, std::string_view pattern) {
   const auto fits = [&](const auto& entry) { return is_within(pattern, entry.module); };
-  if (pattern.empty() || std::any_of(trace.ops().begin(), trace.ops().end(), fits) ||
-      std::any_of(trace.collectives().begin(), trace.collectives().end(), fits)) {
+  if (pattern.empty() || std::ranges::any_of(trace.ops(), fits) ||
+      std::ranges::any_of(trace.collectives(), fits)) {
     return;
   }
   detail::fail("{}: nothing in the trace ran in a module like \"{}\"; table() lists the modules",
@@ -125,8 +125,7 @@ int64_t Trace::count(std::string_view name, std::string_view modules) const {
   const auto counts = [&](const auto& entry) {
     return entry.name == name && is_within(modules, entry.module);
   };
-  return std::count_if(ops().begin(), ops().end(), counts) +
-         std::count_if(collectives().begin(), collectives().end(), counts);
+  return std::ranges::count_if(ops(), counts) + std::ranges::count_if(collectives(), counts);
 }
 
 int64_t Trace::received_bytes(std::string_view modules) const {

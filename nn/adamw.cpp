@@ -35,7 +35,7 @@ void AdamW::add_group(const std::vector<DTensor>& parameters, const AdamWOptions
   groups_.push_back(options);
 }
 
-void AdamW::check_options() const { std::for_each(groups_.begin(), groups_.end(), check); }
+void AdamW::check_options() const { std::ranges::for_each(groups_, check); }
 
 void AdamW::update(int group, const std::vector<Update>& updates, double lr_factor) const {
   const AdamWOptions& own = groups_[group];

@@ -53,7 +53,7 @@ void fully_shard(const Module& module, const DeviceMesh& mesh, const FullyShardO
     if (is_new) units.emplace_back();
     units[unit->second].push_back(parameter);
   }
-  if (const auto unused = std::find(used.begin(), used.end(), false); unused != used.end()) {
+  if (const auto unused = std::ranges::find(used, false); unused != used.end()) {
     fail(
         "fully_shard: the pattern \"{}\" fits no module with parameters; named_parameters() lists "
         "the names",
@@ -67,9 +67,8 @@ void fully_shard(const Module& module, const DeviceMesh& mesh, const FullyShardO
     const auto cuts_rows = [](const Placement& other) {
       return other.shard() && other.shard()->dim == 0;
     };
-    named.parameter.place(
-        named.name, root, mesh_dim,
-        Shard(0).with_order(std::any_of(placed.begin(), placed.end(), cuts_rows) ? 1 : 0));
+    named.parameter.place(named.name, root, mesh_dim,
+                          Shard(0).with_order(std::ranges::any_of(placed, cuts_rows) ? 1 : 0));
   }
   const auto gatherer = std::make_shared<detail::Gatherer>(root, mesh_dim);
   for (const std::vector<Parameter>& members : units) gatherer->add_unit(members);

@@ -12,7 +12,7 @@ using detail::fail;
 
 int detail::dim_in_root(std::string_view op, const DeviceMesh& mesh) {
   const DeviceMesh root = mesh.root();
-  const auto named = std::find(root.names().begin(), root.names().end(), mesh.names()[0]);
+  const auto named = std::ranges::find(root.names(), mesh.names()[0]);
   if (mesh.ndim() != 1 || named == root.names().end() || root[*named] != mesh) {
     fail("{}: {} must be one dim of its root, {}; pass a slice such as mesh[\"tp\"]", op, mesh,
          root);
@@ -62,7 +62,7 @@ class NameIndex {
          at != by_name_.end() && at->first.starts_with(start); ++at) {
       if (matches(pattern, at->first)) found.push_back(at->second);
     }
-    std::sort(found.begin(), found.end());
+    std::ranges::sort(found);
     return found;
   }
 

@@ -31,7 +31,7 @@ void SGD::add_group(const std::vector<DTensor>& parameters, const SGDOptions& op
 }
 
 void SGD::check_options() const {
-  std::for_each(groups_.begin(), groups_.end(), check);
+  std::ranges::for_each(groups_, check);
   for (const Slot& slot : slots()) {
     if (groups_[slot.group].momentum == 0 || !slot.moments.empty()) continue;
     detail::fail(

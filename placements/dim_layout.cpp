@@ -9,7 +9,7 @@ namespace tessera::detail {
 
 struct DimLayout::Cuts {
   Shape mesh_shape;
-  std::vector<Factor> factors;
+  std::vector<DimFactor> factors;
   uint64_t hash;
 
   /// The indices at each coordinate, in the order of `position_along`. They are kept once a window
@@ -60,8 +60,8 @@ Runs Window::image(const Runs& positions) const {
   return Runs::merge(std::move(runs));
 }
 
-DimLayout::DimLayout(const Shape& mesh_shape, std::vector<Factor> factors) {
-  adopt(mesh_shape, normal_form(mesh_shape, std::move(factors)));
+DimLayout::DimLayout(const Shape& mesh_shape, std::vector<DimFactor> factors) {
+  set_factors(mesh_shape, normal_form(mesh_shape, std::move(factors)));
 }
 
 DimLayout::DimLayout(const Shape& mesh_shape, int64_t extent, MeshDimSet dims,
@@ -74,27 +74,27 @@ DimLayout::DimLayout(const Shape& mesh_shape, int64_t extent, MeshDimSet dims,
   if (extent == 0 || partition.dims.empty()) return;
   for_each_along(mesh_shape, partition.dims, origin(mesh_shape),
                  [&](const Coordinate& at) { partition.pieces.push_back(indices(at)); });
-  adopt(mesh_shape, normal_form(partition));
+  set_factors(mesh_shape, normal_form(partition));
 }
 
-void DimLayout::adopt(const Shape& mesh_shape, std::vector<Factor> normal_form) {
+void DimLayout::set_factors(const Shape& mesh_shape, std::vector<DimFactor> normal_form) {
   extent_ = extent_of(normal_form);
   mesh_dims_ = mesh_dims_of(normal_form);
   if (!is_cut()) return;
   uint64_t hash = 0;
-  for (const Factor& factor : normal_form) {
+  for (const DimFactor& factor : normal_form) {
     hash = mix(hash, factor.size);
     for (const Cut& cut : factor.cuts) hash = mix(mix(hash, cut.mesh_dim), cut.split.hash());
   }
   cuts_ = std::shared_ptr<const Cuts>(new Cuts{mesh_shape, std::move(normal_form), hash});
 }
 
-std::span<const Factor> DimLayout::factors() const {
-  return cuts_ ? cuts_->factors : std::span<const Factor>();
+std::span<const DimFactor> DimLayout::factors() const {
+  return cuts_ ? cuts_->factors : std::span<const DimFactor>();
 }
 
-std::vector<Factor> DimLayout::copy_factors() const {
-  return cuts_ ? cuts_->factors : std::vector<Factor>{{extent_, {}}};
+std::vector<DimFactor> DimLayout::copy_factors() const {
+  return cuts_ ? cuts_->factors : std::vector<DimFactor>{{extent_, {}}};
 }
 
 Runs DimLayout::indices(const Coordinate& at) const {
@@ -104,7 +104,7 @@ Runs DimLayout::indices(const Coordinate& at) const {
 int64_t DimLayout::size(const Coordinate& at) const {
   if (!cuts_) return extent_;
   int64_t size = 1;
-  for (const Factor& factor : cuts_->factors) {
+  for (const DimFactor& factor : cuts_->factors) {
     size *= indices_of(cuts_->mesh_shape, factor, at).size();
   }
   return size;
@@ -129,8 +129,8 @@ bool DimLayout::contains(const DimLayout& other) const {
 DimLayout DimLayout::keeping(MeshDimSet dims) const {
   if (dims.contains(mesh_dims_)) return *this;
   if ((dims & mesh_dims_).empty()) return DimLayout(extent_);
-  std::vector<Factor> kept;
-  for (const Factor& factor : cuts_->factors) {
+  std::vector<DimFactor> kept;
+  for (const DimFactor& factor : cuts_->factors) {
     kept.push_back({factor.size, {}});
     bool dropped = false;
     for (const Cut& cut : factor.cuts) {
@@ -146,8 +146,8 @@ DimLayout DimLayout::keeping(MeshDimSet dims) const {
 }
 
 DimLayout DimLayout::cut_by(const Shape& mesh_shape, int mesh_dim) const {
-  std::vector<Factor> factors = copy_factors();
-  std::max_element(factors.begin(), factors.end(), [](const Factor& a, const Factor& b) {
+  std::vector<DimFactor> factors = copy_factors();
+  std::ranges::max_element(factors, [](const DimFactor& a, const DimFactor& b) {
     return a.size < b.size;
   })->cuts.push_back({mesh_dim, Split::chunks()});
   return {mesh_shape, std::move(factors)};
@@ -178,15 +178,15 @@ DimLayout DimLayout::with_pieces_of_at_most(int64_t count) const {
 
 DimLayout DimLayout::merge(const DimLayout& outer, const DimLayout& inner) {
   if (!outer.is_cut() && !inner.is_cut()) return DimLayout(outer.extent_ * inner.extent_);
-  std::vector<Factor> factors = outer.copy_factors();
-  for (Factor& factor : inner.copy_factors()) factors.push_back(std::move(factor));
+  std::vector<DimFactor> factors = outer.copy_factors();
+  for (DimFactor& factor : inner.copy_factors()) factors.push_back(std::move(factor));
   return {(outer.is_cut() ? outer : inner).cuts_->mesh_shape, std::move(factors)};
 }
 
 std::optional<std::pair<DimLayout, DimLayout>> DimLayout::unmerge(int64_t inner) const {
   if (!is_cut()) return std::pair(DimLayout(extent_ / inner), DimLayout(inner));
   const Shape& mesh = cuts_->mesh_shape;
-  const std::span<const Factor> all = cuts_->factors;
+  const std::span<const DimFactor> all = cuts_->factors;
   // Only the factors [begin, end) lie across the boundary, and only they are written out.
   size_t end = all.size();
   while (end > 1 && inner % all[end - 1].size == 0) inner /= all[--end].size;
@@ -194,9 +194,9 @@ std::optional<std::pair<DimLayout, DimLayout>> DimLayout::unmerge(int64_t inner)
   while (extent_of(all.subspan(begin, end - begin)) % inner != 0) --begin;
   const auto sides = factorize(tabulate(mesh, all.subspan(begin, end - begin)), inner);
   if (!sides) return std::nullopt;
-  std::vector<Factor> outside(all.begin(), all.begin() + static_cast<int64_t>(begin));
-  for (Factor& factor : normal_form(sides->first)) outside.push_back(std::move(factor));
-  std::vector<Factor> inside = normal_form(sides->second);
+  std::vector<DimFactor> outside(all.begin(), all.begin() + static_cast<int64_t>(begin));
+  for (DimFactor& factor : normal_form(sides->first)) outside.push_back(std::move(factor));
+  std::vector<DimFactor> inside = normal_form(sides->second);
   inside.insert(inside.end(), all.begin() + static_cast<int64_t>(end), all.end());
   return std::pair(DimLayout(mesh, std::move(outside)), DimLayout(mesh, std::move(inside)));
 }

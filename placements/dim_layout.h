@@ -20,11 +20,11 @@ struct Cut {
 };
 
 /// A tensor dim is a row-major product of factors. Each cut divides what the one before it left.
-struct Factor {
+struct DimFactor {
   int64_t size;
   std::vector<Cut> cuts;
 
-  bool operator==(const Factor&) const = default;
+  bool operator==(const DimFactor&) const = default;
 };
 
 /// The indices start, start + step, ..., `count` in all. The step may be negative.
@@ -46,7 +46,7 @@ class DimLayout {
   /// A dim that every rank holds whole.
   explicit DimLayout(int64_t extent = 1) : extent_(extent) {}
   /// The splits must have passed their `check`.
-  DimLayout(const Shape& mesh_shape, std::vector<Factor> factors);
+  DimLayout(const Shape& mesh_shape, std::vector<DimFactor> factors);
   /// From the indices at each coordinate, which depend on `dims` alone and cover the dim once.
   DimLayout(const Shape& mesh_shape, int64_t extent, MeshDimSet dims,
             const std::function<Runs(const Coordinate&)>& indices);
@@ -55,7 +55,7 @@ class DimLayout {
   MeshDimSet mesh_dims() const { return mesh_dims_; }
   bool is_cut() const { return !mesh_dims_.empty(); }
   /// None if the dim is not cut.
-  std::span<const Factor> factors() const;
+  std::span<const DimFactor> factors() const;
 
   /// The one function from a coordinate to global indices. Everything else asks it.
   Runs indices(const Coordinate& at) const;
@@ -83,8 +83,8 @@ class DimLayout {
  private:
   struct Cuts;
 
-  void adopt(const Shape& mesh_shape, std::vector<Factor> normal_form);
-  std::vector<Factor> copy_factors() const;
+  void set_factors(const Shape& mesh_shape, std::vector<DimFactor> normal_form);
+  std::vector<DimFactor> copy_factors() const;
 
   int64_t extent_ = 1;
   MeshDimSet mesh_dims_;

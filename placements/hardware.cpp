@@ -77,7 +77,7 @@ Json parse_file(const std::string& path) {
     if (depth > 1) fail("{}: a hardware file is one object of numbers and strings", path);
     if (event != Json::parse_event_t::key) return true;
     const auto key = parsed.get<std::string>();
-    if (std::count(keys.begin(), keys.end(), key) > 0) {
+    if (std::ranges::count(keys, key) > 0) {
       fail("{}: {} stands twice; keep one", path, parsed.dump());
     }
     keys.push_back(key);

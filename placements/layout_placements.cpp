@@ -7,8 +7,8 @@ namespace tessera {
 namespace {
 
 using detail::Cut;
+using detail::DimFactor;
 using detail::DimLayout;
-using detail::Factor;
 using detail::fail;
 
 struct PlacedShard {
@@ -16,9 +16,9 @@ struct PlacedShard {
   const Shard* shard;
 };
 
-void check_splits(std::string_view op, const Shape& mesh_shape, const Factor& factor) {
+void check_splits(std::string_view op, const Shape& mesh_shape, const DimFactor& factor) {
   const auto is_chunks = [](const Cut& cut) { return cut.split.kind() == Split::Kind::chunks; };
-  if (std::all_of(factor.cuts.begin(), factor.cuts.end(), is_chunks)) return;
+  if (std::ranges::all_of(factor.cuts, is_chunks)) return;
   std::vector<Runs> wholes = {Runs::range(0, factor.size)};
   for (const Cut& cut : factor.cuts) {
     const int64_t parts = mesh_shape[cut.mesh_dim];
@@ -34,11 +34,11 @@ void check_splits(std::string_view op, const Shape& mesh_shape, const Factor& fa
 DimLayout lay_out_dim(std::string_view op, const Shape& mesh_shape, int64_t extent,
                       std::vector<PlacedShard> shards) {
   if (shards.empty()) return DimLayout(extent);
-  std::stable_sort(shards.begin(), shards.end(), [](const PlacedShard& a, const PlacedShard& b) {
+  std::ranges::stable_sort(shards, [](const PlacedShard& a, const PlacedShard& b) {
     return std::tuple(a.shard->outer, b.shard->inner, a.shard->order) <
            std::tuple(b.shard->outer, a.shard->inner, b.shard->order);
   });
-  std::vector<Factor> factors;
+  std::vector<DimFactor> factors;
   int64_t covered = 1;
   const Shard* previous = nullptr;
   for (const auto [mesh_dim, shard] : shards) {
@@ -57,7 +57,7 @@ DimLayout lay_out_dim(std::string_view op, const Shape& mesh_shape, int64_t exte
     previous = shard;
   }
   if (previous->inner > 1) factors.push_back({previous->inner, {}});
-  for (const Factor& factor : factors) check_splits(op, mesh_shape, factor);
+  for (const DimFactor& factor : factors) check_splits(op, mesh_shape, factor);
   return {mesh_shape, std::move(factors)};
 }
 
@@ -65,7 +65,7 @@ Layout lay_out(std::string_view op, const Shape& shape, const Shape& mesh_shape,
                const Placements& placements) {
   detail::check_shape(op, shape);
   if (mesh_shape.size() > kMaxMeshDims ||
-      std::any_of(mesh_shape.begin(), mesh_shape.end(), [](int64_t size) { return size < 1; })) {
+      std::ranges::any_of(mesh_shape, [](int64_t size) { return size < 1; })) {
     fail("{}: a mesh has up to {} dims, each of size 1 or more, not {}", op, kMaxMeshDims,
          mesh_shape);
   }
@@ -108,7 +108,7 @@ Placements Layout::placements() const {
   for (const int mesh_dim : pending().dims.list()) placements[mesh_dim] = Partial(pending().op);
   for (int dim = 0; dim < ndim(); ++dim) {
     int64_t outer = 1;
-    for (const Factor& factor : dims()[dim].factors()) {
+    for (const DimFactor& factor : dims()[dim].factors()) {
       const int64_t inner = shape()[dim] / outer / factor.size;
       int order = 0;
       int previous = -1;

@@ -24,11 +24,16 @@ using Graph = boost::adjacency_list<boost::vecS, boost::vecS, boost::directedS, 
 
 /// Added to each step, so that of two equal prices the shorter plan wins.
 constexpr double kStepSeconds = 1e-13;
-/// Beyond so many layouts only the obvious step is tried from each, which always reaches the goal.
+/// Beyond so many layouts only the greedy step is tried from each, which always reaches the goal.
 constexpr size_t kMostExplored = 512;
 
 /// Dijkstra over the layouts that the moves reach. Vertices and edges are numbered in the order of
 /// their discovery, so ties break alike on every rank.
+///
+/// Take 1,000 bytes from [Partial, Partial] to replicas on a mesh [2, 4] whose dim 0 is slow. One
+/// all-reduce brings a rank 1,750 bytes at the slow rate. A reduce-scatter along dim 1, an
+/// all-reduce along dim 0 and an all-gather along dim 1 bring 750, 250 and 750, only the 250
+/// slowly. So that path wins unless its two more latencies cost more.
 std::vector<Step> cheapest_path(const Moves& moves, const Layout& source) {
   Graph graph;
   const auto hash = [](const Layout& layout) { return layout.hash(); };
@@ -43,7 +48,7 @@ std::vector<Step> cheapest_path(const Moves& moves, const Layout& source) {
     const Layout layout = graph[vertex];
     if (layout == moves.goal()) continue;
     for (Step& step :
-         vertex < kMostExplored ? moves.from(layout) : std::vector{moves.obvious(layout)}) {
+         vertex < kMostExplored ? moves.from(layout) : std::vector{moves.greedy(layout)}) {
       const size_t next = vertex_of(step.to);
       const double weight = step.seconds + kStepSeconds;
       add_edge(vertex, next, Edge{std::move(step), weight}, graph);
@@ -64,8 +69,7 @@ std::vector<Step> cheapest_path(const Moves& moves, const Layout& source) {
 }  // namespace
 
 bool RedistributionPlan::communicates() const {
-  return std::any_of(steps.begin(), steps.end(),
-                     [](const Step& step) { return !step.dims.empty(); });
+  return std::ranges::any_of(steps, [](const Step& step) { return !step.dims.empty(); });
 }
 
 double RedistributionPlan::bytes() const {
@@ -100,7 +104,7 @@ RedistributionPlan detail::direct_plan(const Layout& source, const Layout& targe
   const Moves moves(source, target, dtype, links);
   std::vector<Step> path;
   for (Layout at = source; at != moves.goal(); at = path.back().to) {
-    path.push_back(moves.obvious(at));
+    path.push_back(moves.greedy(at));
   }
   return moves.finish(std::move(path));
 }

@@ -134,10 +134,9 @@ void Split::check(std::string_view op, const std::vector<Runs>& wholes, int64_t 
     for (int64_t part = 0; part < parts; ++part) {
       all.insert(all.end(), table_->runs[first + part].begin(), table_->runs[first + part].end());
     }
-    std::sort(all.begin(), all.end(), [](Run a, Run b) { return a.begin < b.begin; });
+    std::ranges::sort(all, [](Run a, Run b) { return a.begin < b.begin; });
     const auto overlap = [](Run a, Run b) { return a.end > b.begin; };
-    if (std::adjacent_find(all.begin(), all.end(), overlap) != all.end() ||
-        Runs::merge(all) != whole) {
+    if (std::ranges::adjacent_find(all, overlap) != all.end() || Runs::merge(all) != whole) {
       fail("{}: {} do not hold each of the indices {} exactly once", op, *this, whole);
     }
   }

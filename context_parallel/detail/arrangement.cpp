@@ -118,7 +118,7 @@ Arrangement arrange(AttentionMethod method, Arrangement home, const AttentionCal
     case AttentionMethod::ulysses_in_ring: {
       const DimLayout& sequence = home.keys.is_cut() ? home.keys : home.queries;
       MeshDimSet innermost;
-      for (const Factor& factor : sequence.factors()) {
+      for (const DimFactor& factor : sequence.factors()) {
         if (!factor.cuts.empty()) innermost = MeshDimSet::of(factor.cuts.back().mesh_dim);
       }
       return ulysses(home, innermost, mesh);

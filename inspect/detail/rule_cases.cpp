@@ -17,9 +17,7 @@ Split lopsided(int64_t extent, int64_t parts) {
 /// How `x` may lie along a mesh dim of `parts`, after the `earlier` ones. Dims count from the end,
 /// so that inputs that broadcast have like choices in like positions.
 Placements choices(const Tensor& x, int64_t parts, const Placements& earlier) {
-  const auto any_earlier = [&](const auto& holds) {
-    return std::any_of(earlier.begin(), earlier.end(), holds);
-  };
+  const auto any_earlier = [&](const auto& holds) { return std::ranges::any_of(earlier, holds); };
   Placements all = {Replicate()};
   for (const ReduceOp op :
        {ReduceOp::sum, ReduceOp::avg, ReduceOp::max, ReduceOp::min, ReduceOp::prod}) {
@@ -44,7 +42,7 @@ std::vector<RuleCase> rule_cases(const std::vector<Tensor>& inputs, const Shape&
                                  uint64_t seed) {
   std::vector<RuleCase> cases;
   const auto add = [&](const RuleCase& placements) {
-    if (std::find(cases.begin(), cases.end(), placements) == cases.end()) {
+    if (std::ranges::find(cases, placements) == cases.end()) {
       cases.push_back(placements);
     }
   };
@@ -61,7 +59,7 @@ std::vector<RuleCase> rule_cases(const std::vector<Tensor>& inputs, const Shape&
       add(alone);
     }
   }
-  std::for_each(alike.begin(), alike.end(), add);
+  std::ranges::for_each(alike, add);
 
   std::mt19937_64 draws(seed);
   for (int count = 0; count < drawn; ++count) {

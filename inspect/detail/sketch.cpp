@@ -27,7 +27,7 @@ class Sketcher {
     // The last cut dims, then the last others.
     std::vector<int> dims(layout_.ndim());
     std::iota(dims.rbegin(), dims.rend(), 0);
-    std::stable_partition(dims.begin(), dims.end(), [this](int dim) { return is_cut(dim); });
+    std::ranges::stable_partition(dims, [this](int dim) { return is_cut(dim); });
     if (dims.size() < 2) {
       sketch.grids.push_back(grid(-1, dims.empty() ? -1 : 0));
     } else {
@@ -61,8 +61,7 @@ class Sketcher {
         all.push_back({run, at});
       }
     });
-    std::sort(all.begin(), all.end(),
-              [](const Held& a, const Held& b) { return a.run.begin < b.run.begin; });
+    std::ranges::sort(all, [](const Held& a, const Held& b) { return a.run.begin < b.run.begin; });
     if (all.size() > most_bands_) {
       side.elided = static_cast<int>(most_bands_) - 3;
       all[side.elided].run.end = all[all.size() - 2].run.begin;
@@ -120,8 +119,7 @@ class Sketcher {
       const Shape shape = layout_.local_shape(unravel(static_cast<int64_t>(i), mesh_));
       if (numel(shape) == 0) {
         empty.push_back(ranks_[i]);
-      } else if (shapes.size() <= kMostShapes &&
-                 std::count(shapes.begin(), shapes.end(), shape) == 0) {
+      } else if (shapes.size() <= kMostShapes && std::ranges::count(shapes, shape) == 0) {
         shapes.push_back(shape);
       }
     }

@@ -11,7 +11,7 @@
 namespace tessera::detail {
 
 size_t count_characters(const std::string& utf8) {
-  return std::count_if(utf8.begin(), utf8.end(), [](char c) { return (c & 0xc0) != 0x80; });
+  return std::ranges::count_if(utf8, [](char c) { return (c & 0xc0) != 0x80; });
 }
 
 std::string draw_table(const std::vector<Row>& rows, size_t texts) {
@@ -66,8 +66,8 @@ std::string printable_text(std::string_view text) {
   // The round trip replaces what is not UTF-8.
   auto safe = Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace))
                   .get<std::string>();
-  std::replace_if(
-      safe.begin(), safe.end(), [](unsigned char c) { return c < ' ' || c == 127; }, ' ');
+  std::ranges::replace_if(
+      safe, [](unsigned char c) { return c < ' ' || c == 127; }, ' ');
   return safe;
 }
 

@@ -27,7 +27,7 @@ Moves::Moves(const Layout& source, const Layout& target, DType dtype, const Link
 std::vector<Moves::Step> Moves::from(const Layout& layout) const {
   const MeshDimSet open = unreduced(layout);
   if (open.empty()) return {exchange(layout, goal_)};
-  std::vector<Step> steps = {obvious(layout)};
+  std::vector<Step> steps = {greedy(layout)};
   std::vector<MeshDimSet> groups = {open};
   for (const int dim : open.size() > 1 ? open.list() : Dims())
     groups.push_back(MeshDimSet::of(dim));
@@ -45,7 +45,7 @@ std::vector<Moves::Step> Moves::from(const Layout& layout) const {
   return steps;
 }
 
-Moves::Step Moves::obvious(const Layout& layout) const {
+Moves::Step Moves::greedy(const Layout& layout) const {
   const MeshDimSet open = unreduced(layout);
   if (open.empty()) return exchange(layout, goal_);
   if (const MeshDimSet dims = sliceable(layout); !dims.empty()) {
@@ -80,8 +80,8 @@ Layout Moves::refine(const Layout& layout, MeshDimSet dims) const {
   }
   const Coordinate first = origin(mesh);
   for (const int mesh_dim : (dims - goal_.cut_dims()).list()) {
-    DimLayout& longest = *std::max_element(
-        refined.begin(), refined.end(),
+    DimLayout& longest = *std::ranges::max_element(
+        refined,
         [&](const DimLayout& a, const DimLayout& b) { return a.size(first) < b.size(first); });
     longest = longest.cut_by(mesh, mesh_dim);
   }

@@ -24,8 +24,8 @@ class Moves {
 
   /// Every step worth trying from `layout`.
   std::vector<Step> from(const Layout& layout) const;
-  /// The obvious one: slice if possible, then reduce, then exchange.
-  Step obvious(const Layout& layout) const;
+  /// The greedy one: slice if possible, then reduce, then exchange.
+  Step greedy(const Layout& layout) const;
   RedistributionPlan finish(std::vector<Step> path) const;
 
  private:

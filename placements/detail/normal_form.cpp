@@ -40,8 +40,12 @@ Split plainest_split(const std::vector<Runs>& wholes, const std::vector<Runs>& p
 }
 
 /// The partition as one factor. At each level the mesh dim with the plainest split cuts next.
-Factor nest(const Partition& partition) {
-  Factor factor{partition.extent, {}};
+///
+/// On a mesh [2, 2], let (0, 0), (0, 1), (1, 0) and (1, 1) hold {0}, {2}, {1} and {3}. Mesh dim 0
+/// alone makes {0 2} and {1 3}, which are no chunks. Mesh dim 1 makes the chunks {0 1} and {2 3},
+/// so it cuts first, and mesh dim 0 then cuts each of those in chunks.
+DimFactor nest(const Partition& partition) {
+  DimFactor factor{partition.extent, {}};
   Dims order;
   std::vector<Runs> wholes = {Runs::range(0, partition.extent)};
   while (order.size() < partition.dims.size()) {
@@ -64,9 +68,9 @@ Factor nest(const Partition& partition) {
   return factor;
 }
 
-bool lists_runs(const Factor& factor) {
-  return std::any_of(factor.cuts.begin(), factor.cuts.end(),
-                     [](const Cut& cut) { return cut.split.kind() == Split::Kind::runs; });
+bool lists_runs(const DimFactor& factor) {
+  return std::ranges::any_of(factor.cuts,
+                             [](const Cut& cut) { return cut.split.kind() == Split::Kind::runs; });
 }
 
 int64_t run_count(const Partition& partition) {
@@ -75,7 +79,7 @@ int64_t run_count(const Partition& partition) {
   return count;
 }
 
-bool is_default(const Factor& factor) {
+bool is_default(const DimFactor& factor) {
   int previous = -1;
   for (const Cut& cut : factor.cuts) {
     if (cut.split.kind() != Split::Kind::chunks || cut.mesh_dim < previous) return false;
@@ -86,8 +90,8 @@ bool is_default(const Factor& factor) {
 
 }  // namespace
 
-std::vector<Factor> normal_form(const Partition& partition) {
-  Factor single = nest(partition);
+std::vector<DimFactor> normal_form(const Partition& partition) {
+  DimFactor single = nest(partition);
   if (!lists_runs(single)) return {std::move(single)};
   // The widest inner factor that needs no runs, or else the narrowest that is cut. Each row of a
   // cut inner factor has runs of its own, so there are no more rows than runs.
@@ -101,13 +105,13 @@ std::vector<Factor> normal_form(const Partition& partition) {
     if (!lists_runs(nest(found->second))) break;
   }
   if (!found) return {std::move(single)};
-  std::vector<Factor> factors = normal_form(found->first);
-  for (Factor& factor : normal_form(found->second)) factors.push_back(std::move(factor));
+  std::vector<DimFactor> factors = normal_form(found->first);
+  for (DimFactor& factor : normal_form(found->second)) factors.push_back(std::move(factor));
   return factors;
 }
 
-std::vector<Factor> normal_form(const Shape& mesh_shape, std::vector<Factor> factors) {
-  for (Factor& factor : factors) {
+std::vector<DimFactor> normal_form(const Shape& mesh_shape, std::vector<DimFactor> factors) {
+  for (DimFactor& factor : factors) {
     std::erase_if(factor.cuts, [&](const Cut& cut) { return mesh_shape[cut.mesh_dim] == 1; });
   }
   if (extent_of(factors) == 0) return {{0, {}}};
@@ -117,8 +121,8 @@ std::vector<Factor> normal_form(const Shape& mesh_shape, std::vector<Factor> fac
   // only joined, from the inside, while the runs stay few. Two descriptions of so fine a pattern
   // may then compare unequal, which costs an exchange of no bytes.
   const int64_t most_runs = 4096 + 4 * group_size(mesh_shape, mesh_dims_of(factors));
-  std::vector<Factor> normal;
-  const std::span<const Factor> all = factors;
+  std::vector<DimFactor> normal;
+  const std::span<const DimFactor> all = factors;
   for (size_t end = all.size(); end > 0;) {
     size_t begin = end;
     int64_t runs = 1;
@@ -128,7 +132,7 @@ std::vector<Factor> normal_form(const Shape& mesh_shape, std::vector<Factor> fac
                           : runs * all[begin - 1].size;
       if (!whole_inside && runs > most_runs) break;
     } while (--begin > 0);
-    const std::vector<Factor> joined =
+    const std::vector<DimFactor> joined =
         normal_form(tabulate(mesh_shape, all.subspan(begin, end - begin)));
     normal.insert(normal.begin(), joined.begin(), joined.end());
     end = begin;

@@ -37,15 +37,15 @@ MeshDimSet moving_dims(const Layout& source, const Layout& target) {
     const DimLayout& want = target.dims()[dim];
     if (have.contains(want)) continue;
     // Leading cuts whose pieces already hold the target's take no part.
-    MeshDimSet settled;
-    for (const Factor& factor : have.factors()) {
+    MeshDimSet unmoved;
+    for (const DimFactor& factor : have.factors()) {
       for (const Cut& cut : factor.cuts) {
-        const MeshDimSet more = settled | MeshDimSet::of(cut.mesh_dim);
+        const MeshDimSet more = unmoved | MeshDimSet::of(cut.mesh_dim);
         if (!want.mesh_dims().contains(more) || !have.keeping(more).contains(want)) break;
-        settled = more;
+        unmoved = more;
       }
     }
-    moving |= have.mesh_dims() - settled;
+    moving |= have.mesh_dims() - unmoved;
   }
   return moving;
 }

@@ -68,7 +68,7 @@ std::optional<std::pair<Partition, Partition>> separate(
 
 }  // namespace
 
-Runs indices_of(const Shape& mesh_shape, const Factor& factor, const Coordinate& at) {
+Runs indices_of(const Shape& mesh_shape, const DimFactor& factor, const Coordinate& at) {
   Runs piece = Runs::range(0, factor.size);
   int64_t parent = 0;
   for (const Cut& cut : factor.cuts) {
@@ -79,29 +79,29 @@ Runs indices_of(const Shape& mesh_shape, const Factor& factor, const Coordinate&
   return piece;
 }
 
-Runs indices_of(const Shape& mesh_shape, std::span<const Factor> factors, const Coordinate& at) {
+Runs indices_of(const Shape& mesh_shape, std::span<const DimFactor> factors, const Coordinate& at) {
   Runs indices = indices_of(mesh_shape, factors[0], at);
-  for (const Factor& factor : factors.subspan(1)) {
+  for (const DimFactor& factor : factors.subspan(1)) {
     indices = product(indices, indices_of(mesh_shape, factor, at), factor.size);
   }
   return indices;
 }
 
-MeshDimSet mesh_dims_of(std::span<const Factor> factors) {
+MeshDimSet mesh_dims_of(std::span<const DimFactor> factors) {
   MeshDimSet dims;
-  for (const Factor& factor : factors) {
+  for (const DimFactor& factor : factors) {
     for (const Cut& cut : factor.cuts) dims |= MeshDimSet::of(cut.mesh_dim);
   }
   return dims;
 }
 
-int64_t extent_of(std::span<const Factor> factors) {
+int64_t extent_of(std::span<const DimFactor> factors) {
   int64_t extent = 1;
-  for (const Factor& factor : factors) extent *= factor.size;
+  for (const DimFactor& factor : factors) extent *= factor.size;
   return extent;
 }
 
-Partition tabulate(const Shape& mesh_shape, std::span<const Factor> factors) {
+Partition tabulate(const Shape& mesh_shape, std::span<const DimFactor> factors) {
   Partition partition{mesh_shape, extent_of(factors), mesh_dims_of(factors), {}};
   for_each_along(mesh_shape, partition.dims, origin(mesh_shape), [&](const Coordinate& at) {
     partition.pieces.push_back(indices_of(mesh_shape, factors, at));

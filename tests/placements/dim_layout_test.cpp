@@ -137,9 +137,9 @@ TEST_CASE("keeping some cuts gives a layout along just those mesh dims") {
     REQUIRE(kept.mesh_dims() == (dim.mesh_dims() & dims));
     REQUIRE(covers_once(kept, mesh));
     if (!dim.is_cut()) return;
-    const detail::Factor& last_cut =
+    const detail::DimFactor& last_cut =
         *std::find_if(dim.factors().rbegin(), dim.factors().rend(),
-                      [](const detail::Factor& factor) { return !factor.cuts.empty(); });
+                      [](const detail::DimFactor& factor) { return !factor.cuts.empty(); });
     const MeshDimSet finest = MeshDimSet::of(last_cut.cuts.back().mesh_dim);
     REQUIRE(dim.keeping(dim.mesh_dims() - finest).contains(dim));
   });

@@ -10,7 +10,7 @@ namespace tessera::detail {
 
 /// Follows a dry run's memory. What a block is for may show only after the peak, as with a
 /// gradient, so the peak is itemised at the end.
-class MemoryLedger final : public OwnWorkSink {
+class MemoryTracker final : public OwnWorkSink {
  public:
   void fill_in(DryRunReport& report) const;
 
@@ -22,7 +22,7 @@ class MemoryLedger final : public OwnWorkSink {
   struct Block {
     int64_t bytes;
     /// Counts allocations.
-    int64_t born;
+    int64_t allocated_at;
     std::string_view module;
     /// By owner.
     std::map<const void*, UseEvent> uses = {};
@@ -32,7 +32,7 @@ class MemoryLedger final : public OwnWorkSink {
 
   std::unordered_map<const void*, Block> live_;
   /// Those that were alive at the peak and are no longer.
-  std::vector<Block> gone_;
+  std::vector<Block> released_;
   int64_t allocations_ = 0;
   int64_t bytes_ = 0;
   int64_t peak_bytes_ = 0;
