@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "tessera/autograd/backward.h"
+#include "tessera/dtensor/detail/recipe.h"
 #include "tessera/dtensor/detail/route.h"
 #include "tessera/dtensor/detail/uses.h"
 #include "tessera/dtensor/grad_mode.h"
