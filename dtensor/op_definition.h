@@ -191,6 +191,9 @@ class OpDefinition {
   };
 
   explicit OpDefinition(Parts parts) : OpDefinition(std::move(parts), {}) {}
+  OpDefinition(const OpDefinition&) = delete;
+  OpDefinition& operator=(const OpDefinition&) = delete;
+  ~OpDefinition() = default;
 
   std::string_view name() const { return op_->parts().name; }
 

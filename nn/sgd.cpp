@@ -20,6 +20,7 @@ void check(const SGDOptions& options) {
 }  // namespace
 
 SGD::SGD(const std::vector<DTensor>& parameters, const SGDOptions& options) : Optimizer("SGD") {
+  Optimizer::update_has_effect_ = true;
   add_group(parameters, options);
 }
 
@@ -30,7 +31,7 @@ void SGD::add_group(const std::vector<DTensor>& parameters, const SGDOptions& op
 }
 
 void SGD::check_options() const {
-  std::for_each(groups_.begin(), groups_.end(), check);
+  std::ranges::for_each(groups_, check);
   for (const Slot& slot : slots()) {
     if (groups_[slot.group].momentum == 0 || !slot.moments.empty()) continue;
     detail::fail(

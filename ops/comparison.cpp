@@ -41,7 +41,7 @@ const MapDefinition kWhere("where", MapOp::where, where_rule,
 DTensor compare(const MapDefinition& definition, const TensorOrScalar& a, const TensorOrScalar& b) {
   const Pair in(definition.name(), a, b);
   // Kernels compare half types in float32, where a bfloat16 0.1 would not equal the number 0.1.
-  if (is_floating(in.dtype) && item_size(in.dtype) == 2) {
+  if (is_half(in.dtype)) {
     const NoGrad scope;
     const DTensor left = as_type(in.a, in.dtype);
     const DTensor right = as_type(in.b, in.dtype);

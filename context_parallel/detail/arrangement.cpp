@@ -65,7 +65,7 @@ Arrangement at_home(const AttentionCall& call, Signature signature) {
     uncut.emplace_back(mesh, std::move(dims), source.pending());
   }
   const std::vector<DimLayout> factors =
-      propagate(rule, signature, uncut, call.links, false).factors;
+      propagate(rule, signature, uncut, call.links, call.device, false).factors;
   // The cuts of the queries stay, so that the result follows them.
   const MeshDimSet sequence = call.sources[0].cut_dims(kSequence);
 
@@ -109,7 +109,7 @@ Arrangement arrange(AttentionMethod method, Arrangement home, const AttentionCal
     case AttentionMethod::ulysses_in_ring: {
       const DimLayout& sequence = home.keys.is_cut() ? home.keys : home.queries;
       MeshDimSet innermost;
-      for (const Factor& factor : sequence.factors()) {
+      for (const DimFactor& factor : sequence.factors()) {
         if (!factor.cuts.empty()) innermost = MeshDimSet::of(factor.cuts.back().mesh_dim);
       }
       return ulysses(home, innermost, mesh);
@@ -145,11 +145,9 @@ AttentionMethod cheapest(const AttentionCall& call, const Arrangement& home,
 
 AttentionCall call_of(const Signature& signature, const std::vector<Layout>& sources,
                       const DeviceMesh& mesh) {
-  return {{sources.begin(), sources.begin() + 3},
-          signature.dtypes[0],
-          mesh.links(),
-          signature.attributes[1] != 0,
-          signature.attributes[2]};
+  return {
+      {sources.begin(), sources.begin() + 3}, signature.dtypes[0],    mesh.links(), mesh.device(),
+      signature.attributes[1] != 0,           signature.attributes[2]};
 }
 
 Layout without_last_dim(const Layout& layout) {

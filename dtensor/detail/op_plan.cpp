@@ -16,8 +16,8 @@ namespace {
 Candidate choose_layouts(const OpPlan& plan, const Rule& rule, std::string* explanation) {
   if (plan.op.planner) return plan.op.planner(plan.call, plan.sources, plan.mesh, explanation);
   std::vector<Candidate> all;
-  Candidate chosen = propagate(rule, plan.call, plan.sources, plan.mesh.links(), plan.strict,
-                               explanation ? &all : nullptr);
+  Candidate chosen = propagate(rule, plan.call, plan.sources, plan.mesh.links(), plan.mesh.device(),
+                               plan.strict, explanation ? &all : nullptr);
   if (explanation)
     *explanation += describe_choice(plan.call.op, rule, plan.sources, std::move(all));
   return chosen;

@@ -31,6 +31,7 @@ bool cuts_a_whole_factor(const Rule& rule, const std::vector<Layout>& operands);
 /// order, so they all choose alike. In `strict` mode the guards of the
 /// rule's permissions do not apply. `all`, if given, receives every candidate.
 Candidate propagate(const Rule& rule, const Signature& call, const std::vector<Layout>& operands,
-                    const Links& links, bool strict, std::vector<Candidate>* all = nullptr);
+                    const Links& links, Device device, bool strict,
+                    std::vector<Candidate>* all = nullptr);
 
 }  // namespace tessera::detail

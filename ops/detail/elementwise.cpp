@@ -15,8 +15,6 @@ const MapDefinition kScaledExpDifference(
 
 DType dtype_of_shard(const DTensor& x) { return state_of(x).shard.dtype(); }
 
-int kind_of(DType dtype) { return dtype == DType::boolean ? 0 : is_floating(dtype) ? 2 : 1; }
-
 using Parts = OpDefinition<Pointwise>::Parts;
 
 Parts with_kernel(std::string_view name, MapOp kernel, Op::RuleFunction rule) {
@@ -124,7 +122,7 @@ DType result_type(std::initializer_list<TensorOrScalar> arguments) {
   }
   DType result = DType::boolean;
   for (const std::optional<DType>& dtype : by_priority) {
-    if (dtype && kind_of(*dtype) > kind_of(result)) result = *dtype;
+    if (dtype && traits_of(*dtype).kind > traits_of(result).kind) result = *dtype;
   }
   return result;
 }
