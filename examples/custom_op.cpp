@@ -1,5 +1,5 @@
-// An op of one's own: the squared length of each row. It is told nothing of meshes, runs on any
-// layout, has a gradient, and is checked by machine.
+// An op of one's own: the squared length of each row, times a factor. It is told nothing of meshes,
+// runs on any layout, has a gradient, and is checked by machine.
 
 #include <iostream>
 
@@ -8,6 +8,13 @@
 using namespace tessera;
 
 namespace {
+
+/// The op's arguments other than tensors.
+struct Scaling {
+  double factor;
+
+  void describe(AttributeWriter& writer) const { writer.for_kernel("factor", factor); }
+};
 
 /// [row, column] -> [row]. Where the columns are cut, the ranks' results are terms of a sum.
 /// Squaring is not linear, so the rule lets no pending sum through.
@@ -23,20 +30,25 @@ Rule rule(const Signature& call) {
 }
 
 /// Sees only this rank's shard, which may be empty.
-std::vector<Tensor> kernel(const Call& call, const Attributes& /*attributes*/) {
+Tensor kernel(const Call& call, const Scaling& scaling) {
   const std::vector<double> values = call[0].to_vector<double>();
   const int64_t columns = call[0].size(1);
   std::vector<double> lengths(call[0].size(0));
-  for (size_t i = 0; i < values.size(); ++i) lengths[i / columns] += values[i] * values[i];
-  return {Tensor::from(lengths).to(call.dtype())};
+  for (size_t i = 0; i < values.size(); ++i)
+    lengths[i / columns] += scaling.factor * values[i] * values[i];
+  return Tensor::from(lengths).to(call.dtype());
 }
 
 /// In DTensor ops, and so right on every layout.
-Gradients gradient(const CustomBackward& backward) {
-  return {2 * backward.operands[0] * unsqueeze(backward.grad(), 1)};
+Gradients gradient(const OpBackward& backward, const Scaling& scaling) {
+  return {2 * scaling.factor * backward.operand(0) * unsqueeze(backward.grad(), 1)};
 }
 
-const CustomOp squared_length({"squared_length", rule, kernel, gradient});
+const OpDefinition<Scaling> squared_length({.name = "squared_length",
+                                            .rule = rule,
+                                            .kernel = kernel,
+                                            .gradient = gradient,
+                                            .uses = {{.operands = {0}}}});
 
 }  // namespace
 
@@ -46,7 +58,7 @@ int main() {
   simulate(4, [&](World& world) {
     const DeviceMesh mesh(world, {{"dp", 2}, {"tp", 2}});
     const DTensor x = distribute_tensor(matrix, mesh, {Shard(0), Shard(1)}).requires_grad();
-    const DTensor lengths = squared_length({x});
+    const DTensor lengths = squared_length({x}, {.factor = 0.5});
     backward(sum(lengths));
     // Printing gathers, so every rank makes the text.
     const std::string text = to_string(lengths) + "\n" + to_string(x.grad());
@@ -54,7 +66,8 @@ int main() {
   });
 
   const RuleReport report = check_rule(
-      [](const std::vector<DTensor>& inputs) { return squared_length.apply(inputs); }, {matrix});
+      [](const std::vector<DTensor>& inputs) { return squared_length.apply(inputs, {0.5}); },
+      {matrix}, {.second_order = true});
   std::cout << to_string(report) << '\n';
   return report.passed() ? 0 : 1;
 }

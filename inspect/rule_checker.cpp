@@ -150,8 +150,10 @@ class Checker {
         const double right = slope(step);
         const double middle = (left + right) / 2;
         const double scale = std::max(std::abs(middle), 1.0);
-        // At a kink or a jump the sides disagree, and the gradient is a convention.
-        const bool smooth = std::abs(left - right) <= 1e-3 * scale;
+        // At a kink or a jump the gradient is a convention. There the sides disagree, or, where the
+        // value lies half way up the jump, the slope changes with the step.
+        const bool smooth =
+            std::max(std::abs(left - right), std::abs(slope(2 * step) - right)) <= 1e-3 * scale;
         if (!smooth || std::abs(grad[at] - middle) <= 1e-5 * scale + std::abs(left - right)) {
           continue;
         }

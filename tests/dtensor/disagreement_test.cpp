@@ -21,6 +21,23 @@ TEST_CASE("ranks that give a tensor different shapes or placements and only sum 
         const DTensor x = ones({4 + rank}, mesh, {Shard(0)});
         return matmul(x, x) + 1;
       },
+      [](const DeviceMesh& mesh, int rank) {
+        return sum(einsum("i,j->j", {ones({4 + rank}, mesh, {Shard(0)}), ones({2}, mesh)}));
+      },
+      [](const DeviceMesh& mesh, int rank) {
+        const DeviceMesh other(mesh.world(), {2}, {.ranks = {1, 0}});
+        return mean(ones({4 + rank}, mesh, {Shard(0)})).redistribute(other, {Replicate()});
+      },
+      [](const DeviceMesh& mesh, int rank) {
+        const DTensor w = ones({}, mesh).requires_grad();
+        backward(mean(ones({4 + rank}, mesh, {Shard(0)}) * w));
+        return w.grad();
+      },
+      [](const DeviceMesh& mesh, int rank) {
+        const DTensor w = ones({4 + rank}, mesh, {Shard(0)}).requires_grad();
+        w.set_grad(ones_like(w));
+        return full({}, nn::clip_grad_norm_({w}, 1), mesh);
+      },
   };
   for (const Program program : programs) {
     const auto run = [&](World& world) {

@@ -242,5 +242,52 @@ RANKS_TEST("optimizers, clipping and gathering take parameters and gradients tha
   });
 }
 
+RANKS_TEST("what is computed from a pending sum that was read needs no reduction of its own") {
+  on_ranks({2}, [](World& world) {
+    DTensor p = cancelling(DeviceMesh(world, {2}));
+    p.to_vector<float>();
+    Traffic traffic;
+    p /= 4;
+    const DTensor y = to(cat({-p, unsqueeze(mean(p + p), 0)}), DType::float64);
+    CHECK(is_pending(y));
+    const StrictMode strict;
+    CHECK_EQ(abs(y).to_vector<float>(), Values{0.25, 0.5, 0.25});
+    CHECK_EQ(traffic.names, Names());
+  });
+}
+
+RANKS_TEST("in strict mode too, slices that have read different things get the same layouts") {
+  on_ranks({4}, [](World& world) {
+    const DeviceMesh mesh(world, {{"dp", 2}, {"tp", 2}});
+    const DTensor p = cancelling(mesh["tp"]);
+    const DTensor q = cancelling(mesh["tp"]);
+    q.to_vector<float>();
+    if (mesh.coordinate("dp") == 0) p.to_vector<float>();
+    const StrictMode strict;
+    CHECK_EQ(sum(q * p + ones({2}, mesh, {Shard(0), Replicate()})).item<float>(), 7);
+  });
+}
+
+RANKS_TEST("a recomputation has the mode of the first run, and leaves out the last reduction") {
+  on_ranks({2}, [](World& world) {
+    const DeviceMesh mesh(world, {2});
+    const DTensor x = ones({3, 4}, mesh);
+    const DTensor w = ones({4, 4}, mesh, {Shard(0)}).requires_grad();
+    const auto block = [&](const std::vector<DTensor>& in) { return x + matmul(x, in[0]); };
+    const DTensor y = sum(recompute(block, {w}));
+    Traffic traffic;
+    backward(y);
+    CHECK_EQ(traffic.names, Names());
+
+    const auto product = [&](const std::vector<DTensor>& in) {
+      return einsum("ij,kj->k", {in[0], x});
+    };
+    const DTensor z = sum(recompute(product, {w}));
+    const StrictMode strict;
+    backward(z);
+    CHECK_EQ(w.grad().to_vector<float>(), Values(16, 6));
+  });
+}
+
 }  // namespace
 }  // namespace tessera::testing
