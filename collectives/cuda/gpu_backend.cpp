@@ -1,6 +1,6 @@
 #include "tessera/collectives/cuda/gpu_backend.h"
 
-#include "tessera/collectives/nccl/carrier.h"
+#include "tessera/collectives/nccl/transport.h"
 #include "tessera/tensor/cuda/gpu.h"
 
 namespace tessera::detail {
@@ -39,7 +39,7 @@ class GpuBackend final : public Backend {
   std::shared_ptr<Request> start(const Ticket& ticket, Collective&& collective) override {
     if (!is_on_gpu(collective)) return host_->start(ticket, std::move(collective));
     if (ticket.ranks->size() == 1) return finish_alone(ticket, collective);
-    if (settings_.enabled && !nccl_) nccl_ = make_nccl_carrier(*host_, settings_);
+    if (settings_.enabled && !nccl_) nccl_ = make_nccl_transport(*host_, settings_);
     return nccl_ ? nccl_->start(ticket, std::move(collective))
                  : start_staged(*host_, ticket, collective);
   }
@@ -75,7 +75,7 @@ class GpuBackend final : public Backend {
  private:
   std::shared_ptr<Backend> host_;
   NcclSettings settings_;
-  std::unique_ptr<NcclCarrier> nccl_;
+  std::unique_ptr<NcclTransport> nccl_;
 };
 
 }  // namespace

@@ -21,7 +21,7 @@ class Request {
 /// A group's members, a row for each host. It has two or more rows, all of one length above one.
 using HostGrid = std::vector<std::vector<int>>;
 
-/// Where a collective stands in the job: members name it alike without having talked.
+/// Where a collective stands in the job: members name it alike without communicating.
 struct Ticket {
   /// The world ranks of the group, and the calling rank's position among them.
   std::shared_ptr<const std::vector<int>> ranks;
@@ -79,7 +79,7 @@ class Backend {
   [[noreturn]] virtual void fail_job(const Failure& failure) = 0;
   /// For a thread beside the rank's own, before it does anything that the rank could notice: the
   /// job will end with this failure, whichever thread ends it. It waits for no collective.
-  virtual void doom_job(const Failure& /*failure*/) {}
+  virtual void mark_job_failed(const Failure& /*failure*/) {}
 
   /// When the rank's program has returned: waits for its GPU, and throws what that has found.
   virtual void finish_device_work() {}

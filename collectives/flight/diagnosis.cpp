@@ -23,9 +23,9 @@ bool was_asked_to_end(const Rank& rank) {
   return rank.ending == Ending::signalled && (rank.signal == 2 || rank.signal == 15);
 }
 
-class Detective {
+class FaultAnalysis {
  public:
-  Detective(const FlightRecords& records, Evidence evidence)
+  FaultAnalysis(const FlightRecords& records, Evidence evidence)
       : records_(records), evidence_(evidence) {
     for (int rank = 0; rank < records.world_size; ++rank) {
       if (!records.ranks.contains(rank)) missing_.push_back(rank);
@@ -34,8 +34,9 @@ class Detective {
 
   std::string find() const {
     for (const auto look :
-         {&Detective::disagreement, &Detective::own_ending, &Detective::killed, &Detective::absence,
-          &Detective::termination, &Detective::unmet, &Detective::timeout}) {
+         {&FaultAnalysis::disagreement, &FaultAnalysis::own_ending, &FaultAnalysis::killed,
+          &FaultAnalysis::absence, &FaultAnalysis::termination, &FaultAnalysis::unmet,
+          &FaultAnalysis::timeout}) {
       if (const Finding found = (this->*look)()) return *found;
     }
     if (missing_.empty()) return "no rank diverged, and no collective is open";
@@ -45,7 +46,7 @@ class Detective {
 
  private:
   /// Ranks that made the same call.
-  struct Camp {
+  struct CallVariant {
     const Entry* entry;
     std::vector<int> ranks;
   };
@@ -54,29 +55,31 @@ class Detective {
   Finding unmet() const { return find_unmet_message(records_); }
 
   Finding disagreement() const {
-    std::map<Place, std::vector<Camp>> places;
+    std::map<Place, std::vector<CallVariant>> places;
     for (const auto& [number, rank] : records_.ranks) {
       for (const Entry& entry : rank.entries) {
-        std::vector<Camp>& camps = places[{entry.queue, entry.sequence}];
-        const auto agrees = [&](const Camp& camp) {
-          return agree(camp.entry->description, entry.description);
+        std::vector<CallVariant>& variants = places[{entry.queue, entry.sequence}];
+        const auto agrees = [&](const CallVariant& variant) {
+          return agree(variant.entry->description, entry.description);
         };
-        const auto camp = std::find_if(camps.begin(), camps.end(), agrees);
-        (camp == camps.end() ? camps.emplace_back(Camp{&entry, {}}) : *camp)
+        const auto variant = std::find_if(variants.begin(), variants.end(), agrees);
+        (variant == variants.end() ? variants.emplace_back(CallVariant{&entry, {}}) : *variant)
             .ranks.push_back(number);
       }
     }
-    std::vector<Camp> first;
-    for (const auto& [place, camps] : places) {
-      if (camps.size() > 1 && (first.empty() || camps[0].entry->began < first[0].entry->began)) {
-        first = camps;
+    std::vector<CallVariant> first;
+    for (const auto& [place, variants] : places) {
+      if (variants.size() > 1 &&
+          (first.empty() || variants[0].entry->began < first[0].entry->began)) {
+        first = variants;
       }
     }
     if (first.empty()) return std::nullopt;
-    std::stable_sort(first.begin(), first.end(),
-                     [](const Camp& a, const Camp& b) { return a.ranks.size() < b.ranks.size(); });
-    const Camp& few = first.front();
-    const Camp& many = first.back();
+    std::stable_sort(first.begin(), first.end(), [](const CallVariant& a, const CallVariant& b) {
+      return a.ranks.size() < b.ranks.size();
+    });
+    const CallVariant& few = first.front();
+    const CallVariant& many = first.back();
     const std::string theirs = to_string(few.entry->description);
     const std::string others = to_string(many.entry->description);
     const std::string_view nuance = theirs == others ? " with other counts, layouts or seeds" : "";
@@ -174,7 +177,7 @@ class Detective {
 }  // namespace
 
 std::string find_cause(const FlightRecords& records, Evidence evidence) {
-  return Detective(records, evidence).find();
+  return FaultAnalysis(records, evidence).find();
 }
 
 }  // namespace tessera::detail

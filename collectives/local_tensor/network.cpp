@@ -66,7 +66,7 @@ Network::~Network() = default;
 
 Engine& Network::engine(int rank) { return endpoints_[rank]->engine; }
 
-void Network::settle() {
+void Network::drain() {
   for (; !deliveries_.empty(); deliveries_.pop_front()) {
     const Delivery& next = deliveries_.front();
     if (next.sender) {

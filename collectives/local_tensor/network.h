@@ -19,7 +19,7 @@ class Network {
 
   Engine& engine(int rank);
   /// Delivers until nothing is under way.
-  void settle();
+  void drain();
 
  private:
   class Endpoint;

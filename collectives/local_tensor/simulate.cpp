@@ -10,7 +10,7 @@
 #include "tessera/collectives/cuda/gpu_backend.h"
 #include "tessera/collectives/detail/ending.h"
 #include "tessera/collectives/detail/job_settings.h"
-#include "tessera/collectives/flight/keeper.h"
+#include "tessera/collectives/flight/store.h"
 #include "tessera/collectives/local_tensor/launch_simulation.h"
 #include "tessera/collectives/local_tensor/network.h"
 #include "tessera/collectives/local_tensor/stalls.h"
@@ -40,7 +40,7 @@ class Simulation : public std::enable_shared_from_this<Simulation> {
  public:
   Simulation(int ranks, const SimulateOptions& options)
       : options_(options),
-        keeper_(draw_job_id(), 0, ranks, ranks, settings_.flight_folder),
+        store_(draw_job_id(), 0, ranks, ranks, settings_.flight_folder),
         contexts_(ranks),
         awaited_(ranks),
         scheduler_(ranks, options),
@@ -48,12 +48,12 @@ class Simulation : public std::enable_shared_from_this<Simulation> {
           if (awaited_[rank] == &operation) scheduler_.wake(rank);
         }) {}
 
-  FlightKeeper& keeper() { return keeper_; }
+  FlightStore& store() { return store_; }
 
   /// Saves the flight records, if they have anything to say, and prints `cause`.
   void report(const std::string& program_name, const std::string& cause) {
     print_failure(program_name,
-                  keeper_.is_used() ? cause + "\n  " + keeper_.save_and_tell() : cause);
+                  store_.is_used() ? cause + "\n  " + store_.save_and_describe() : cause);
   }
 
   void run(const std::function<void(World&)>& program) {
@@ -92,7 +92,7 @@ class Simulation : public std::enable_shared_from_this<Simulation> {
       const int per_host = simulation_->options_.ranks_per_host;
       return per_host > 0 ? rank / per_host : 0;
     }
-    FlightLog& log() override { return simulation_->keeper_.log(rank_); }
+    FlightLog& log() override { return simulation_->store_.log(rank_); }
     std::shared_ptr<Request> start(const Ticket& ticket, Collective&& collective) override {
       return simulation_->start(rank_, ticket, std::move(collective));
     }
@@ -125,7 +125,7 @@ class Simulation : public std::enable_shared_from_this<Simulation> {
     lock.lock();
     contexts_[rank] = nullptr;
     if (failure) stop(failure);
-    keeper_.log(rank).end(flight::Ending::returned);
+    store_.log(rank).end(flight::Ending::returned);
     step_aside(rank, State::finished);
     scheduler_.dispatch();
     if (++finished_ == size()) all_finished_.notify_one();
@@ -145,15 +145,15 @@ class Simulation : public std::enable_shared_from_this<Simulation> {
         report(program_invocation_short_name, message_of(failure_));
         exit_now();
       }
-      if (std::ssize(standstill().ranks_that_are(State::running)) + finished_ < size()) {
-        stop(Error(standstill().blame_running_ranks(settings_.timeout)));
+      if (std::ssize(stall_analysis().ranks_that_are(State::running)) + finished_ < size()) {
+        stop(Error(stall_analysis().blame_running_ranks(settings_.timeout)));
       }
     }
   }
 
   std::exception_ptr run_program(int rank, const std::function<void(World&)>& program) {
     try {
-      const RankThread thread(keeper_, rank);
+      const RankThread thread(store_, rank);
       RankContext context;
       const RankContext::Scope scope(context);
       context.threads = threads_for_cores(available_cores() / size());
@@ -175,7 +175,7 @@ class Simulation : public std::enable_shared_from_this<Simulation> {
       return nullptr;
     } catch (...) {
       const RankError error(rank, message_of(std::current_exception()), std::current_exception());
-      keeper_.log(rank).end(flight::Ending::failed, error.what());
+      store_.log(rank).end(flight::Ending::failed, error.what());
       return std::make_exception_ptr(error);
     }
   }
@@ -198,7 +198,7 @@ class Simulation : public std::enable_shared_from_this<Simulation> {
     Lock lock = enter(rank);
     try {
       network_.engine(rank).start(operation);
-      network_.settle();
+      network_.drain();
     } catch (const std::exception& error) {
       fail(rank, {error.what()});
       throw Stopped();
@@ -233,7 +233,7 @@ class Simulation : public std::enable_shared_from_this<Simulation> {
   void step_aside(int rank, State state) {
     ++steps_;
     scheduler_.leave(rank, state);
-    if (scheduler_.deadlocked()) stop(Error(standstill().describe_deadlock()));
+    if (scheduler_.deadlocked()) stop(Error(stall_analysis().describe_deadlock()));
   }
 
   void time_out(int rank, const Operation& operation) {
@@ -245,24 +245,24 @@ class Simulation : public std::enable_shared_from_this<Simulation> {
 
   void fail(int rank, const Failure& failure) {
     using flight::Ending;
-    keeper_.log(rank).end(failure.is_timeout ? Ending::timed_out : Ending::failed, failure.cause);
-    stop(Error(failure.is_timeout ? failure.cause + "\n  " + standstill().find_cause()
+    store_.log(rank).end(failure.is_timeout ? Ending::timed_out : Ending::failed, failure.cause);
+    stop(Error(failure.is_timeout ? failure.cause + "\n  " + stall_analysis().find_cause()
                                   : failure.cause));
   }
 
-  Standstill standstill() { return {scheduler_, awaited_, keeper_}; }
+  StallAnalysis stall_analysis() { return {scheduler_, awaited_, store_}; }
 
   void stop(const Error& error) { stop(std::make_exception_ptr(error)); }
 
   void stop(const std::exception_ptr& failure) {
     if (!failure_) failure_ = failure;
-    keeper_.end_all(flight::Ending::stopped);
+    store_.end_all(flight::Ending::stopped);
     for (int rank = 0; rank < size(); ++rank) scheduler_.wake(rank);
   }
 
   SimulateOptions options_;
   JobSettings settings_;
-  FlightKeeper keeper_;
+  FlightStore store_;
   std::mutex mutex_;
   /// Both by rank, and null while it has none.
   std::vector<const RankContext*> contexts_;
@@ -295,7 +295,7 @@ int launch_simulation(int ranks, const std::string& program_name,
                       const std::function<void(World&)>& program, const SimulateOptions& options) {
   check_simulated_ranks(ranks);
   const auto simulation = std::make_shared<Simulation>(ranks, options);
-  const LastWords last_words(simulation->keeper(), false);
+  const ExitHandlers exit_handlers(simulation->store(), false);
   try {
     simulation->run(program);
     return 0;

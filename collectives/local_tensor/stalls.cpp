@@ -8,7 +8,7 @@ namespace tessera::detail {
 
 using State = Scheduler::State;
 
-std::vector<int> Standstill::ranks_that_are(State state) const {
+std::vector<int> StallAnalysis::ranks_that_are(State state) const {
   std::vector<int> ranks;
   for (int rank = 0; rank < std::ssize(awaited); ++rank) {
     if (scheduler.state(rank) == state) ranks.push_back(rank);
@@ -16,20 +16,20 @@ std::vector<int> Standstill::ranks_that_are(State state) const {
   return ranks;
 }
 
-FlightRecords Standstill::records() const {
+FlightRecords StallAnalysis::records() const {
   constexpr int kEntries = 64;
   FlightRecords records;
   for (int rank = 0; rank < std::ssize(awaited); ++rank) {
-    records.add(keeper.log(rank).image(kEntries), "a simulated rank");
+    records.add(store.log(rank).image(kEntries), "a simulated rank");
   }
   return records;
 }
 
-std::string Standstill::find_cause() const {
+std::string StallAnalysis::find_cause() const {
   return detail::find_cause(records(), Evidence::answers);
 }
 
-std::string Standstill::describe_deadlock() const {
+std::string StallAnalysis::describe_deadlock() const {
   constexpr size_t kMostLines = 16;
   const std::vector<int> blocked = ranks_that_are(State::blocked);
   std::string message = "deadlock: " + find_cause();
@@ -43,7 +43,7 @@ std::string Standstill::describe_deadlock() const {
   return message;
 }
 
-std::string Standstill::blame_running_ranks(double seconds) const {
+std::string StallAnalysis::blame_running_ranks(double seconds) const {
   const std::vector<int> running = ranks_that_are(State::running);
   // Those that are ready wait only for their turn, so they are not absent of their own doing.
   std::vector<int> held_up;
@@ -52,7 +52,7 @@ std::string Standstill::blame_running_ranks(double seconds) const {
   const FlightRecords known = records();
   const std::string cause = text("it was busy elsewhere for {} s (TESSERA_TIMEOUT), and held up {}",
                                  seconds, name_ranks(held_up));
-  for (const int rank : running) keeper.log(rank).end(flight::Ending::failed, cause);
+  for (const int rank : running) store.log(rank).end(flight::Ending::failed, cause);
   return text(
       "{} gave up after {} s (TESSERA_TIMEOUT)\n  {} never arrived at another collective: {} was "
       "busy elsewhere {}",

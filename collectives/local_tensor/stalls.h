@@ -5,19 +5,19 @@
 #include <span>
 #include <string>
 
-#include "tessera/collectives/flight/keeper.h"
 #include "tessera/collectives/flight/records.h"
+#include "tessera/collectives/flight/store.h"
 #include "tessera/collectives/local_tensor/scheduler.h"
 #include "tessera/collectives/messages/operation.h"
 
 namespace tessera::detail {
 
 /// The simulation's ranks, under its lock.
-struct Standstill {
+struct StallAnalysis {
   const Scheduler& scheduler;
   /// For each rank what it waits in, or null.
   std::span<const Operation* const> awaited;
-  FlightKeeper& keeper;
+  FlightStore& store;
 
   std::vector<int> ranks_that_are(Scheduler::State state) const;
   /// With each rank's latest entries.

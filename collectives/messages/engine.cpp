@@ -12,7 +12,8 @@ void Engine::start(const std::shared_ptr<Operation>& operation) {
   const auto at =
       slots_.try_emplace({operation->ticket().queue, operation->ticket().sequence}).first;
   at->second.operation = operation;
-  for (const Letter& letter : at->second.mail) operation->check_agreement(letter.envelope);
+  for (const QueuedMessage& message : at->second.unexpected)
+    operation->check_agreement(message.envelope);
   begin_round(at->second);
   drive(at);
 }
@@ -24,7 +25,7 @@ void Engine::deliver(const Envelope& envelope, const std::byte* enclosed) {
     if (operation->accept(envelope, enclosed, transport_)) return drive(at);
   }
   const int64_t kept = envelope.encloses_data() ? envelope.bytes : 0;
-  at->second.mail.push_back({envelope, {enclosed, enclosed + kept}});
+  at->second.unexpected.push_back({envelope, {enclosed, enclosed + kept}});
 }
 
 void Engine::transferred(Operation& operation) {
@@ -34,10 +35,10 @@ void Engine::transferred(Operation& operation) {
 
 bool Engine::begin_round(Slot& slot) {
   if (!slot.operation->begin_round(transport_)) return false;
-  // In order, since each sender's first letter belongs to this round.
-  for (Letter& letter : std::exchange(slot.mail, {})) {
-    if (!slot.operation->accept(letter.envelope, letter.enclosed.data(), transport_)) {
-      slot.mail.push_back(std::move(letter));
+  // In order, since each sender's first message belongs to this round.
+  for (QueuedMessage& message : std::exchange(slot.unexpected, {})) {
+    if (!slot.operation->accept(message.envelope, message.enclosed.data(), transport_)) {
+      slot.unexpected.push_back(std::move(message));
     }
   }
   return true;
@@ -51,7 +52,7 @@ void Engine::drive(Slots::iterator at) {
     slot.operation->ticket().mark.advance(FlightEntry::State::done);
     transport_.finished(*slot.operation);
     slot.operation.reset();
-    if (slot.mail.empty()) slots_.erase(at);
+    if (slot.unexpected.empty()) slots_.erase(at);
     return;
   }
 }
@@ -65,8 +66,8 @@ std::shared_ptr<Operation> Engine::unfinished() const {
 
 std::optional<std::string> Engine::unclaimed_mail(int own) const {
   for (const auto& [place, slot] : slots_) {
-    if (slot.mail.empty()) continue;
-    const Envelope& envelope = slot.mail[0].envelope;
+    if (slot.unexpected.empty()) continue;
+    const Envelope& envelope = slot.unexpected[0].envelope;
     if (envelope.description.kind == CollectiveKind::exit) continue;
     return text("rank {} ended without meeting the {} of rank {}", own, envelope.description,
                 envelope.source);

@@ -32,14 +32,14 @@ class Engine {
   std::optional<std::string> unclaimed_mail(int own) const;
 
  private:
-  struct Letter {
+  struct QueuedMessage {
     Envelope envelope;
     std::vector<std::byte> enclosed;
   };
   /// One place in a queue: the operation once it has started, and messages that came early.
   struct Slot {
     std::shared_ptr<Operation> operation;
-    std::vector<Letter> mail;
+    std::vector<QueuedMessage> unexpected;
   };
   using Slots = std::map<std::pair<uint64_t, uint64_t>, Slot>;
 

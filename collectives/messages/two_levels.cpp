@@ -4,8 +4,8 @@ namespace tessera::detail {
 namespace {
 
 /// A member's view of the grid.
-struct Seat {
-  Seat(const HostGrid& hosts, int rank) {
+struct GridPosition {
+  GridPosition(const HostGrid& hosts, int rank) {
     for (const std::vector<int>& row : hosts) {
       const auto own = std::find(row.begin(), row.end(), rank);
       if (own == row.end()) continue;
@@ -43,7 +43,7 @@ void add_reduction(Phase& phase, const Region& own, const Region& target,
 
 std::vector<Phase> reduce_in_two_levels(const std::vector<Piece>& terms, const Region& target,
                                         const HostGrid& hosts, int rank) {
-  const Seat seat(hosts, rank);
+  const GridPosition own(hosts, rank);
   const std::vector<Region> term_for = by_member(terms, hosts);
   std::vector<Phase> phases;
   Phase across;
@@ -51,15 +51,15 @@ std::vector<Phase> reduce_in_two_levels(const std::vector<Piece>& terms, const R
   for (const std::vector<int>& owners : hosts) {
     Phase& within = phases.emplace_back();
     for (size_t i = 0; i < owners.size(); ++i) {
-      add(within.sends, seat.neighbours[i], term_for[owners[i]], rank);
+      add(within.sends, own.neighbours[i], term_for[owners[i]], rank);
     }
-    const int owner = owners[seat.position];
+    const int owner = owners[own.position];
     const Region& term = term_for[owner];
     const Region host_sum(
         Tensor::empty({term.numel()}, term.tensor().dtype(), term.tensor().device()));
-    add_reduction(within, term, host_sum, seat.neighbours, rank);
+    add_reduction(within, term, host_sum, own.neighbours, rank);
     add(across.sends, owner, host_sum, rank);
-    if (owner == rank) add_reduction(across, host_sum, target, seat.counterparts, rank);
+    if (owner == rank) add_reduction(across, host_sum, target, own.counterparts, rank);
   }
   phases.push_back(std::move(across));
   return phases;
@@ -67,19 +67,19 @@ std::vector<Phase> reduce_in_two_levels(const std::vector<Piece>& terms, const R
 
 std::vector<Phase> gather_in_two_levels(const Region& own, const std::vector<Piece>& places,
                                         const HostGrid& hosts, int rank) {
-  const Seat seat(hosts, rank);
+  const GridPosition own(hosts, rank);
   std::vector<Region> data_of = by_member(places, hosts);
   data_of[rank] = own;
   std::vector<Phase> phases(1);
-  for (const int counterpart : seat.counterparts) {
+  for (const int counterpart : own.counterparts) {
     add(phases[0].sends, counterpart, own, rank);
     add(phases[0].receives, counterpart, data_of[counterpart], rank);
   }
   for (const std::vector<int>& owners : hosts) {
     Phase& within = phases.emplace_back();
     for (size_t i = 0; i < owners.size(); ++i) {
-      add(within.sends, seat.neighbours[i], data_of[owners[seat.position]], rank);
-      add(within.receives, seat.neighbours[i], data_of[owners[i]], rank);
+      add(within.sends, own.neighbours[i], data_of[owners[own.position]], rank);
+      add(within.receives, own.neighbours[i], data_of[owners[i]], rank);
     }
   }
   return phases;

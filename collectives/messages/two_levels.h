@@ -1,8 +1,8 @@
 #pragma once
 
-// For groups that span hosts with several members each. A member talks to those on its host, and
-// to its counterparts: the members at its position on the other hosts. Data thus crosses to each
-// other host once, and not once for each member there.
+// For groups that span hosts with several members each. A member exchanges with those on its host,
+// and to its counterparts: the members at its position on the other hosts. Data thus crosses to
+// each other host once, and not once for each member there.
 
 #include "tessera/collectives/messages/schedule.h"
 

@@ -21,7 +21,7 @@ int rank_in(MPI_Comm comm) {
 }  // namespace
 
 MpiBackend::MpiBackend(MpiJob job)
-    : job_(std::move(job)), rank_(rank_in(job_.comm)), log_(job_.keeper->log(rank_)) {
+    : job_(std::move(job)), rank_(rank_in(job_.comm)), log_(job_.store->log(rank_)) {
   log_.claim_pages();
   if (job_.may_use_thread) thread_ = std::thread([this] { run_in_background(); });
 }
@@ -127,7 +127,7 @@ void MpiBackend::remind_sender(const Operation& operation) {
 }
 
 void MpiBackend::heed_notices() {
-  shutdown_.fail_if_doomed();
+  shutdown_.abort_if_failed();
   while (const std::optional<Notice> notice = notices_.receive()) {
     shutdown_.heed(*notice);
     if (notice->kind != Notice::Kind::awaited || !has_returned_) continue;

@@ -5,18 +5,18 @@
 #include <thread>
 
 #include "tessera/collectives/detail/job_settings.h"
+#include "tessera/collectives/mpi/mpi_shared_transport.h"
 #include "tessera/collectives/mpi/mpi_shutdown.h"
-#include "tessera/collectives/mpi/mpi_window_transport.h"
 
 namespace tessera::detail {
 
-/// What the ranks settle before the program starts.
+/// What the ranks agree on before the program starts.
 struct MpiJob {
   /// The back end's alone.
   MPI_Comm comm;
   JobSettings settings;
   Hosts hosts;
-  std::shared_ptr<FlightKeeper> keeper;
+  std::shared_ptr<FlightStore> store;
   /// Without, only waits make progress.
   bool may_use_thread;
   std::string program_name;
@@ -38,7 +38,7 @@ class MpiBackend final : public Backend {
   void wait(Request& request) override;
   bool done(Request& request) override;
   [[noreturn]] void fail_job(const Failure& failure) override;
-  void doom_job(const Failure& failure) override { shutdown_.doom(failure); }
+  void mark_job_failed(const Failure& failure) override { shutdown_.record_failure(failure); }
 
   /// Waits for all that has been started.
   void drain();
@@ -68,10 +68,10 @@ class MpiBackend final : public Backend {
   FlightLog& log_;
   std::mutex mutex_;
   MpiTransport mpi_{job_.comm};
-  WindowTransport transport_{mpi_, job_.hosts, rank_};
+  SharedTransport transport_{mpi_, job_.hosts, rank_};
   Engine engine_{transport_, job_.settings.piece_bytes};
   Notices notices_{job_.comm};
-  Shutdown shutdown_{notices_, *job_.keeper, job_.comm, job_.program_name};
+  Shutdown shutdown_{notices_, *job_.store, job_.comm, job_.program_name};
   bool has_returned_ = false;
   bool closed_ = false;
   uint64_t started_ = 0;

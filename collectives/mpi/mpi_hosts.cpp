@@ -5,7 +5,7 @@
 
 namespace tessera::detail {
 
-Hosts survey_hosts(MPI_Comm comm, uint64_t job, bool wants_window) {
+Hosts survey_hosts(MPI_Comm comm, uint64_t job, bool wants_segment) {
   int rank = 0;
   int size = 0;
   MPI_Comm_rank(comm, &rank);
@@ -30,7 +30,7 @@ Hosts survey_hosts(MPI_Comm comm, uint64_t job, bool wants_window) {
   }
   // Against a sum such as 0.999 for three thirds.
   hosts.cores += 1e-6;
-  hosts.window = Window::open(host, job, lowest, wants_window);
+  hosts.segment = SharedSegment::open(host, job, lowest, wants_segment);
   MPI_Comm_free(&host);
   return hosts;
 }

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "tessera/collectives/mpi/mpi_window.h"
+#include "tessera/collectives/mpi/mpi_shared_segment.h"
 
 namespace tessera::detail {
 
@@ -13,10 +13,10 @@ struct Hosts {
   /// This rank's share of the cores that it may run on. Below 1, ranks outnumber cores.
   double cores;
   /// Null if the rank is alone on its host, or shared memory is short or unwanted.
-  std::shared_ptr<Window> window = {};
+  std::shared_ptr<SharedSegment> segment = {};
 };
 
 /// Collective.
-Hosts survey_hosts(MPI_Comm comm, uint64_t job, bool wants_window);
+Hosts survey_hosts(MPI_Comm comm, uint64_t job, bool wants_segment);
 
 }  // namespace tessera::detail

@@ -25,7 +25,7 @@ std::unique_ptr<Watchdog> deadline_for(std::string_view stage, int rank, const s
   try {
     seconds = std::max(timeout_seconds(), kLeast);
   } catch (const Error&) {
-    // The ranks refuse the setting together, once they can talk.
+    // The ranks refuse the setting together, once they can communicate.
   }
   return std::make_unique<Watchdog>(seconds + 3 * std::min(rank, 4), [=] {
     print_failure(
@@ -63,8 +63,8 @@ std::optional<MpiJob> prepare(MPI_Comm comm, bool may_use_thread, const std::str
   try {
     JobSettings settings;
     if (!settings.flight_folder.empty()) settings.flight_folder += subfolder;
-    const auto keeper = std::make_shared<FlightKeeper>(id, rank, 1, size, settings.flight_folder);
-    job = MpiJob{comm, settings, {}, keeper, may_use_thread, name};
+    const auto store = std::make_shared<FlightStore>(id, rank, 1, size, settings.flight_folder);
+    job = MpiJob{comm, settings, {}, store, may_use_thread, name};
   } catch (const std::exception& error) {
     refusal = error.what();
   }
@@ -83,10 +83,10 @@ void run_rank(const MpiJob& job, const Program& program) {
   RankContext context;
   const RankContext::Scope scope(context);
   context.threads = threads_for_cores(static_cast<int>(job.hosts.cores));
-  const LastWords last_words(*job.keeper, job.hosts.host_of_rank.size() > 1);
+  const ExitHandlers exit_handlers(*job.store, job.hosts.host_of_rank.size() > 1);
   int rank = 0;
   MPI_Comm_rank(job.comm, &rank);
-  const RankThread thread(*job.keeper, rank);
+  const RankThread thread(*job.store, rank);
   const auto backend = std::make_shared<MpiBackend>(job);
   // It outlives a failure, since peers that lost NCCL first would report that and not the cause.
   const std::shared_ptr<Backend> gpus = with_gpus(backend, job.settings.nccl);

@@ -35,19 +35,19 @@ bool listen(Notices& notices, std::chrono::milliseconds patience, const IsLast& 
 
 }  // namespace
 
-Shutdown::Shutdown(Notices& notices, FlightKeeper& keeper, MPI_Comm comm, std::string program_name)
-    : notices_(notices), keeper_(keeper), comm_(comm), program_name_(std::move(program_name)) {
+Shutdown::Shutdown(Notices& notices, FlightStore& store, MPI_Comm comm, std::string program_name)
+    : notices_(notices), store_(store), comm_(comm), program_name_(std::move(program_name)) {
   MPI_Comm_rank(comm, &rank_);
   MPI_Comm_size(comm, &size_);
 }
 
-Failure Shutdown::doom(const Failure& failure) {
+Failure Shutdown::record_failure(const Failure& failure) {
   const std::lock_guard lock(first_failure_mutex_);
   if (!first_failure_) first_failure_ = failure;
   return *first_failure_;
 }
 
-void Shutdown::fail_if_doomed() {
+void Shutdown::abort_if_failed() {
   std::unique_lock lock(first_failure_mutex_);
   const std::optional<Failure> failure = first_failure_;
   lock.unlock();
@@ -55,11 +55,11 @@ void Shutdown::fail_if_doomed() {
 }
 
 void Shutdown::fail(const Failure& latest) {
-  const Failure failure = doom(latest);
-  keeper_.log(rank_).end(failure.is_timeout ? Ending::timed_out : Ending::failed, failure.cause);
-  const Kind kind = failure.is_timeout  ? Kind::timed_out
-                    : keeper_.is_used() ? Kind::failed
-                                        : Kind::refused;
+  const Failure failure = record_failure(latest);
+  store_.log(rank_).end(failure.is_timeout ? Ending::timed_out : Ending::failed, failure.cause);
+  const Kind kind = failure.is_timeout ? Kind::timed_out
+                    : store_.is_used() ? Kind::failed
+                                       : Kind::refused;
   if (rank_ != 0) {
     notices_.send(0, kind, failure.cause.substr(0, kLongestCause));
     // Higher ranks wait longer, so that only one speaks. A question shows that one is about to.
@@ -76,15 +76,15 @@ void Shutdown::fail(const Failure& latest) {
 void Shutdown::heed(const Notice& notice) {
   if (notice.is_stop()) obey(notice);
   if (notice.kind == Kind::where) {
-    notices_.send(notice.source, Kind::here, keeper_.log(rank_).image(kEntriesInAnswer));
+    notices_.send(notice.source, Kind::here, store_.log(rank_).image(kEntriesInAnswer));
   }
   if (notice.kind <= Kind::timed_out) speak(notice);
 }
 
 void Shutdown::obey(const Notice& order) {
-  keeper_.end_all(Ending::stopped);
-  if (order.kind == Kind::stop) keeper_.save();
-  keeper_.settle();
+  store_.end_all(Ending::stopped);
+  if (order.kind == Kind::stop) store_.save();
+  store_.close();
   flush_output();
   notices_.send(order.source, Kind::stopped);
   // A launcher kills the rest when one rank exits, so the speaker goes first.
@@ -95,7 +95,7 @@ void Shutdown::obey(const Notice& order) {
 
 std::optional<std::string> Shutdown::inquire() {
   FlightRecords records;
-  records.add(keeper_.log(rank_).image(kEntriesInAnswer), "the own record");
+  records.add(store_.log(rank_).image(kEntriesInAnswer), "the own record");
   tell_all(Kind::where);
   bool yields = false;
   listen(notices_, kTimeToAnswer, [&](const Notice& notice) {
@@ -109,7 +109,7 @@ std::optional<std::string> Shutdown::inquire() {
 }
 
 void Shutdown::speak(const Notice& report) {
-  keeper_.end_all(Ending::stopped);
+  store_.end_all(Ending::stopped);
   const auto obey_orders = [this](const Notice& notice) {
     if (notice.kind == Kind::where || notice.is_stop()) heed(notice);
     return false;
@@ -123,8 +123,8 @@ void Shutdown::speak(const Notice& report) {
     if (!finding) listen(notices_, 2 * kTimeToAnswer, obey_orders);
   }
   const bool saves = report.kind != Kind::refused;
-  if (saves) message += "\n  " + keeper_.save_and_tell();
-  keeper_.settle();
+  if (saves) message += "\n  " + store_.save_and_describe();
+  store_.close();
   print_failure(program_name_, message);
   tell_all(saves ? Kind::stop : Kind::stop_unsaved);
   int running = size_ - 1;

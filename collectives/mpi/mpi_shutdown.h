@@ -5,7 +5,7 @@
 #include <string>
 
 #include "tessera/collectives/detail/backend.h"
-#include "tessera/collectives/flight/keeper.h"
+#include "tessera/collectives/flight/store.h"
 #include "tessera/collectives/mpi/mpi_notices.h"
 
 namespace tessera::detail {
@@ -13,16 +13,16 @@ namespace tessera::detail {
 /// Ends the job after a failure, so that the first cause is printed once, every rank saves its
 /// record and none is left waiting. Rank 0 speaks: after a timeout it asks all ranks where they
 /// are, then it prints and tells them to stop. Whoever gets no word from it speaks in its place.
-/// Callers hold the back end's lock, except for `doom`.
+/// Callers hold the back end's lock, except for `record_failure`.
 class Shutdown {
  public:
-  Shutdown(Notices& notices, FlightKeeper& keeper, MPI_Comm comm, std::string program_name);
+  Shutdown(Notices& notices, FlightStore& store, MPI_Comm comm, std::string program_name);
 
   /// Notes a failure of this rank, and gives its first one: the later ones are its effects.
-  Failure doom(const Failure& failure);
+  Failure record_failure(const Failure& failure);
   /// Ends the job with this rank's first failure.
   [[noreturn]] void fail(const Failure& latest);
-  void fail_if_doomed();
+  void abort_if_failed();
   /// Answers a question, or ends the process if another rank has failed.
   void heed(const Notice& notice);
 
@@ -34,7 +34,7 @@ class Shutdown {
   void tell_all(Notice::Kind kind);
 
   Notices& notices_;
-  FlightKeeper& keeper_;
+  FlightStore& store_;
   MPI_Comm comm_;
   std::string program_name_;
   int rank_ = 0;

@@ -52,13 +52,13 @@ int MpiTransport::offer(int to, const std::byte* data, int64_t bytes, Operation&
 bool MpiTransport::send(int to, Envelope envelope, const Part& part, Operation& operation) {
   const bool enclosed = envelope.encloses_data();
   if (!enclosed) envelope.tag = offer(to, part.dense(), envelope.bytes, operation);
-  std::vector<std::byte> letter(sizeof envelope + (enclosed ? envelope.bytes : 0));
-  std::memcpy(letter.data(), &envelope, sizeof envelope);
-  if (enclosed) part.pack(letter.data() + sizeof envelope);
-  const std::byte* bytes = letter.data();
-  const auto count = static_cast<int>(letter.size());
+  std::vector<std::byte> packet(sizeof envelope + (enclosed ? envelope.bytes : 0));
+  std::memcpy(packet.data(), &envelope, sizeof envelope);
+  if (enclosed) part.pack(packet.data() + sizeof envelope);
+  const std::byte* bytes = packet.data();
+  const auto count = static_cast<int>(packet.size());
   // Data that is fetched proves that its envelope arrived, so only one of the two is counted.
-  MPI_Request* request = add(enclosed ? &operation : nullptr, std::move(letter));
+  MPI_Request* request = add(enclosed ? &operation : nullptr, std::move(packet));
   check_mpi(MPI_Isend(bytes, count, MPI_BYTE, to, kEnvelopeTag, comm_, request), "MPI_Isend");
   return false;
 }
@@ -82,10 +82,10 @@ bool MpiTransport::poll(Engine& engine) {
   for (int i = count - 1; i >= 0; --i) {
     const int index = completed_[i];
     if (index == 0) {
-      const std::byte* letter = transfers_[0].buffer.data();
+      const std::byte* packet = transfers_[0].buffer.data();
       Envelope envelope{};
-      std::memcpy(&envelope, letter, sizeof envelope);
-      engine.deliver(envelope, letter + sizeof envelope);
+      std::memcpy(&envelope, packet, sizeof envelope);
+      engine.deliver(envelope, packet + sizeof envelope);
       listen();
       continue;
     }

@@ -76,7 +76,7 @@ ncclComm_t NcclSession::join(const ncclUniqueId& id, const std::vector<int>& ran
       nccl().init(&communicator, static_cast<int>(ranks.size()), id, member, &config);
   if (communicator != nullptr) communicators_[ranks] = communicator;
   check(result, what, lock);
-  settle(communicator, what, lock);
+  wait_until_ready(communicator, what, lock);
   return communicator;
 }
 
@@ -98,7 +98,7 @@ void NcclSession::issue(ncclComm_t communicator, std::span<const NcclTransfer* c
   }
   const ncclResult_t ended = nccl().group_end();
   check(is_error(result) ? result : ended, what, lock);
-  settle(communicator, what, lock);
+  wait_until_ready(communicator, what, lock);
 }
 
 void NcclSession::watch(const Ticket& ticket, const Description& description,
@@ -123,7 +123,7 @@ void NcclSession::close() {
   while (!communicators_.empty()) {
     ncclComm_t communicator = communicators_.begin()->second;
     check(nccl().finalize(communicator), what, lock);
-    settle(communicator, what, lock);
+    wait_until_ready(communicator, what, lock);
     communicators_.erase(communicators_.begin());
     check(nccl().destroy(communicator), what, lock);
   }
@@ -151,7 +151,7 @@ void NcclSession::check(ncclResult_t result, const Naming& what, Lock& lock) {
 }
 
 /// Until this, a call may not have reached the stream, and no other may be made.
-void NcclSession::settle(ncclComm_t communicator, const Naming& what, Lock& lock) {
+void NcclSession::wait_until_ready(ncclComm_t communicator, const Naming& what, Lock& lock) {
   for (WaitClock waiting;;) {
     watchdog_.reassure();
     if (failure_) fail(*failure_, lock);
@@ -222,7 +222,7 @@ void NcclSession::give_up_unanswered() {
 /// In this order, since a rank that finds its GPU condemned throws, and would end the job knowing
 /// less than is known here.
 void NcclSession::condemn(const Failure& failure) {
-  host_.doom_job(failure);
+  host_.mark_job_failed(failure);
   gpu_->condemn(failure.cause);
 }
 

@@ -61,7 +61,7 @@ class NcclSession {
 
   ncclResult_t state_of(ncclComm_t communicator) const;
   void check(ncclResult_t result, const Naming& what, Lock& lock);
-  void settle(ncclComm_t communicator, const Naming& what, Lock& lock);
+  void wait_until_ready(ncclComm_t communicator, const Naming& what, Lock& lock);
   void retire_passed();
   void keep_watch();
   void stop_watching();

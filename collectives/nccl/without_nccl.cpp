@@ -1,9 +1,9 @@
-#include "tessera/collectives/nccl/carrier.h"
+#include "tessera/collectives/nccl/transport.h"
 
 namespace tessera::detail {
 
-std::unique_ptr<NcclCarrier> make_nccl_carrier(Backend& /*host*/,
-                                               const NcclSettings& /*settings*/) {
+std::unique_ptr<NcclTransport> make_nccl_transport(Backend& /*host*/,
+                                                   const NcclSettings& /*settings*/) {
   return nullptr;
 }
 

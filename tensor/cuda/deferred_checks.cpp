@@ -16,7 +16,7 @@ Check DeferredChecks::add(std::string_view words, bool of_indices) {
   return {output<Fault>(fault_), static_cast<int>(found - open_.begin()) + 1};
 }
 
-void DeferredChecks::settle(cudaStream_t stream) {
+void DeferredChecks::resolve(cudaStream_t stream) {
   if (open_.empty()) return;
   const std::vector<Open> open = std::exchange(open_, {});
   const Tensor on_gpu = std::exchange(fault_, {});

@@ -32,7 +32,7 @@ class DeferredChecks {
   Check with_message(std::string_view message) { return add(message, false); }
 
   /// Waits for `stream` if any check is open, and throws for the first that failed.
-  void settle(cudaStream_t stream);
+  void resolve(cudaStream_t stream);
 
  private:
   struct Open {

@@ -123,7 +123,7 @@ void Gpu::synchronize() {
     const std::lock_guard lock(mutex_);
     if (!condemned_.empty()) throw Error(condemned_);
   }
-  checks_.settle(stream());
+  checks_.resolve(stream());
 }
 
 void Gpu::condemn(const std::string& why) {

@@ -94,7 +94,7 @@ int64_t run_and_kill(std::vector<std::string> command, std::mt19937& dice) {
   require(std::fscanf(reports, "%ld %d", &step, &victim) == 2 && victim > 1, "nothing was saved");
   std::this_thread::sleep_for(std::chrono::microseconds(dice() % 50'000));
   require(kill(victim, SIGKILL) == 0, "the job ended by itself");
-  // A launcher's last words are skipped.
+  // A launcher's closing messages are skipped.
   for (char line[256]; std::fgets(line, sizeof line, reports) != nullptr;) {
     if (long next = 0; std::sscanf(line, "%ld %d", &next, &victim) == 2) step = next;
   }

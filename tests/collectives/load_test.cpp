@@ -1,4 +1,4 @@
-// More data in flight than a host's shared window holds.
+// More data in flight than a host's shared segment holds.
 
 #include <numeric>
 #include <random>

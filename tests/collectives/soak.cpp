@@ -74,9 +74,9 @@ void soak(World& world, int64_t count) {
   const Communicator groups[] = {world.communicator(), world.group({even + 1, even})};
   std::mt19937 random(1);
   std::vector<Pending> in_flight(4);
-  int64_t settled = 0;
+  int64_t baseline = 0;
   for (int64_t i = 0; i < count; ++i) {
-    if (i == count / 10) settled = resident_bytes();
+    if (i == count / 10) baseline = resident_bytes();
     Pending& slot = in_flight[random() % in_flight.size()];
     slot.check();
     slot = start_one(groups[random() % 2], random);
@@ -85,11 +85,11 @@ void soak(World& world, int64_t count) {
   if (memory_stats().cached_bytes > 2 * memory_stats().peak_bytes + (int64_t{17} << 20))
     throw Error("the cache is past its bound");
   const int64_t last = resident_bytes();
-  std::cout << "rank " << world.rank() << ": " << settled / 1024 << " KiB resident after a tenth, "
+  std::cout << "rank " << world.rank() << ": " << baseline / 1024 << " KiB resident after a tenth, "
             << last / 1024 << " KiB at the end\n";
-  // A rank may still touch new pages of the host's window. In a million, 3 bytes each would be
+  // A rank may still touch new pages of the host's segment. In a million, 3 bytes each would be
   // more.
-  if (last > settled + (int64_t{2} << 20)) throw Error("memory has grown");
+  if (last > baseline + (int64_t{2} << 20)) throw Error("memory has grown");
 }
 
 }  // namespace

@@ -38,9 +38,9 @@ add_test(NAME mpi-many-ranks COMMAND ${mpirun} 9 ${load_test})
 add_test(NAME mpi-large-pieces COMMAND ${mpirun} 2 ${load_test})
 set_tests_properties(mpi-large-pieces PROPERTIES ENVIRONMENT TESSERA_PIECE_BYTES=2097152)
 
-add_test(NAME mpi-without-window COMMAND ${mpirun} 3 ${moving_tests})
-set_tests_properties(mpi-without-window PROPERTIES ENVIRONMENT TESSERA_SHARED_MEMORY=0)
-# Enough for Open MPI's own segments, and not for a window too.
+add_test(NAME mpi-without-shared-memory COMMAND ${mpirun} 3 ${moving_tests})
+set_tests_properties(mpi-without-shared-memory PROPERTIES ENVIRONMENT TESSERA_SHARED_MEMORY=0)
+# Enough for Open MPI's own segments, and not for ours too.
 add_test(NAME mpi-short-of-memory COMMAND "${here}/own_shared_memory.sh" 16m
                                           ${mpirun} 2 ${collective_tests})
 

@@ -15,7 +15,7 @@ using Stage = Communicator::Stage;
 thread_local int group_depth = 0;
 thread_local std::vector<Operation> open_group;
 
-void write_letters(const Operation& operation) {
+void write_packets(const Operation& operation) {
   for (const auto& [peer, from, bytes] : operation.outgoing) {
     const auto* data =
         bytes > 0 ? reinterpret_cast<const char*>(resolve(from, bytes, "NCCL")) : nullptr;
@@ -25,10 +25,10 @@ void write_letters(const Operation& operation) {
 }
 
 /// Whether all have come. Calls to one peer match in order, so the inbox must stand still.
-bool read_letters(Operation& operation) {
+bool read_packets(Operation& operation) {
   while (operation.arrived.size() < operation.sources.size()) {
     const int source = operation.sources[operation.arrived.size()];
-    std::deque<Links::Letter>& box = operation.communicator->links.inbox[{source, operation.reads}];
+    std::deque<Links::Packet>& box = operation.communicator->links.inbox[{source, operation.reads}];
     if (box.empty()) return false;
     if (box.front().call != operation.call) {
       violation("NCCL: " + operation.call + " meets " + box.front().call + " of member " +
@@ -47,11 +47,11 @@ struct GroupTask {
     if (communicator.stage == Stage::aborted) return true;
     if (controls.network_is_down) return false;
     if (!std::exchange(started, true))
-      std::for_each(operations.begin(), operations.end(), write_letters);
+      std::for_each(operations.begin(), operations.end(), write_packets);
     bool complete = true;
     {
       const Lock lock(communicator.links.mutex);
-      for (Operation& operation : operations) complete = read_letters(operation) && complete;
+      for (Operation& operation : operations) complete = read_packets(operation) && complete;
     }
     if (!complete) return false;
     for (const Operation& operation : operations) operation.finish(operation.arrived);

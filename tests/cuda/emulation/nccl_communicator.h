@@ -26,7 +26,7 @@ struct Communicator {
   std::deque<std::pair<std::shared_ptr<Queue>, uint64_t>> under_way;
 };
 
-/// One call, as letters to write when the stream gets there and letters to wait for.
+/// One call, as packets to write when the stream gets there and packets to wait for.
 struct Operation {
   struct Outgoing {
     int peer;

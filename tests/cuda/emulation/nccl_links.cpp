@@ -88,10 +88,10 @@ bool Links::shares_a_gpu() {
   return std::set(gpus_heard_.begin(), gpus_heard_.end()).size() < gpus_heard_.size();
 }
 
-void Links::send(int peer, Channel channel, const Letter& letter) const {
-  const Head head{rank_, static_cast<int64_t>(channel), letter.call.size(), letter.payload.size()};
+void Links::send(int peer, Channel channel, const Packet& packet) const {
+  const Head head{rank_, static_cast<int64_t>(channel), packet.call.size(), packet.payload.size()};
   const std::string all =
-      std::string(reinterpret_cast<const char*>(&head), sizeof head) + letter.call + letter.payload;
+      std::string(reinterpret_cast<const char*>(&head), sizeof head) + packet.call + packet.payload;
   for (size_t sent = 0; sent < all.size();) {
     const ssize_t more =
         ::send(outgoing_[peer], all.data() + sent, all.size() - sent, MSG_NOSIGNAL);
@@ -113,7 +113,7 @@ void Links::read_all() {
     if (poll(sockets.data(), sockets.size(), 100) <= 0) continue;
     for (size_t i = 1; i < sockets.size(); ++i) {
       const int socket = sockets[i].fd;
-      if (socket < 0 || sockets[i].revents == 0 || read_letter(socket, said_goodbye[socket]))
+      if (socket < 0 || sockets[i].revents == 0 || read_packet(socket, said_goodbye[socket]))
         continue;
       if (!std::exchange(said_goodbye[socket], false)) broken_ = true;
       close(std::exchange(sockets[i].fd, -1));
@@ -126,20 +126,20 @@ void Links::read_all() {
   }
 }
 
-bool Links::read_letter(int socket, bool& said_goodbye) {
+bool Links::read_packet(int socket, bool& said_goodbye) {
   Head head{};
   if (!read_exactly(socket, &head, sizeof head)) return false;
-  Letter letter{std::string(head.call_bytes, 0), std::string(head.payload_bytes, 0)};
-  if (!read_exactly(socket, letter.call.data(), head.call_bytes) ||
-      !read_exactly(socket, letter.payload.data(), head.payload_bytes))
+  Packet packet{std::string(head.call_bytes, 0), std::string(head.payload_bytes, 0)};
+  if (!read_exactly(socket, packet.call.data(), head.call_bytes) ||
+      !read_exactly(socket, packet.payload.data(), head.payload_bytes))
     return false;
   const auto channel = static_cast<Channel>(head.channel);
   const std::lock_guard lock(mutex);
   said_goodbye = channel == Channel::goodbye;
   if (channel == Channel::hello) {
-    gpus_heard_.push_back(letter.payload);
+    gpus_heard_.push_back(packet.payload);
   } else {
-    inbox[{static_cast<int>(head.rank), channel}].push_back(std::move(letter));
+    inbox[{static_cast<int>(head.rank), channel}].push_back(std::move(packet));
   }
   return true;
 }

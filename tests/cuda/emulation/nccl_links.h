@@ -16,7 +16,7 @@ class Links {
  public:
   enum class Channel : uint8_t { hello, goodbye, collective, data, readiness };
 
-  struct Letter {
+  struct Packet {
     /// What the call is, which both sides must see alike.
     std::string call;
     std::string payload;
@@ -33,16 +33,16 @@ class Links {
   /// A member has gone without a goodbye.
   bool is_broken() const { return broken_; }
 
-  void send(int peer, Channel channel, const Letter& letter) const;
+  void send(int peer, Channel channel, const Packet& packet) const;
   bool has_mail();
 
   /// Holds it while it reads `inbox`.
   std::mutex mutex;
-  std::map<std::pair<int, Channel>, std::deque<Letter>> inbox;
+  std::map<std::pair<int, Channel>, std::deque<Packet>> inbox;
 
  private:
   void read_all();
-  bool read_letter(int socket, bool& said_goodbye);
+  bool read_packet(int socket, bool& said_goodbye);
 
   std::string name_;
   int rank_;

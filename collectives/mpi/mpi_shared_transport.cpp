@@ -1,24 +1,24 @@
-#include "tessera/collectives/mpi/mpi_window_transport.h"
+#include "tessera/collectives/mpi/mpi_shared_transport.h"
 
 #include "tessera/tensor/cpu/streaming.h"
 
 namespace tessera::detail {
 
-WindowTransport::WindowTransport(MpiTransport& mpi, const Hosts& hosts, int rank)
-    : mpi_(mpi), window_(hosts.window.get()), places_(hosts.host_of_rank.size(), -1) {
+SharedTransport::SharedTransport(MpiTransport& mpi, const Hosts& hosts, int rank)
+    : mpi_(mpi), segment_(hosts.segment.get()), places_(hosts.host_of_rank.size(), -1) {
   int count = 0;
-  for (size_t other = 0; window_ != nullptr && other < places_.size(); ++other) {
+  for (size_t other = 0; segment_ != nullptr && other < places_.size(); ++other) {
     if (hosts.host_of_rank[other] == hosts.host_of_rank[rank]) places_[other] = count++;
   }
   is_only_host_ = count == std::ssize(places_);
-  if (window_ == nullptr) return;
+  if (segment_ == nullptr) return;
   known_heads_.resize(count);
-  inbox_ = &window_->area(places_[rank]).inbox;
-  outbox_memory_ = window_->area(places_[rank]).outbox.data();
+  inbox_ = &segment_->area(places_[rank]).inbox;
+  outbox_memory_ = segment_->area(places_[rank]).outbox.data();
   outbox_ = Outbox(outbox_memory_);
 }
 
-const std::byte* WindowTransport::lend(const Envelope& envelope, const Part& part) {
+const std::byte* SharedTransport::lend(const Envelope& envelope, const Part& part) {
   // Only `take` reuses memory, so the last loan is intact even if its readers have all left.
   if (last_lent_ == nullptr) {
     std::byte* room = outbox_.take(envelope.bytes);
@@ -33,7 +33,7 @@ const std::byte* WindowTransport::lend(const Envelope& envelope, const Part& par
   return last_lent_;
 }
 
-bool WindowTransport::send(int to, Envelope envelope, const Part& part, Operation& operation) {
+bool SharedTransport::send(int to, Envelope envelope, const Part& part, Operation& operation) {
   if (!part.repeats) last_lent_ = nullptr;
   const int place = places_[to];
   if (place < 0) return mpi_.send(to, envelope, part, operation);
@@ -51,41 +51,41 @@ bool WindowTransport::send(int to, Envelope envelope, const Part& part, Operatio
   }
   post(place, envelope, part, nullptr);
   if (lent == nullptr) return false;
-  outbox_.keep(lent);
+  outbox_.pin(lent);
   unread_.push_back({lent, &operation});
   return false;
 }
 
-bool WindowTransport::post(int place, const Envelope& envelope, const Part& part,
+bool SharedTransport::post(int place, const Envelope& envelope, const Part& part,
                            Operation* operation) {
   const auto fill = [&](std::byte* enclosed) { part.pack(enclosed); };
   if (!backlog_.contains(place) &&
-      window_->area(place).inbox.post(envelope, known_heads_[place], fill)) {
+      segment_->area(place).inbox.post(envelope, known_heads_[place], fill)) {
     return true;
   }
-  Letter& letter = backlog_[place].emplace_back(Letter{envelope, {}, operation});
+  QueuedMessage& message = backlog_[place].emplace_back(QueuedMessage{envelope, {}, operation});
   if (envelope.encloses_data()) {
-    letter.enclosed.resize(envelope.bytes);
-    fill(letter.enclosed.data());
+    message.enclosed.resize(envelope.bytes);
+    fill(message.enclosed.data());
   }
   return false;
 }
 
-const std::byte* WindowTransport::borrow(const Envelope& envelope) {
+const std::byte* SharedTransport::borrow(const Envelope& envelope) {
   if (envelope.tag >= 0) return nullptr;
-  return window_->area(places_[envelope.source]).outbox.data() - envelope.tag;
+  return segment_->area(places_[envelope.source]).outbox.data() - envelope.tag;
 }
 
-bool WindowTransport::send_backlog(Engine& engine) {
-  for (auto& [place, letters] : backlog_) {
-    const Letter& letter = letters.front();
+bool SharedTransport::send_backlog(Engine& engine) {
+  for (auto& [place, messages] : backlog_) {
+    const QueuedMessage& message = messages.front();
     const auto fill = [&](std::byte* enclosed) {
-      std::copy(letter.enclosed.begin(), letter.enclosed.end(), enclosed);
+      std::copy(message.enclosed.begin(), message.enclosed.end(), enclosed);
     };
-    if (!window_->area(place).inbox.post(letter.envelope, known_heads_[place], fill)) continue;
-    Operation* operation = letter.operation;
-    letters.pop_front();
-    if (letters.empty()) backlog_.erase(int{place});
+    if (!segment_->area(place).inbox.post(message.envelope, known_heads_[place], fill)) continue;
+    Operation* operation = message.operation;
+    messages.pop_front();
+    if (messages.empty()) backlog_.erase(int{place});
     // This may send more, so the loop ends here.
     if (operation) engine.transferred(*operation);
     return true;
@@ -93,11 +93,11 @@ bool WindowTransport::send_backlog(Engine& engine) {
   return false;
 }
 
-bool WindowTransport::collect_receipts(Engine& engine) {
+bool SharedTransport::collect_receipts(Engine& engine) {
   std::vector<Operation*> read;
   std::erase_if(unread_, [&](const Unread& sent) {
     if (Outbox::has_readers(sent.data)) return false;
-    outbox_.let_go(sent.data);
+    outbox_.unpin(sent.data);
     read.push_back(sent.operation);
     return true;
   });
@@ -105,7 +105,7 @@ bool WindowTransport::collect_receipts(Engine& engine) {
   return !read.empty();
 }
 
-bool WindowTransport::poll(Engine& engine) {
+bool SharedTransport::poll(Engine& engine) {
   bool progressed = false;
   if (const Inbox::Cell* cell = inbox_ ? inbox_->front() : nullptr) {
     engine.deliver(cell->envelope, cell->enclosed.data());

@@ -1,8 +1,8 @@
 #include "tessera/base/error.h"
 #include "tessera/collectives/detail/ending.h"
-#include "tessera/collectives/nccl/carrier.h"
+#include "tessera/collectives/nccl/nccl_handshake.h"
 #include "tessera/collectives/nccl/nccl_session.h"
-#include "tessera/collectives/nccl/nccl_talks.h"
+#include "tessera/collectives/nccl/transport.h"
 #include "tessera/tensor/cuda/cuda_kernels.h"
 
 namespace tessera::detail {
@@ -62,9 +62,10 @@ struct Message final : GpuRequest {
 
 using Messages = std::vector<std::shared_ptr<Message>>;
 
-class Carrier final : public NcclCarrier {
+class LibraryTransport final : public NcclTransport {
  public:
-  Carrier(Backend& host, const NcclSettings& settings) : host_(host), settings_(settings) {}
+  LibraryTransport(Backend& host, const NcclSettings& settings)
+      : host_(host), settings_(settings) {}
 
   std::shared_ptr<GpuRequest> start(const Ticket& ticket, Collective&& collective) override {
     if (collective.is_pairwise()) return or_end_job([&] { return hold(ticket, collective); });
@@ -182,8 +183,8 @@ class Carrier final : public NcclCarrier {
 
 }  // namespace
 
-std::unique_ptr<NcclCarrier> make_nccl_carrier(Backend& host, const NcclSettings& settings) {
-  return std::make_unique<Carrier>(host, settings);
+std::unique_ptr<NcclTransport> make_nccl_transport(Backend& host, const NcclSettings& settings) {
+  return std::make_unique<LibraryTransport>(host, settings);
 }
 
 }  // namespace tessera::detail

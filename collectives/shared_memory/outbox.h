@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "tessera/collectives/window/inbox.h"
+#include "tessera/collectives/shared_memory/inbox.h"
 
 namespace tessera::detail {
 
@@ -18,8 +18,8 @@ class Outbox {
   std::byte* take(int64_t bytes);
   int64_t bytes_lent() const { return bytes_lent_; }
   /// Between these it is not lent anew, so that `has_readers` speaks of the same readers.
-  void keep(const std::byte* data) { ++loan_of(data).keepers; }
-  void let_go(const std::byte* data) { --loan_of(data).keepers; }
+  void pin(const std::byte* data) { ++loan_of(data).pins; }
+  void unpin(const std::byte* data) { --loan_of(data).pins; }
 
   static void add_reader(const std::byte* data) { readers(data).fetch_add(1); }
   static void remove_reader(const std::byte* data) { readers(data).fetch_sub(1); }
@@ -30,7 +30,7 @@ class Outbox {
   struct Loan {
     int64_t begin;
     int64_t end;
-    int keepers = 0;
+    int pins = 0;
   };
 
   Loan& loan_of(const std::byte* data);

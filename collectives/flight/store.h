@@ -12,7 +12,7 @@ namespace tessera::detail {
 uint64_t draw_job_id();
 
 /// Holds the flight logs of a process's ranks, and puts them on disk when the job goes wrong.
-class FlightKeeper {
+class FlightStore {
  public:
   struct Saved {
     bool is_whole;
@@ -22,7 +22,7 @@ class FlightKeeper {
 
   /// For `count` ranks from `first`. With a `folder` the logs are files in it from the start, and
   /// those of the last job move to its `previous/`. Without, they go to a temporary one on demand.
-  FlightKeeper(uint64_t job, int first, int count, int world_size, const std::string& folder);
+  FlightStore(uint64_t job, int first, int count, int world_size, const std::string& folder);
 
   FlightLog& log(int rank) { return logs_[rank - first_]; }
   int count() const { return static_cast<int>(logs_.size()); }
@@ -35,11 +35,11 @@ class FlightKeeper {
   /// Safe in a signal handler.
   Saved save() const;
   /// Saves, and gives the line that says where the records are, or that they are lost.
-  std::string save_and_tell() const;
+  std::string save_and_describe() const;
   /// The records are saved, or need not be. The signal by which a launcher then ends the process
   /// must not write them anew, since a SIGKILL may follow at any moment.
-  void settle() { is_settled_ = true; }
-  bool is_settled() const { return is_settled_; }
+  void close() { is_closed_ = true; }
+  bool is_closed() const { return is_closed_; }
 
  private:
   int first_;
@@ -48,38 +48,38 @@ class FlightKeeper {
   std::deque<FlightLog> logs_;
   /// Empty if the logs are mapped.
   std::vector<std::string> paths_;
-  std::atomic<bool> is_settled_ = false;
+  std::atomic<bool> is_closed_ = false;
 };
 
 /// While it lives, a fatal signal or a call of `exit` saves the records before it takes its course.
-class LastWords {
+class ExitHandlers {
  public:
   /// `has_peers` says that other processes on this host may be writing theirs.
-  LastWords(FlightKeeper& keeper, bool has_peers);
-  LastWords(const LastWords&) = delete;
-  LastWords& operator=(const LastWords&) = delete;
-  ~LastWords();
+  ExitHandlers(FlightStore& store, bool has_peers);
+  ExitHandlers(const ExitHandlers&) = delete;
+  ExitHandlers& operator=(const ExitHandlers&) = delete;
+  ~ExitHandlers();
 
  private:
   /// Handlers belong to the process, so only one at a time is in charge.
-  bool is_in_charge_;
+  bool is_registered_;
 };
 
-/// Marks the calling thread as a rank's, where `LastWords` has the keeper. A crash or a call of
+/// Marks the calling thread as a rank's, where `ExitHandlers` has the store. A crash or a call of
 /// `exit` on it is then laid to that rank, and an overflow of its stack still saves the records.
 class RankThread {
  public:
-  RankThread(FlightKeeper& keeper, int rank);
+  RankThread(FlightStore& store, int rank);
   RankThread(const RankThread&) = delete;
   RankThread& operator=(const RankThread&) = delete;
   ~RankThread();
 
   /// Ends the rank's record as the cause, and those of the process's other ranks. No launcher names
-  /// a simulated rank, so this prints that it did `deed`. Safe in a signal handler.
-  void take_blame(flight::Ending ending, int signal, std::string_view deed) const;
+  /// a simulated rank, so this prints that it did `event`. Safe in a signal handler.
+  void take_blame(flight::Ending ending, int signal, std::string_view event) const;
 
  private:
-  FlightKeeper& keeper_;
+  FlightStore& store_;
   int rank_;
   /// "train: rank 3 "
   std::string subject_;

@@ -8,12 +8,12 @@
 
 namespace tessera::detail {
 
-/// Carries messages within a host through its window, and leaves the others to MPI. A sender packs
+/// Carries messages within a host through its segment, and leaves the others to MPI. A sender packs
 /// its data straight into its outbox, and the receiver unpacks or reduces it from there. If the
 /// outbox is full, MPI carries the data, so no message ever waits for an unrelated one to be read.
-class WindowTransport final : public Transport {
+class SharedTransport final : public Transport {
  public:
-  WindowTransport(MpiTransport& mpi, const Hosts& hosts, int rank);
+  SharedTransport(MpiTransport& mpi, const Hosts& hosts, int rank);
 
   bool send(int to, Envelope envelope, const Part& part, Operation& operation) override;
   bool fetch(const Envelope& envelope, std::byte* into, Operation& operation) override {
@@ -29,7 +29,7 @@ class WindowTransport final : public Transport {
 
  private:
   /// A message that found the inbox full, and the operation that counts it, if any.
-  struct Letter {
+  struct QueuedMessage {
     Envelope envelope;
     std::vector<std::byte> enclosed;
     Operation* operation;
@@ -47,8 +47,8 @@ class WindowTransport final : public Transport {
   bool collect_receipts(Engine& engine);
 
   MpiTransport& mpi_;
-  const Window* window_;
-  /// For each world rank its place in the window, or -1.
+  const SharedSegment* segment_;
+  /// For each world rank its place in the segment, or -1.
   std::vector<int> places_;
   bool is_only_host_;
   Inbox* inbox_ = nullptr;
@@ -56,7 +56,7 @@ class WindowTransport final : public Transport {
   Outbox outbox_{nullptr};
   const std::byte* last_lent_ = nullptr;
   std::vector<uint64_t> known_heads_;
-  std::map<int, std::deque<Letter>> backlog_;
+  std::map<int, std::deque<QueuedMessage>> backlog_;
   std::vector<Unread> unread_;
 };
 

@@ -1,11 +1,11 @@
-#include "tessera/collectives/window/outbox.h"
+#include "tessera/collectives/shared_memory/outbox.h"
 
 namespace tessera::detail {
 
 std::byte* Outbox::take(int64_t bytes) {
   constexpr auto kHead = static_cast<int64_t>(kApart);
   std::erase_if(loans_, [this](const Loan& loan) {
-    if (loan.keepers > 0 || has_readers(memory_ + loan.begin + kHead)) return false;
+    if (loan.pins > 0 || has_readers(memory_ + loan.begin + kHead)) return false;
     bytes_lent_ -= loan.end - loan.begin;
     return true;
   });

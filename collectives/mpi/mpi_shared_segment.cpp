@@ -1,7 +1,7 @@
 // MPI_Win_allocate_shared would do, but where memory is short its pages fail only on first use,
 // with a SIGBUS.
 
-#include "tessera/collectives/mpi/mpi_window.h"
+#include "tessera/collectives/mpi/mpi_shared_segment.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -28,7 +28,8 @@ bool leaves_half_free(int file, size_t bytes) {
 
 }  // namespace
 
-std::unique_ptr<Window> Window::open(MPI_Comm host, uint64_t job, int lowest_rank, bool wanted) {
+std::unique_ptr<SharedSegment> SharedSegment::open(MPI_Comm host, uint64_t job, int lowest_rank,
+                                                   bool wanted) {
   int place = 0;
   int count = 0;
   MPI_Comm_rank(host, &place);
@@ -45,16 +46,17 @@ std::unique_ptr<Window> Window::open(MPI_Comm host, uint64_t job, int lowest_ran
   works = on_all(host, works && file >= 0);
   if (is_maker) shm_unlink(name.c_str());
 
-  std::unique_ptr<Window> window;
+  std::unique_ptr<SharedSegment> segment;
   // Each claims its own pages, which then lie near its core.
   if (works && posix_fallocate(file, static_cast<off_t>(place * sizeof(Area)), sizeof(Area)) == 0) {
     void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    if (memory != MAP_FAILED) window = std::make_unique<Window>(static_cast<Area*>(memory), count);
+    if (memory != MAP_FAILED)
+      segment = std::make_unique<SharedSegment>(static_cast<Area*>(memory), count);
   }
   if (file >= 0) close(file);
-  return on_all(host, window != nullptr) ? std::move(window) : nullptr;
+  return on_all(host, segment != nullptr) ? std::move(segment) : nullptr;
 }
 
-Window::~Window() { munmap(areas_, count_ * sizeof(Area)); }
+SharedSegment::~SharedSegment() { munmap(areas_, count_ * sizeof(Area)); }
 
 }  // namespace tessera::detail

@@ -9,28 +9,28 @@
 
 #include "tessera/base/detail/format.h"
 #include "tessera/collectives/detail/ending.h"
-#include "tessera/collectives/flight/keeper.h"
+#include "tessera/collectives/flight/store.h"
 
 namespace tessera::detail {
 namespace {
 
 constexpr std::array kSignals = {SIGTERM, SIGINT, SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT};
 
-std::atomic<FlightKeeper*> current_keeper = nullptr;
+std::atomic<FlightStore*> current_store = nullptr;
 std::atomic<bool> lingers = false;
 std::atomic<pid_t> owner = 0;
 std::array<struct sigaction, NSIG> handlers_before;
 /// Other models of thread-local storage may allocate on first use.
 [[gnu::tls_model("initial-exec")]] thread_local const RankThread* rank_thread = nullptr;
 
-/// A child that the program has forked has a copy of the keeper, and is no rank.
-FlightKeeper* own_keeper() {
-  FlightKeeper* keeper = getpid() == owner ? current_keeper.load() : nullptr;
-  return keeper != nullptr && !keeper->is_settled() ? keeper : nullptr;
+/// A child that the program has forked has a copy of the store, and is no rank.
+FlightStore* own_store() {
+  FlightStore* store = getpid() == owner ? current_store.load() : nullptr;
+  return store != nullptr && !store->is_closed() ? store : nullptr;
 }
 
 /// In one piece, or a launcher may mix it with other lines.
-void say(std::string_view start, std::string_view rest = {}) {
+void print(std::string_view start, std::string_view rest = {}) {
   std::array<char, 4096> line{};
   size_t length = start.copy(line.data(), line.size() - 1);
   length += rest.copy(&line[length], line.size() - 1 - length);
@@ -38,8 +38,8 @@ void say(std::string_view start, std::string_view rest = {}) {
   [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, line.data(), length + 1);
 }
 
-void save_and_say(const FlightKeeper& keeper) {
-  if (keeper.save().made_folder) say(keeper.hint());
+void save_and_print(const FlightStore& store) {
+  if (store.save().made_folder) print(store.hint());
 }
 
 void on_signal(int signal, siginfo_t* info, void* context) {
@@ -47,15 +47,15 @@ void on_signal(int signal, siginfo_t* info, void* context) {
   const struct sigaction& before = handlers_before[signal];
   const bool has_handler = before.sa_handler != SIG_DFL;
   const bool is_request = signal == SIGTERM || signal == SIGINT;
-  if (FlightKeeper* keeper = own_keeper()) {
+  if (FlightStore* store = own_store()) {
     // A program that handles a request to end may well go on, to save a checkpoint.
     const bool may_go_on = is_request && has_handler;
     // A request is meant for the process, whichever thread gets it.
     if (!is_request && rank_thread) {
       rank_thread->take_blame(flight::Ending::signalled, signal, "crashed");
     }
-    if (!may_go_on) keeper->end_all(flight::Ending::signalled, signal);
-    if (keeper->is_used() || lingers) save_and_say(*keeper);
+    if (!may_go_on) store->end_all(flight::Ending::signalled, signal);
+    if (store->is_used() || lingers) save_and_print(*store);
     // Open MPI kills all ranks of a host as soon as one has exited.
     if (signal == SIGTERM && !has_handler && lingers) {
       const timespec grace{.tv_sec = 1, .tv_nsec = 0};
@@ -74,28 +74,29 @@ void on_signal(int signal, siginfo_t* info, void* context) {
 }
 
 void on_exit_call(int status, void* /*unused*/) {
-  FlightKeeper* keeper = own_keeper();
-  const bool leaves_simulated_ranks = keeper != nullptr && keeper->count() > 1 && rank_thread;
-  if (keeper == nullptr || !(lingers || leaves_simulated_ranks)) return;
+  FlightStore* store = own_store();
+  const bool leaves_simulated_ranks = store != nullptr && store->count() > 1 && rank_thread;
+  if (store == nullptr || !(lingers || leaves_simulated_ranks)) return;
   if (leaves_simulated_ranks) {
     rank_thread->take_blame(flight::Ending::exited, 0,
                             "called exit, which ends all ranks; return from the program instead");
   }
-  keeper->end_all(flight::Ending::exited);
-  if (keeper->is_used() || lingers) save_and_say(*keeper);
+  store->end_all(flight::Ending::exited);
+  if (store->is_used() || lingers) save_and_print(*store);
   // The others have not finished, so this is no success. A launcher sees to that itself.
   if (leaves_simulated_ranks && status == 0) exit_now();
 }
 
-bool take_charge(FlightKeeper& keeper) {
-  FlightKeeper* none = nullptr;
-  return current_keeper.compare_exchange_strong(none, &keeper);
+bool register_store(FlightStore& store) {
+  FlightStore* none = nullptr;
+  return current_store.compare_exchange_strong(none, &store);
 }
 
 }  // namespace
 
-LastWords::LastWords(FlightKeeper& keeper, bool has_peers) : is_in_charge_(take_charge(keeper)) {
-  if (!is_in_charge_) return;
+ExitHandlers::ExitHandlers(FlightStore& store, bool has_peers)
+    : is_registered_(register_store(store)) {
+  if (!is_registered_) return;
   lingers = has_peers;
   owner = getpid();
   [[maybe_unused]] static const int registered = on_exit(on_exit_call, nullptr);
@@ -112,19 +113,19 @@ LastWords::LastWords(FlightKeeper& keeper, bool has_peers) : is_in_charge_(take_
   }
 }
 
-LastWords::~LastWords() {
-  if (!is_in_charge_) return;
+ExitHandlers::~ExitHandlers() {
+  if (!is_registered_) return;
   for (const int signal : kSignals) {
     struct sigaction now {};
     sigaction(signal, nullptr, &now);
     // The program may have put in its own meanwhile.
     if (now.sa_sigaction == on_signal) sigaction(signal, &handlers_before[signal], nullptr);
   }
-  current_keeper = nullptr;
+  current_store = nullptr;
 }
 
-RankThread::RankThread(FlightKeeper& keeper, int rank) : keeper_(keeper), rank_(rank) {
-  if (own_keeper() != &keeper) return;
+RankThread::RankThread(FlightStore& store, int rank) : store_(store), rank_(rank) {
+  if (own_store() != &store) return;
   subject_ = text("{}: rank {} ", program_invocation_short_name, rank);
   rank_thread = this;
   stack_t stack{};
@@ -146,10 +147,10 @@ RankThread::~RankThread() {
   sigaltstack(&stack, nullptr);
 }
 
-void RankThread::take_blame(flight::Ending ending, int signal, std::string_view deed) const {
-  keeper_.log(rank_).end(ending, {}, signal);
-  keeper_.end_all(flight::Ending::stopped);
-  if (keeper_.count() > 1) say(subject_, deed);
+void RankThread::take_blame(flight::Ending ending, int signal, std::string_view event) const {
+  store_.log(rank_).end(ending, {}, signal);
+  store_.end_all(flight::Ending::stopped);
+  if (store_.count() > 1) print(subject_, event);
 }
 
 }  // namespace tessera::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the members of a group settle over the host before NCCL moves their data.
+// What the members of a group agree on over the host before NCCL moves their data.
 
 #include <optional>
 
@@ -22,19 +22,19 @@ class Agreement {
   void verify();
 
  private:
-  struct Letter {
+  struct Summary {
     Description description;
-    /// Of the piece from the letter's writer to its reader.
+    /// Of the piece from the summary's writer to its reader.
     int64_t count;
     uint64_t shape_digest;
   };
 
-  static Letter letter_about(const Description& description, const std::vector<Piece>& pieces,
-                             int peer);
+  static Summary summarize(const Description& description, const std::vector<Piece>& pieces,
+                           int peer);
 
   Backend& host_;
   Ticket ticket_;
-  std::vector<std::pair<int, Letter>> expected_;
+  std::vector<std::pair<int, Summary>> expected_;
   Tensor arriving_;
   std::shared_ptr<Request> request_;
 };

@@ -7,9 +7,9 @@ namespace tessera::detail {
 
 /// One rank's collectives over NCCL. They run on one stream in the order in which they were
 /// started, which NCCL needs to be the same on all ranks, across groups too.
-class NcclCarrier {
+class NcclTransport {
  public:
-  virtual ~NcclCarrier() = default;
+  virtual ~NcclTransport() = default;
 
   /// A group's first collective waits for all members. If any two of them share a GPU, or one has
   /// no NCCL, the group's collectives are staged.
@@ -24,6 +24,6 @@ class NcclCarrier {
 };
 
 /// Null in a build without NCCL.
-std::unique_ptr<NcclCarrier> make_nccl_carrier(Backend& host, const NcclSettings& settings);
+std::unique_ptr<NcclTransport> make_nccl_transport(Backend& host, const NcclSettings& settings);
 
 }  // namespace tessera::detail

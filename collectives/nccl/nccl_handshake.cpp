@@ -1,4 +1,4 @@
-#include "tessera/collectives/nccl/nccl_talks.h"
+#include "tessera/collectives/nccl/nccl_handshake.h"
 
 #include <array>
 #include <cstdio>
@@ -14,7 +14,7 @@
 namespace tessera::detail {
 namespace {
 
-/// These talks have queues of their own, beside those of the collectives.
+/// These handshakes have queues of their own, beside those of the collectives.
 constexpr uint64_t kMeeting = 0x4e43434c;
 constexpr uint64_t kAgreeing = kMeeting + 1;
 
@@ -103,9 +103,9 @@ Agreement::Agreement(Backend& host, const Ticket& ticket, const Collective& coll
     : host_(host), ticket_(ticket) {
   const auto size = static_cast<int>(ticket.ranks->size());
   const bool pairwise = collective.is_pairwise();
-  const Shape shape = {size, sizeof(Letter)};
+  const Shape shape = {size, sizeof(Summary)};
   Tensor leaving = Tensor::empty(shape, DType::uint8);
-  std::byte* letters = leaving.mutable_bytes();
+  std::byte* summaries = leaving.mutable_bytes();
   arriving_ = Tensor::empty(shape, DType::uint8);
   Collective exchange{
       .description = {pairwise ? collective.description.kind : CollectiveKind::all_to_all,
@@ -117,12 +117,12 @@ Agreement::Agreement(Backend& host, const Ticket& ticket, const Collective& coll
   };
   for (int peer = 0; peer < size; ++peer) {
     if (has(collective.sends, peer)) {
-      const Letter letter = letter_about(collective.description, collective.sends, peer);
-      std::memcpy(letters + peer * sizeof letter, &letter, sizeof letter);
+      const Summary summary = summarize(collective.description, collective.sends, peer);
+      std::memcpy(summaries + peer * sizeof summary, &summary, sizeof summary);
       exchange.sends.push_back({peer, Region(leaving.narrow(0, peer, 1))});
     }
     if (has(collective.receives, peer)) {
-      expected_.emplace_back(peer, letter_about(collective.description, collective.receives, peer));
+      expected_.emplace_back(peer, summarize(collective.description, collective.receives, peer));
       exchange.receives.push_back({peer, Region(arriving_.narrow(0, peer, 1))});
     }
   }
@@ -130,23 +130,23 @@ Agreement::Agreement(Backend& host, const Ticket& ticket, const Collective& coll
                         std::move(exchange));
 }
 
-Agreement::Letter Agreement::letter_about(const Description& description,
-                                          const std::vector<Piece>& pieces, int peer) {
-  Letter letter{description, 0, 0};
+Agreement::Summary Agreement::summarize(const Description& description,
+                                        const std::vector<Piece>& pieces, int peer) {
+  Summary summary{description, 0, 0};
   for (const Piece& piece : pieces) {
     // A reduction's sizes follow from its description.
     if (piece.peer != peer || description.reduces()) continue;
-    letter.count = piece.region.numel();
+    summary.count = piece.region.numel();
     if (description.kind == CollectiveKind::permute)
-      letter.shape_digest = mix_all(0, piece.region.tensor().shape());
+      summary.shape_digest = mix_all(0, piece.region.tensor().shape());
   }
-  return letter;
+  return summary;
 }
 
 void Agreement::verify() {
   host_.wait(*request_);
   for (const auto& [peer, own] : expected_) {
-    Letter other;
+    Summary other;
     std::memcpy(&other, arriving_.bytes() + peer * sizeof other, sizeof other);
     const bool same_call = agree(other.description, own.description);
     if (same_call && other.count == own.count && other.shape_digest == own.shape_digest) continue;

@@ -1,4 +1,4 @@
-#include "tessera/collectives/flight/keeper.h"
+#include "tessera/collectives/flight/store.h"
 
 #include <cstdlib>
 #include <filesystem>
@@ -40,8 +40,8 @@ uint64_t draw_job_id() {
   return uint64_t{entropy()} << 32 | entropy();
 }
 
-FlightKeeper::FlightKeeper(uint64_t job, int first, int count, int world_size,
-                           const std::string& folder)
+FlightStore::FlightStore(uint64_t job, int first, int count, int world_size,
+                         const std::string& folder)
     : first_(first),
       folder_(folder.empty() ? temporary_folder(job) : folder),
       hint_(text("the flight records are in {}, for tessera-diagnose", folder_)) {
@@ -58,16 +58,16 @@ FlightKeeper::FlightKeeper(uint64_t job, int first, int count, int world_size,
   }
 }
 
-bool FlightKeeper::is_used() const {
+bool FlightStore::is_used() const {
   return std::any_of(logs_.begin(), logs_.end(),
                      [](const FlightLog& log) { return log.is_used(); });
 }
 
-void FlightKeeper::end_all(flight::Ending ending, int signal) {
+void FlightStore::end_all(flight::Ending ending, int signal) {
   for (FlightLog& log : logs_) log.end(ending, {}, signal);
 }
 
-FlightKeeper::Saved FlightKeeper::save() const {
+FlightStore::Saved FlightStore::save() const {
   Saved saved{.is_whole = true,
               .made_folder = !paths_.empty() && mkdir(folder_.c_str(), 0700) == 0};
   // The job is ending with a message of its own, which a failure here must not bury.
@@ -77,7 +77,7 @@ FlightKeeper::Saved FlightKeeper::save() const {
   return saved;
 }
 
-std::string FlightKeeper::save_and_tell() const {
+std::string FlightStore::save_and_describe() const {
   if (save().is_whole) return hint_;
   return text("the flight records could not be written to {}; set TMPDIR or TESSERA_FLIGHT_DIR",
               folder_);
