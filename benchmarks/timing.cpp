@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <chrono>
 
 #include "tessera/collectives/simulate.h"
@@ -39,7 +40,7 @@ double median_of(const std::vector<Span>& spans) {
   for (const Span& span : spans) {
     seconds.push_back(std::chrono::duration<double>(span.end - span.start).count());
   }
-  std::sort(seconds.begin(), seconds.end());
+  std::ranges::sort(seconds);
   return seconds[seconds.size() / 2];
 }
 

@@ -52,7 +52,7 @@ Entries open_file(const std::string& path) {
 /// Goes by the spelling alone: in Hugging Face's cache every file is a link to another folder.
 bool stays_in_folder(const fs::path& path) {
   return !path.empty() && path.is_relative() && path.native().find('\0') == std::string::npos &&
-         std::find(path.begin(), path.end(), "..") == path.end();
+         std::ranges::find(path, "..") == path.end();
 }
 
 Entries open_index(const std::string& path) {

@@ -1,5 +1,6 @@
 // The public collectives: each checks its arguments and says which data goes where.
 
+#include <algorithm>
 #include <numeric>
 
 #include "tessera/base/detail/hash.h"
@@ -204,8 +205,8 @@ Work Communicator::permute(const Tensor& x, const std::vector<int>& destinations
   if (std::ssize(destinations) != size()) {
     fail("permute: {} destinations for {} members; give one for each", destinations.size(), size());
   }
-  const auto source = static_cast<int>(std::find(destinations.begin(), destinations.end(), rank()) -
-                                       destinations.begin());
+  const auto source =
+      static_cast<int>(std::ranges::find(destinations, rank()) - destinations.begin());
   if (source == rank() && received_shape != x.shape()) {
     fail("permute: member {} sends itself the shape {} but expects {}", rank(), x.shape(),
          received_shape);

@@ -1,5 +1,7 @@
 #include "tessera/collectives/communicator.h"
 
+#include <algorithm>
+
 #include "tessera/base/detail/events.h"
 #include "tessera/base/detail/hash.h"
 #include "tessera/base/rank_context.h"
@@ -38,8 +40,8 @@ int64_t received_bytes(const Collective& collective, int rank, int size) {
 /// Copies the piece that the rank sends to itself, and takes it off both lists.
 void keep_own_piece(Collective& collective, int rank) {
   const auto is_own = [rank](const Piece& piece) { return piece.peer == rank; };
-  const auto from = std::find_if(collective.sends.begin(), collective.sends.end(), is_own);
-  const auto to = std::find_if(collective.receives.begin(), collective.receives.end(), is_own);
+  const auto from = std::ranges::find_if(collective.sends, is_own);
+  const auto to = std::ranges::find_if(collective.receives, is_own);
   if (from == collective.sends.end() || to == collective.receives.end()) return;
   copy_region(from->region, to->region);
   collective.sends.erase(from);

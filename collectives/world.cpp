@@ -1,5 +1,6 @@
 #include "tessera/collectives/world.h"
 
+#include <algorithm>
 #include <map>
 #include <numeric>
 
@@ -21,8 +22,7 @@ std::shared_ptr<const detail::HostGrid> host_grid(const std::vector<int>& ranks,
     (is_new ? grid.emplace_back() : grid[row->second]).push_back(member);
   }
   const auto is_like_first = [&](const auto& row) { return row.size() == grid[0].size(); };
-  if (grid.size() < 2 || grid[0].size() < 2 ||
-      !std::all_of(grid.begin(), grid.end(), is_like_first)) {
+  if (grid.size() < 2 || grid[0].size() < 2 || !std::ranges::all_of(grid, is_like_first)) {
     return nullptr;
   }
   return std::make_shared<const detail::HostGrid>(std::move(grid));
@@ -66,7 +66,7 @@ Communicator World::group(const std::vector<int>& ranks) const {
     return Communicator(known->second);
   }
   detail::check_ranks("group", ranks, size());
-  const auto own = std::find(ranks.begin(), ranks.end(), rank());
+  const auto own = std::ranges::find(ranks, rank());
   if (own == ranks.end()) {
     detail::fail("group: rank {} is not one of {}; only members may ask for a group", rank(),
                  detail::describe_ranks(ranks));

@@ -1,5 +1,6 @@
 // tessera-generate: continues a prompt with a Hugging Face model, tensor parallel.
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <limits>
@@ -138,8 +139,7 @@ void generate(World& world, const Flags& flags) {
       throw Error(flags.folder + ": the model gives NaN; its weights are damaged");
     }
     const int64_t token = Decoder::choose(logits, flags.sampling);
-    ended = !flags.ignore_eos &&
-            std::count(folder.end_tokens.begin(), folder.end_tokens.end(), token) > 0;
+    ended = !flags.ignore_eos && std::ranges::count(folder.end_tokens, token) > 0;
     if (speaks) output.add(token, ended);
     if (made < most && !ended) logits = decoder.feed({token});
   }

@@ -1,6 +1,7 @@
 // tessera-plan: dry-runs a training step of a model on the sensible meshes, and ranks those that
 // fit.
 
+#include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <mutex>
@@ -102,7 +103,7 @@ void rank_meshes(const PlannedJob& job, const Flags& flags) {
   std::vector<Outcome> outcomes = try_all(job, job.sensible_candidates(flags.recompute));
   const size_t tried = outcomes.size();
   const Outcome smallest =
-      *std::min_element(outcomes.begin(), outcomes.end(), [](const Outcome& a, const Outcome& b) {
+      *std::ranges::min_element(outcomes, [](const Outcome& a, const Outcome& b) {
         return a.report.peak.total() < b.report.peak.total();
       });
   std::erase_if(outcomes, [](const Outcome& outcome) { return !outcome.report.fits(); });
@@ -113,7 +114,7 @@ void rank_meshes(const PlannedJob& job, const Flags& flags) {
                     gigabytes(job.hardware.memory_bytes), smallest.candidate.mesh_text(),
                     gigabytes(smallest.report.peak.total())));
   }
-  std::stable_sort(outcomes.begin(), outcomes.end(), [](const Outcome& a, const Outcome& b) {
+  std::ranges::stable_sort(outcomes, [](const Outcome& a, const Outcome& b) {
     return a.report.step.seconds() < b.report.step.seconds();
   });
   print_now(

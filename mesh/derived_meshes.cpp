@@ -1,5 +1,7 @@
 // Slices and reshapes of a mesh.
 
+#include <algorithm>
+
 #include "tessera/base/detail/format.h"
 #include "tessera/mesh/detail/mesh_state.h"
 
@@ -48,7 +50,7 @@ DeviceMesh DeviceMesh::slice(const std::vector<std::string>& names) const {
   std::vector<Axes> axes;
   axes.reserve(names.size());
   for (const std::string& name : names) {
-    if (std::count(names.begin(), names.end(), name) > 1) {
+    if (std::ranges::count(names, name) > 1) {
       fail("slice: the mesh dim \"{}\" is named twice", name);
     }
     axes.push_back(MeshState::of(*this).axes[dim(name)]);
@@ -106,9 +108,9 @@ DeviceMesh DeviceMesh::concatenate(const std::vector<DeviceMesh>& parts) {
       used.insert(used.end(), dim.begin(), dim.end());
     }
   }
-  std::sort(used.begin(), used.end(), [](Axis a, Axis b) { return a.stride < b.stride; });
+  std::ranges::sort(used, [](Axis a, Axis b) { return a.stride < b.stride; });
   const auto clash = [](Axis inner, Axis outer) { return outer.stride % inner.span() != 0; };
-  if (std::adjacent_find(used.begin(), used.end(), clash) != used.end()) {
+  if (std::ranges::adjacent_find(used, clash) != used.end()) {
     fail("concatenate: {} overlap; each dim of the root may stand only once",
          detail::join(parts, " and "));
   }

@@ -1,5 +1,6 @@
 #include "tessera/mesh/device_mesh.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "tessera/collectives/detail/backend.h"
@@ -34,7 +35,7 @@ const Shape& DeviceMesh::shape() const { return grid_of(*this).shape; }
 const std::vector<std::string>& DeviceMesh::names() const { return MeshState::of(*this).names; }
 
 int DeviceMesh::dim(std::string_view name) const {
-  const auto found = std::find(names().begin(), names().end(), name);
+  const auto found = std::ranges::find(names(), name);
   if (found == names().end()) fail("DeviceMesh: {} has no dim \"{}\"", *this, name);
   return static_cast<int>(found - names().begin());
 }
@@ -51,7 +52,7 @@ const Coordinate& DeviceMesh::coordinate() const {
 }
 
 Coordinate DeviceMesh::coordinate_of(int rank) const {
-  const auto found = std::find(ranks().begin(), ranks().end(), rank);
+  const auto found = std::ranges::find(ranks(), rank);
   if (found == ranks().end()) fail("DeviceMesh: rank {} is not in {}", rank, *this);
   return detail::unravel(found - ranks().begin(), shape());
 }

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <charconv>
 #include <ostream>
 
@@ -23,8 +24,7 @@ std::string to_string(const DeviceMesh& mesh) {
     parts.push_back(text("{}={}", mesh.names()[dim], mesh.shape()[dim]));
   }
   std::string line = "mesh(" + detail::join(parts);
-  if (mesh.size() != mesh.world().size() ||
-      !std::is_sorted(mesh.ranks().begin(), mesh.ranks().end())) {
+  if (mesh.size() != mesh.world().size() || !std::ranges::is_sorted(mesh.ranks())) {
     line += "; ranks " + detail::describe_ranks(mesh.ranks());
   }
   if (mesh.device() != Device::cpu) line += text("; {}", mesh.device());

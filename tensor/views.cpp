@@ -1,5 +1,6 @@
 // The members of Tensor that rearrange shape and strides.
 
+#include <algorithm>
 #include <optional>
 
 #include "tessera/base/detail/format.h"
@@ -99,7 +100,7 @@ Tensor Tensor::expand(const Shape& shape) const {
 Tensor Tensor::select(const Selection& selection) const {
   detail::check_selection("select", selection, shape_);
   const auto scattered = [](const Runs& runs) { return runs.run_count() > 1; };
-  if (std::any_of(selection.begin(), selection.end(), scattered)) {
+  if (std::ranges::any_of(selection, scattered)) {
     Tensor copy = empty(shape_of(selection), dtype_, device_);
     detail::copy_region(detail::Region(*this, selection), detail::Region(copy));
     return copy;

@@ -52,7 +52,7 @@ Json read_json_of_header(const InputFile& file, int64_t& data_start) {
 void check_metadata(const std::string& path, const Json& metadata) {
   const auto is_string = [](const Json& value) { return value.is_string(); };
   if (metadata.is_null()) return;
-  if (metadata.is_object() && std::all_of(metadata.begin(), metadata.end(), is_string)) return;
+  if (metadata.is_object() && std::ranges::all_of(metadata, is_string)) return;
   fail("{}: {} must map names to strings, but is {}", path, kMetadata, excerpt(metadata));
 }
 
@@ -62,8 +62,7 @@ Shape read_sizes(const std::string& where, const Json& entry, const char* key) {
   const auto is_size = [](const Json& value) {
     return value.is_number_unsigned() && value.get<uint64_t>() < uint64_t{1} << 62;
   };
-  if (!list.is_array() || list.size() > kMostDims ||
-      !std::all_of(list.begin(), list.end(), is_size)) {
+  if (!list.is_array() || list.size() > kMostDims || !std::ranges::all_of(list, is_size)) {
     fail("{}: the {} must be a list of at most {} whole numbers from 0 to below 2^62, not {}",
          where, key, kMostDims, excerpt(list));
   }

@@ -1,5 +1,7 @@
 #include "tessera/collectives/detail/control.h"
 
+#include <algorithm>
+
 #include "tessera/base/detail/scoped.h"
 #include "tessera/base/rank_context.h"
 #include "tessera/collectives/detail/collective.h"
@@ -25,7 +27,7 @@ std::vector<int64_t> gather_numbers(std::string_view op, const Communicator& gro
   std::vector<int64_t> table(group.size() * own.size());
   for (int member = 0; member < group.size(); ++member) {
     if (member != group.rank() && !RankContext::current().is_dry_run) continue;
-    std::copy(own.begin(), own.end(), table.begin() + member * std::ssize(own));
+    std::ranges::copy(own, table.begin() + member * std::ssize(own));
   }
   return reduce_numbers(op, group, table, ReduceOp::sum);
 }

@@ -1,5 +1,6 @@
 // From a folder of flight records to a report.
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 
@@ -43,7 +44,7 @@ std::vector<fs::path> list_records(const std::string& folder) {
         "TESSERA_FLIGHT_DIR",
         folder, detail::flight::kExtension);
   }
-  std::sort(paths.begin(), paths.end());
+  std::ranges::sort(paths);
   return paths;
 }
 

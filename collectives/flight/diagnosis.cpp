@@ -3,6 +3,7 @@
 
 #include "tessera/collectives/flight/diagnosis.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "tessera/collectives/detail/rank_list.h"
@@ -62,7 +63,7 @@ class FaultAnalysis {
         const auto agrees = [&](const CallVariant& variant) {
           return agree(variant.entry->description, entry.description);
         };
-        const auto variant = std::find_if(variants.begin(), variants.end(), agrees);
+        const auto variant = std::ranges::find_if(variants, agrees);
         (variant == variants.end() ? variants.emplace_back(CallVariant{&entry, {}}) : *variant)
             .ranks.push_back(number);
       }
@@ -75,7 +76,7 @@ class FaultAnalysis {
       }
     }
     if (first.empty()) return std::nullopt;
-    std::stable_sort(first.begin(), first.end(), [](const CallVariant& a, const CallVariant& b) {
+    std::ranges::stable_sort(first, [](const CallVariant& a, const CallVariant& b) {
       return a.ranks.size() < b.ranks.size();
     });
     const CallVariant& few = first.front();
@@ -149,7 +150,7 @@ class FaultAnalysis {
     }
     if (!any_terminated) return std::nullopt;
     if (silent.empty()) return terminated_alone();
-    std::sort(silent.begin(), silent.end());
+    std::ranges::sort(silent);
     const auto known = records_.ranks.find(silent[0]);
     if (silent.size() == 1 && known != records_.ranks.end()) {
       return text("rank {} was killed without warning {}, and the others were terminated",
@@ -165,7 +166,7 @@ class FaultAnalysis {
     std::vector<int64_t> times;
     times.reserve(records_.ranks.size());
     for (const auto& [number, rank] : records_.ranks) times.push_back(rank.ended);
-    std::sort(times.begin(), times.end());
+    std::ranges::sort(times);
     return times.size() > 1 && times[1] - times[0] > kLead ? termination() : std::nullopt;
   }
 

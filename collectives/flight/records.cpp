@@ -1,5 +1,6 @@
 #include "tessera/collectives/flight/records.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "tessera/collectives/detail/rank_list.h"
@@ -26,8 +27,8 @@ std::vector<Row> read_table(std::string_view image, flight::Table table, bool& i
 template <size_t N>
 std::string read_text(const std::array<char, N>& stored) {
   std::string read(stored.begin(), std::find(stored.begin(), stored.end() - 1, '\0'));
-  std::replace_if(
-      read.begin(), read.end(), [](unsigned char c) { return c < ' ' || c == 127; }, ' ');
+  std::ranges::replace_if(
+      read, [](unsigned char c) { return c < ' ' || c == 127; }, ' ');
   return read;
 }
 
@@ -115,8 +116,8 @@ void FlightRecords::add(std::string_view image, std::string_view source) {
   }
 
   auto entries = read_table<flight::Entry>(image, header.entries, rank.is_cut_short);
-  std::sort(entries.begin(), entries.end(),
-            [](const flight::Entry& a, const flight::Entry& b) { return a.stamp < b.stamp; });
+  std::ranges::sort(
+      entries, [](const flight::Entry& a, const flight::Entry& b) { return a.stamp < b.stamp; });
   for (const flight::Entry& entry : entries) {
     if (entry.stamp / 4 < std::max<uint64_t>(header.first_number, 1) || !is_sound(entry)) continue;
     rank.entries.push_back(read_entry(entry));

@@ -1,5 +1,6 @@
 #include "tessera/collectives/flight/store.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <random>
@@ -59,8 +60,7 @@ FlightStore::FlightStore(uint64_t job, int first, int count, int world_size,
 }
 
 bool FlightStore::is_used() const {
-  return std::any_of(logs_.begin(), logs_.end(),
-                     [](const FlightLog& log) { return log.is_used(); });
+  return std::ranges::any_of(logs_, [](const FlightLog& log) { return log.is_used(); });
 }
 
 void FlightStore::end_all(flight::Ending ending, int signal) {

@@ -1,5 +1,7 @@
 #include "tessera/collectives/flight/waits.h"
 
+#include <algorithm>
+
 #include "tessera/collectives/detail/rank_list.h"
 #include "tessera/collectives/flight/rank_state.h"
 
@@ -119,8 +121,8 @@ std::optional<std::string> find_absence(const FlightRecords& records, Evidence e
     const std::vector<int> absent = absent_from(records, entry);
     if (absent.empty()) return unfinished(records, entry);
     std::vector<int> roots;
-    std::copy_if(absent.begin(), absent.end(), std::back_inserter(roots),
-                 [&](int rank) { return !is_blocked(records, rank); });
+    std::ranges::copy_if(absent, std::back_inserter(roots),
+                         [&](int rank) { return !is_blocked(records, rank); });
     if (!roots.empty()) {
       const Entry& first = *open_entry(records.ranks.at(*start));
       return never_arrived(records, roots, entry, evidence) +
@@ -129,7 +131,7 @@ std::optional<std::string> find_absence(const FlightRecords& records, Evidence e
                   : text("; that keeps {} from {}", name_ranks(absent_from(records, first)),
                          records.describe(first)));
     }
-    const auto again = std::find(chain.begin(), chain.end(), absent[0]);
+    const auto again = std::ranges::find(chain, absent[0]);
     if (again != chain.end()) return circle(records, {again, chain.end()});
     chain.push_back(absent[0]);
   }

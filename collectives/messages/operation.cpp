@@ -1,5 +1,7 @@
 #include "tessera/collectives/messages/operation.h"
 
+#include <algorithm>
+
 #include "tessera/base/detail/hash.h"
 #include "tessera/collectives/detail/rank_list.h"
 #include "tessera/tensor/cpu/copy_bytes.h"
@@ -83,8 +85,8 @@ bool Operation::begin_round(Transport& transport) {
     std::byte* into = direct ? piece.region.base() + first_ * item_ : stage(count);
     expected_.push_back({world_rank(piece.peer), &piece, into});
   }
-  std::sort(expected_.begin(), expected_.end(),
-            [](const Expected& a, const Expected& b) { return a.source < b.source; });
+  std::ranges::sort(expected_,
+                    [](const Expected& a, const Expected& b) { return a.source < b.source; });
   open_ = std::ssize(expected_);
   const Region* last = nullptr;
   for (const Piece& piece : phase.sends) {
@@ -151,8 +153,7 @@ void Operation::end_round(Transport& transport) {
 
   first_ += part_;
   const auto goes_on = [this](const Piece& piece) { return part_size(piece.region) >= 0; };
-  if (std::any_of(phase.sends.begin(), phase.sends.end(), goes_on) ||
-      std::any_of(phase.receives.begin(), phase.receives.end(), goes_on) ||
+  if (std::ranges::any_of(phase.sends, goes_on) || std::ranges::any_of(phase.receives, goes_on) ||
       (phase.reduction && part_size(phase.reduction->target) >= 0)) {
     return;
   }
@@ -182,9 +183,8 @@ void Operation::check_agreement(const Envelope& envelope) const {
 }
 
 bool Operation::accept(const Envelope& envelope, const std::byte* enclosed, Transport& transport) {
-  const auto at =
-      std::partition_point(expected_.begin(), expected_.end(),
-                           [&](const Expected& other) { return other.source < envelope.source; });
+  const auto at = std::ranges::partition_point(
+      expected_, [&](const Expected& other) { return other.source < envelope.source; });
   if (at == expected_.end() || at->source != envelope.source || at->arrived) return false;
   const Region& region = at->piece->region;
   if (envelope.piece_bytes != region.numel() * item_ ||

@@ -1,5 +1,7 @@
 #include "tessera/collectives/messages/schedule.h"
 
+#include <algorithm>
+
 #include "tessera/collectives/messages/two_levels.h"
 
 namespace tessera::detail {
@@ -173,7 +175,7 @@ std::vector<Phase> phases_of(Collective& collective, int rank, int size) {
 
 void add_if_absent(std::vector<Piece>& pieces, int peer) {
   const auto is_peer = [peer](const Piece& piece) { return piece.peer == peer; };
-  if (std::none_of(pieces.begin(), pieces.end(), is_peer)) {
+  if (std::ranges::none_of(pieces, is_peer)) {
     pieces.push_back({peer, Region()});
   }
 }

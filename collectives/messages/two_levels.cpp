@@ -1,5 +1,7 @@
 #include "tessera/collectives/messages/two_levels.h"
 
+#include <algorithm>
+
 namespace tessera::detail {
 namespace {
 
@@ -7,7 +9,7 @@ namespace {
 struct GridPosition {
   GridPosition(const HostGrid& hosts, int rank) {
     for (const std::vector<int>& row : hosts) {
-      const auto own = std::find(row.begin(), row.end(), rank);
+      const auto own = std::ranges::find(row, rank);
       if (own == row.end()) continue;
       neighbours = row;
       position = own - row.begin();

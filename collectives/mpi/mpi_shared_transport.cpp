@@ -1,5 +1,7 @@
 #include "tessera/collectives/mpi/mpi_shared_transport.h"
 
+#include <algorithm>
+
 #include "tessera/tensor/cpu/streaming.h"
 
 namespace tessera::detail {
@@ -79,9 +81,7 @@ const std::byte* SharedTransport::borrow(const Envelope& envelope) {
 bool SharedTransport::send_backlog(Engine& engine) {
   for (auto& [place, messages] : backlog_) {
     const QueuedMessage& message = messages.front();
-    const auto fill = [&](std::byte* enclosed) {
-      std::copy(message.enclosed.begin(), message.enclosed.end(), enclosed);
-    };
+    const auto fill = [&](std::byte* enclosed) { std::ranges::copy(message.enclosed, enclosed); };
     if (!segment_->area(place).inbox.post(message.envelope, known_heads_[place], fill)) continue;
     Operation* operation = message.operation;
     messages.pop_front();

@@ -1,5 +1,7 @@
 #include "tessera/collectives/nccl/nccl_session.h"
 
+#include <algorithm>
+
 #include "tessera/base/detail/format.h"
 #include "tessera/collectives/detail/ending.h"
 #include "tessera/collectives/detail/job_settings.h"
@@ -83,7 +85,7 @@ ncclComm_t NcclSession::join(const ncclUniqueId& id, const std::vector<int>& ran
 void NcclSession::issue(ncclComm_t communicator, std::span<const NcclTransfer* const> transfers,
                         std::vector<NcclCall> NcclTransfer::*which) {
   const auto has_calls = [&](const NcclTransfer* transfer) { return !(transfer->*which).empty(); };
-  if (std::none_of(transfers.begin(), transfers.end(), has_calls)) return;
+  if (std::ranges::none_of(transfers, has_calls)) return;
   const Naming what = [&] { return to_string(transfers[0]->description()); };
   Lock lock(mutex_);
   if (failure_) fail(*failure_, lock);

@@ -14,8 +14,8 @@ using Kind = NcclCall::Kind;
 constexpr int64_t kSmallBytes = int64_t{1} << 20;
 
 bool all_have(const std::vector<Piece>& pieces, int64_t count) {
-  return std::all_of(pieces.begin(), pieces.end(),
-                     [count](const Piece& piece) { return piece.region.numel() == count; });
+  return std::ranges::all_of(pieces,
+                             [count](const Piece& piece) { return piece.region.numel() == count; });
 }
 
 }  // namespace
@@ -185,7 +185,7 @@ const std::byte* NcclTransfer::dense(const Region& region) {
 
 /// Whether pieces of one size lie as NCCL's own collectives have them: by member, from `first` on.
 bool NcclTransfer::lie_in_order(const std::vector<Piece>& pieces, const std::byte* first) const {
-  return std::all_of(pieces.begin(), pieces.end(), [&](const Piece& piece) {
+  return std::ranges::all_of(pieces, [&](const Piece& piece) {
     return piece.region.is_dense() &&
            piece.region.base() - first == piece.peer * piece.region.numel() * item_;
   });

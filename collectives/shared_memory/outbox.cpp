@@ -1,5 +1,7 @@
 #include "tessera/collectives/shared_memory/outbox.h"
 
+#include <algorithm>
+
 namespace tessera::detail {
 
 std::byte* Outbox::take(int64_t bytes) {
@@ -23,8 +25,8 @@ std::byte* Outbox::take(int64_t bytes) {
 }
 
 Outbox::Loan& Outbox::loan_of(const std::byte* data) {
-  return *std::partition_point(loans_.begin(), loans_.end(),
-                               [&](const Loan& loan) { return memory_ + loan.end <= data; });
+  return *std::ranges::partition_point(
+      loans_, [&](const Loan& loan) { return memory_ + loan.end <= data; });
 }
 
 }  // namespace tessera::detail

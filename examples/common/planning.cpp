@@ -1,5 +1,7 @@
 #include "examples/common/planning.h"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include "tessera/base/error.h"
@@ -89,7 +91,7 @@ Candidate PlannedJob::parse_candidate(const std::string& mesh, bool recompute) c
     const DeviceMesh made(world, parse_training_mesh(mesh));
     const std::vector<std::string>& names = made.names();
     const auto size = [&](const char* name) {
-      return std::count(names.begin(), names.end(), name) > 0 ? made.size(name) : 1;
+      return std::ranges::count(names, name) > 0 ? made.size(name) : 1;
     };
     candidate = {size("dp"), size("fsdp"), size("cp"), size("tp"), recompute};
   };

@@ -1,5 +1,7 @@
 #include "examples/common/training.h"
 
+#include <algorithm>
+
 #include "tessera/autograd/backward.h"
 #include "tessera/base/error.h"
 #include "tessera/nn/clipping.h"
@@ -11,7 +13,7 @@ namespace tessera::examples {
 namespace {
 
 bool has_dim(const DeviceMesh& mesh, const std::string& name) {
-  return std::count(mesh.names().begin(), mesh.names().end(), name) > 0;
+  return std::ranges::count(mesh.names(), name) > 0;
 }
 
 std::vector<DTensor> shard_and_fill(const ShardableModel& shardable, const DeviceMesh& mesh,

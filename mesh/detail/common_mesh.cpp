@@ -1,5 +1,6 @@
 #include "tessera/mesh/detail/common_mesh.h"
 
+#include <algorithm>
 #include <set>
 
 #include "tessera/base/detail/format.h"
@@ -41,7 +42,7 @@ std::optional<std::vector<Dims>> embedding(const DeviceMesh& mesh, const DeviceM
 std::string name_of(Axis axis, const DeviceMesh& a, const DeviceMesh& b, size_t position) {
   for (const DeviceMesh& mesh : {a.root(), a, b}) {
     const std::vector<Axes>& axes = MeshState::of(mesh).axes;
-    const auto found = std::find(axes.begin(), axes.end(), Axes{axis});
+    const auto found = std::ranges::find(axes, Axes{axis});
     if (found != axes.end()) return mesh.names()[found - axes.begin()];
   }
   return text("part{}", position);
@@ -72,9 +73,9 @@ std::optional<DeviceMesh> common_mesh(const DeviceMesh& a, const DeviceMesh& b) 
     const auto covers = [&](Axis axis) {
       return axis.stride <= stride && piece.span() <= axis.span();
     };
-    if (piece.size == 1 || std::none_of(used.begin(), used.end(), covers)) continue;
+    if (piece.size == 1 || std::ranges::none_of(used, covers)) continue;
     std::string name = name_of(piece, a, b, names.size());
-    while (std::find(names.begin(), names.end(), name) != names.end()) name += "'";
+    while (std::ranges::find(names, name) != names.end()) name += "'";
     names.push_back(std::move(name));
     axes.push_back({piece});
   }
@@ -96,7 +97,7 @@ DeviceMesh with_other_slices(const DeviceMesh& mesh) {
   std::vector<Axes> axes = MeshState::of(mesh).axes;
   std::vector<Axis> used;
   for (const Axes& dim : axes) used.insert(used.end(), dim.begin(), dim.end());
-  std::sort(used.begin(), used.end(), [](Axis a, Axis b) { return a.stride > b.stride; });
+  std::ranges::sort(used, [](Axis a, Axis b) { return a.stride > b.stride; });
   Axes gaps;
   for (const Axis axis : used) {
     append_axis(gaps, {span / axis.span(), axis.span()});

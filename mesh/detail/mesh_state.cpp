@@ -1,5 +1,6 @@
 #include "tessera/mesh/detail/mesh_state.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "tessera/base/detail/format.h"
@@ -32,7 +33,7 @@ void check_names(const std::vector<std::string>& names) {
     fail("DeviceMesh: {} dims; a mesh has 1 to {}", names.size(), kMaxMeshDims);
   }
   for (const std::string& name : names) {
-    if (std::count(names.begin(), names.end(), name) > 1) {
+    if (std::ranges::count(names, name) > 1) {
       fail("DeviceMesh: \"{}\" stands twice among the dims ({}); each needs its own name", name,
            join(names));
     }
@@ -63,7 +64,7 @@ std::pair<std::vector<std::string>, Shape> resolve_dims(std::string_view op,
   }
   const int open = shape.find(-1);
   if (open >= 0) shape[open] = 1;
-  if (std::any_of(shape.begin(), shape.end(), [](int64_t size) { return size < 1; })) {
+  if (std::ranges::any_of(shape, [](int64_t size) { return size < 1; })) {
     fail("{}: the sizes ({}) must be 1 or more; one may be -1", op, join(shown));
   }
   check_shape(op, shape);
@@ -100,7 +101,7 @@ DeviceMesh MeshState::intern(MeshState state, const Shape& shape, std::vector<in
     }
   }
   if (!state.grid) {
-    const int64_t own = std::find(ranks.begin(), ranks.end(), state.world.rank()) - ranks.begin();
+    const int64_t own = std::ranges::find(ranks, state.world.rank()) - ranks.begin();
     const bool is_member = own < std::ssize(ranks);
     const MeshDimSet crossing = dims_crossing_hosts(state.world, shape, ranks);
     state.grid = std::make_shared<const Grid>(Grid{shape, std::move(ranks), device, hash, is_member,

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "tessera/base/detail/format.h"
 #include "tessera/tensor/cpu/copy_bytes.h"
 #include "tessera/tensor/cpu/cpu_kernels.h"
@@ -77,8 +79,8 @@ void CpuKernels::locate(std::string_view op, const Tensor& indices, const Runs& 
       fail("{}: the index {} is out of range; it must be at least 0 and below {}", op, index,
            extent);
     }
-    const Run* run = std::partition_point(held.begin(), held.end(),
-                                          [index](Run other) { return other.end <= index; });
+    const Run* run =
+        std::ranges::partition_point(held, [index](Run other) { return other.end <= index; });
     const bool found = run != held.end() && run->begin <= index;
     output<int64_t>(out)[i] = found ? before[run - held.begin()] + index - run->begin : -1;
   }

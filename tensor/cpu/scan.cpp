@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "tessera/tensor/cpu/cpu_kernels.h"
 #include "tessera/tensor/cpu/parallel.h"
 
@@ -11,7 +13,7 @@ void CpuKernels::scan(const Tensor& x, const Tensor& out) const {
       // A running sum cannot be halved like a plain one, so it is kept wider.
       std::vector<std::conditional_t<std::is_integral_v<T>, uint64_t, double>> totals(inner);
       for (int64_t row = begin * count; row < end * count; ++row) {
-        if (row % count == 0) std::fill(totals.begin(), totals.end(), 0);
+        if (row % count == 0) std::ranges::fill(totals, 0);
         const T* from = input<T>(x) + row * inner;
         T* to = output<T>(out) + row * inner;
         for (int64_t i = 0; i < inner; ++i) to[i] = static_cast<T>(totals[i] += from[i]);

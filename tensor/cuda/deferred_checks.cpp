@@ -9,7 +9,7 @@ namespace tessera::detail::cuda {
 
 Check DeferredChecks::add(std::string_view words, bool of_indices) {
   if (open_.empty()) fault_ = Tensor::zeros({sizeof(Fault)}, DType::uint8, Device::cuda);
-  auto found = std::find_if(open_.begin(), open_.end(), [&](const Open& open) {
+  auto found = std::ranges::find_if(open_, [&](const Open& open) {
     return open.words == words && open.of_indices == of_indices;
   });
   if (found == open_.end()) found = open_.insert(found, {std::string(words), of_indices});

@@ -1,5 +1,7 @@
 #include "tessera/tensor/detail/region.h"
 
+#include <algorithm>
+
 #include "tessera/base/detail/format.h"
 #include "tessera/tensor/detail/kernels.h"
 
@@ -34,7 +36,7 @@ Region::Region(const Tensor& tensor, const Selection& selection)
     }
     levels_.back().indices = std::move(indices);
   }
-  std::reverse(levels_.begin(), levels_.end());
+  std::ranges::reverse(levels_);
   if (levels_.size() == 1 && levels_[0].stride == 1 && levels_[0].indices.run_count() == 1) {
     levels_.clear();
   }

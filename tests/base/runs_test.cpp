@@ -45,8 +45,8 @@ TEST_CASE("intersect, positions_of and take agree with plain lists") {
     Indices positions;
     Indices taken;
     for (int64_t i = 0; i < std::ssize(a); ++i) {
-      if (std::binary_search(b.begin(), b.end(), i)) taken.push_back(a[i]);
-      if (!std::binary_search(b.begin(), b.end(), a[i])) continue;
+      if (std::ranges::binary_search(b, i)) taken.push_back(a[i]);
+      if (!std::ranges::binary_search(b, a[i])) continue;
       common.push_back(a[i]);
       positions.push_back(i);
     }

@@ -1,5 +1,6 @@
 // One body of tests for every back end: what each collective gives, against plain loops.
 
+#include <algorithm>
 #include <numeric>
 
 #include "tests/support/dice.h"
@@ -94,7 +95,7 @@ void for_trials(const std::function<void(const Trial&, Dice&)>& body) {
       Dice dice(100 * seed + world.size());
       std::vector<int> ranks = dice.permutation(world.size());
       if (dice.one_in(3)) ranks.resize(1 + dice.below(world.size()));
-      if (std::find(ranks.begin(), ranks.end(), world.rank()) == ranks.end()) continue;
+      if (std::ranges::find(ranks, world.rank()) == ranks.end()) continue;
       // Large data takes other ways: it is reduced in shares, and fetched by its receiver.
       const int64_t width = seed % 7 == 6 ? 2999 : 1 + dice.below(5);
       Rows rows;

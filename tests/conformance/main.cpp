@@ -1,6 +1,7 @@
 // tessera-conformance [--device DEVICE] REQUESTS DIR: answers the requests of the conformance
 // cases, one a line.
 
+#include <algorithm>
 #include <cmath>
 #include <fstream>
 
@@ -123,7 +124,7 @@ void answer_all(const std::string& path, const std::string& out_path,
 
 void run(std::vector<std::string> words, World& world) {
   Device device = default_device();
-  const auto flag = std::find(words.begin(), words.end(), "--device");
+  const auto flag = std::ranges::find(words, "--device");
   if (words.end() - flag >= 2) {
     device = parse_device(flag[1]);
     words.erase(flag, flag + 2);

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "tessera/tessera.h"
 
 #include "tests/support/testing.h"
@@ -28,7 +30,7 @@ std::vector<std::string> collectives_of(const DTensor& q, const DTensor& k,
   const Trace trace;
   attention(q, k, k, options);
   std::vector<std::string> names = trace.collective_names();
-  std::sort(names.begin(), names.end());
+  std::ranges::sort(names);
   names.erase(std::unique(names.begin(), names.end()), names.end());
   return names;
 }
@@ -120,7 +122,7 @@ TEST_CASE("in a ring a rank's peak memory follows its own share") {
       backward(sum(attention(x, x, x, {.causal = true, .method = ring})));
       return memory_stats().peak_bytes;
     });
-    return *std::max_element(peaks.begin(), peaks.end());
+    return *std::ranges::max_element(peaks);
   };
   CHECK(peak(32) == peak(8));
 }

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "tessera/autograd/backward.h"
 #include "tessera/inspect/trace.h"
 #include "tessera/ops/ops.h"
@@ -109,7 +111,7 @@ Step step_of(const Config& config, const DeviceMesh& mesh) {
   Trace trace;
   const auto take = [&](Names& taken) {
     taken = names(trace, mesh["dp"], false);
-    std::sort(taken.begin(), taken.end());
+    std::ranges::sort(taken);
     trace.clear();
   };
   const DTensor loss = cross_entropy(flatten(model(tokens), 0, 1), flatten(targets));
@@ -125,7 +127,7 @@ Step step_of(const Config& config, const DeviceMesh& mesh) {
 void check_added_layers(const Step& one, const Step& three) {
   const auto with_four_more = [](Names all) {
     all.insert(all.end(), 4, "all_reduce");
-    std::sort(all.begin(), all.end());
+    std::ranges::sort(all);
     return all;
   };
   CHECK_EQ(three.forward, with_four_more(one.forward));

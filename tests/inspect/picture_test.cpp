@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "tessera/tessera.h"
 
 #include "tests/support/files.h"
@@ -39,7 +41,7 @@ TEST_CASE("a picture shows zigzag, replicas, terms and a third cut dim") {
 TEST_CASE("a picture of 16,384 ranks stays small") {
   const Layout layout({100000, 7000}, {16, 128, 8}, {Replicate(), Shard(0), Shard(1)});
   const std::string picture = draw(layout);
-  CHECK(std::count(picture.begin(), picture.end(), '\n') < 40);
+  CHECK(std::ranges::count(picture, '\n') < 40);
   CHECK(has(picture, "│ 1023, … │"));
   CHECK(draw_svg(layout).size() < 50000);
 }

@@ -56,7 +56,7 @@ bool covers_once(const DimLayout& dim, const Shape& mesh) {
   detail::for_each_along(mesh, dim.mesh_dims(), detail::origin(mesh), [&](const Coordinate& at) {
     for (const int64_t index : dim.indices(at).to_vector()) all.push_back(index);
   });
-  std::sort(all.begin(), all.end());
+  std::ranges::sort(all);
   return all == Runs::range(0, dim.extent()).to_vector();
 }
 
@@ -78,7 +78,7 @@ TEST_CASE("merging two dims leaves the data where it is, and unmerging undoes it
     REQUIRE(sides);
     REQUIRE(DimLayout::merge(sides->first, sides->second) == merged);
     // Where a piece is empty, either side may be the cause.
-    if (std::find(expected.begin(), expected.end(), Indices()) == expected.end()) {
+    if (std::ranges::find(expected, Indices()) == expected.end()) {
       REQUIRE(*sides == std::pair(dims[0], dims[1]));
     }
   });
@@ -115,7 +115,7 @@ TEST_CASE("a window of a dim holds the positions whose indices were there") {
       expected.emplace_back();
       for (int64_t i = 0; i < window.count; ++i) {
         const int64_t index = window.start + i * window.step;
-        if (!std::binary_search(held.begin(), held.end(), index)) continue;
+        if (!std::ranges::binary_search(held, index)) continue;
         expected.back().push_back(i);
         image.insert(index);
       }
@@ -165,7 +165,7 @@ TEST_CASE("a layout contains another exactly when it does at every coordinate") 
       const Table more = table_of(outer, mesh);
       const Table less = table_of(b, mesh);
       const auto includes = [](const Indices& x, const Indices& y) {
-        return std::includes(x.begin(), x.end(), y.begin(), y.end());
+        return std::ranges::includes(x, y);
       };
       REQUIRE(outer.contains(b) == std::equal(more.begin(), more.end(), less.begin(), includes));
     }

@@ -18,7 +18,7 @@ int64_t Dice::divisor(int64_t value) {
 std::vector<int64_t> Dice::divide(int64_t total, int64_t parts) {
   std::vector<int64_t> edges(parts, total);
   for (int64_t i = 1; i < parts; ++i) edges[i] = below(total + 1);
-  std::sort(edges.begin(), edges.end());
+  std::ranges::sort(edges);
   std::adjacent_difference(edges.begin(), edges.end(), edges.begin());
   return edges;
 }

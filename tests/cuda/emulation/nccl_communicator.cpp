@@ -46,8 +46,7 @@ struct GroupTask {
     Communicator& communicator = *operations[0].communicator;
     if (communicator.stage == Stage::aborted) return true;
     if (controls.network_is_down) return false;
-    if (!std::exchange(started, true))
-      std::for_each(operations.begin(), operations.end(), write_packets);
+    if (!std::exchange(started, true)) std::ranges::for_each(operations, write_packets);
     bool complete = true;
     {
       const Lock lock(communicator.links.mutex);

@@ -102,8 +102,7 @@ void Links::send(int peer, Channel channel, const Packet& packet) const {
 
 bool Links::has_mail() {
   const std::lock_guard lock(mutex);
-  return std::any_of(inbox.begin(), inbox.end(),
-                     [](const auto& box) { return !box.second.empty(); });
+  return std::ranges::any_of(inbox, [](const auto& box) { return !box.second.empty(); });
 }
 
 void Links::read_all() {
