@@ -4,6 +4,10 @@ find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(fmt 8 REQUIRED)
 find_package(nlohmann_json 3.9 REQUIRED)
 find_package(Boost 1.71 REQUIRED CONFIG)
+find_package(range-v3 REQUIRED)
+# Not every distribution's utf8proc has a package file.
+find_path(TESSERA_UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
+find_library(TESSERA_UTF8PROC_LIBRARY utf8proc REQUIRED)
 find_path(TESSERA_RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 
 # oneDNN's own package file demands OpenCL's headers, which the CPU kernels do not need.

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <random>
 
+#include <range/v3/view/zip.hpp>
 #include <sys/stat.h>
 
 #include "tessera/base/detail/format.h"
@@ -71,8 +72,8 @@ FlightStore::Saved FlightStore::save() const {
   Saved saved{.is_whole = true,
               .made_folder = !paths_.empty() && mkdir(folder_.c_str(), 0700) == 0};
   // The job is ending with a message of its own, which a failure here must not bury.
-  for (size_t i = 0; i < paths_.size(); ++i) {
-    if (!logs_[i].write_to(paths_[i].c_str())) saved.is_whole = false;
+  for (const auto& [log, path] : ranges::views::zip(logs_, paths_)) {
+    if (!log.write_to(path.c_str())) saved.is_whole = false;
   }
   return saved;
 }

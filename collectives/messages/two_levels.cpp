@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <range/v3/view/zip.hpp>
+
 namespace tessera::detail {
 namespace {
 
@@ -12,12 +14,12 @@ struct GridPosition {
       const auto own = std::ranges::find(row, rank);
       if (own == row.end()) continue;
       neighbours = row;
-      position = own - row.begin();
+      column = own - row.begin();
     }
-    for (const std::vector<int>& row : hosts) counterparts.push_back(row[position]);
+    for (const std::vector<int>& row : hosts) counterparts.push_back(row[column]);
   }
 
-  size_t position = 0;
+  size_t column = 0;
   /// Both include the member itself.
   std::vector<int> neighbours;
   std::vector<int> counterparts;
@@ -45,23 +47,23 @@ void add_reduction(Phase& phase, const Region& own, const Region& target,
 
 std::vector<Phase> reduce_in_two_levels(const std::vector<Piece>& terms, const Region& target,
                                         const HostGrid& hosts, int rank) {
-  const GridPosition own(hosts, rank);
+  const GridPosition self(hosts, rank);
   const std::vector<Region> term_for = by_member(terms, hosts);
   std::vector<Phase> phases;
   Phase across;
   // A phase has one reduction, so there is one for each host that the terms are meant for.
   for (const std::vector<int>& owners : hosts) {
     Phase& within = phases.emplace_back();
-    for (size_t i = 0; i < owners.size(); ++i) {
-      add(within.sends, own.neighbours[i], term_for[owners[i]], rank);
+    for (const auto& [neighbour, owner] : ranges::views::zip(self.neighbours, owners)) {
+      add(within.sends, neighbour, term_for[owner], rank);
     }
-    const int owner = owners[own.position];
+    const int owner = owners[self.column];
     const Region& term = term_for[owner];
     const Region host_sum(
         Tensor::empty({term.numel()}, term.tensor().dtype(), term.tensor().device()));
-    add_reduction(within, term, host_sum, own.neighbours, rank);
+    add_reduction(within, term, host_sum, self.neighbours, rank);
     add(across.sends, owner, host_sum, rank);
-    if (owner == rank) add_reduction(across, host_sum, target, own.counterparts, rank);
+    if (owner == rank) add_reduction(across, host_sum, target, self.counterparts, rank);
   }
   phases.push_back(std::move(across));
   return phases;
@@ -69,19 +71,19 @@ std::vector<Phase> reduce_in_two_levels(const std::vector<Piece>& terms, const R
 
 std::vector<Phase> gather_in_two_levels(const Region& own, const std::vector<Piece>& places,
                                         const HostGrid& hosts, int rank) {
-  const GridPosition own(hosts, rank);
+  const GridPosition self(hosts, rank);
   std::vector<Region> data_of = by_member(places, hosts);
   data_of[rank] = own;
   std::vector<Phase> phases(1);
-  for (const int counterpart : own.counterparts) {
+  for (const int counterpart : self.counterparts) {
     add(phases[0].sends, counterpart, own, rank);
     add(phases[0].receives, counterpart, data_of[counterpart], rank);
   }
   for (const std::vector<int>& owners : hosts) {
     Phase& within = phases.emplace_back();
-    for (size_t i = 0; i < owners.size(); ++i) {
-      add(within.sends, own.neighbours[i], data_of[owners[own.position]], rank);
-      add(within.receives, own.neighbours[i], data_of[owners[i]], rank);
+    for (const auto& [neighbour, owner] : ranges::views::zip(self.neighbours, owners)) {
+      add(within.sends, neighbour, data_of[owners[self.column]], rank);
+      add(within.receives, neighbour, data_of[owner], rank);
     }
   }
   return phases;
