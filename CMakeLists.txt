@@ -12,6 +12,7 @@ option(TESSERA_USE_NCCL "Use NCCL if it is found" ON)
 set(TESSERA_CPU_ARCH "native" CACHE STRING "The -march of the CPU kernels")
 
 include(cmake/settings.cmake)
+include(cmake/unity.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/library.cmake)
 

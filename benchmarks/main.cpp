@@ -1,6 +1,5 @@
 // tessera-bench NAME...: prints a line of JSON for each workload.
 
-#include <CLI/CLI.hpp>
 #include <fmt/format.h>
 
 #include "benchmarks/workloads.h"
@@ -50,12 +49,12 @@ int main(int argc, char** argv) {
   const benchmarks::Workloads workloads = benchmarks::all_workloads();
   std::vector<std::string> names;
   std::string device_name = "cpu";
-  CLI::App flags("Times workloads, and prints the median seconds of each.", "tessera-bench");
-  flags.add_option("names", names, "The workloads")
-      ->required()
-      ->check(CLI::IsMember(workloads).description(""));
-  flags.footer(benchmarks::usage(workloads));
-  flags.add_option("--device", device_name, "cpu or cuda")->capture_default_str();
+  std::vector<std::string> choices;
+  for (const auto& [name, workload] : workloads) choices.push_back(name);
+  examples::FlagParser flags("Times workloads, and prints the median seconds of each.",
+                             benchmarks::usage(workloads));
+  flags.add_choices("names", names, "The workloads", choices);
+  flags.add_text("--device", device_name, "cpu or cuda");
   return examples::run_with_flags(
       flags, argc, argv, [] { return 0; },
       [&](World& world) {

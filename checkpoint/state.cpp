@@ -2,11 +2,11 @@
 #include <cstdio>
 
 #include "tessera/base/detail/format.h"
+#include "tessera/base/detail/utf8.h"
 #include "tessera/base/rank_context.h"
 #include "tessera/checkpoint/detail/agreement.h"
 #include "tessera/checkpoint/detail/checksum.h"
 #include "tessera/checkpoint/detail/entries.h"
-#include "tessera/checkpoint/detail/json.h"
 #include "tessera/dtensor/detail/tensor_state.h"
 
 namespace tessera {

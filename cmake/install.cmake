@@ -49,7 +49,7 @@ set(CPACK_STRIP_FILES ON)
 # Users of the static library link its dependencies themselves.
 set(depends "g++")
 if(TESSERA_LIBRARY_TYPE STREQUAL "STATIC_LIBRARY")
-  list(APPEND depends libfmt-dev)
+  list(APPEND depends libfmt-dev libutf8proc-dev)
   if(TESSERA_HAS_ONEDNN)
     list(APPEND depends libdnnl-dev)
   endif()

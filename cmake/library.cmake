@@ -42,11 +42,14 @@ add_library(Tessera::tessera ALIAS tessera)
 tessera_configure_target(tessera)
 tessera_precompile_headers(tessera)
 target_include_directories(tessera PUBLIC "$<BUILD_INTERFACE:${include_root}>")
-target_include_directories(tessera SYSTEM PRIVATE "${TESSERA_RANDOM123_INCLUDE_DIR}")
+target_include_directories(tessera SYSTEM PRIVATE "${TESSERA_RANDOM123_INCLUDE_DIR}"
+                                                  "${TESSERA_UTF8PROC_INCLUDE_DIR}")
 target_compile_definitions(tessera PRIVATE EIGEN_DONT_PARALLELIZE)
 target_link_libraries(tessera PRIVATE Threads::Threads OpenMP::OpenMP_CXX fmt::fmt)
+target_link_libraries(tessera PRIVATE "$<BUILD_INTERFACE:${TESSERA_UTF8PROC_LIBRARY}>"
+                                      $<INSTALL_INTERFACE:Tessera::utf8proc>)
 # These are only headers, so an installed library does not need them.
-foreach(headers Eigen3::Eigen nlohmann_json::nlohmann_json Boost::headers)
+foreach(headers Eigen3::Eigen nlohmann_json::nlohmann_json Boost::headers range-v3::range-v3)
   target_link_libraries(tessera PRIVATE $<BUILD_INTERFACE:${headers}>)
 endforeach()
 if(TESSERA_HAS_ONEDNN)
@@ -71,3 +74,4 @@ set_source_files_properties(tensor/cpu/processor_check.cpp PROPERTIES
   COMPILE_DEFINITIONS "TESSERA_CPU_FEATURES=${TESSERA_CPU_FEATURES}")
 # Nothing calls the check, so a static link must be told to keep it.
 target_link_options(tessera INTERFACE "LINKER:--undefined=tessera_check_processor")
+tessera_group_sources(tessera)

@@ -16,7 +16,7 @@ endif()
 
 function(tessera_configure_target target)
   target_compile_features(${target} PUBLIC cxx_std_20)
-  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF)
+  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF UNITY_BUILD_MODE GROUP)
   # Option structs are meant to be filled in part.
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers
     $<$<CONFIG:Release>:-O2> $<$<BOOL:${TESSERA_WARNINGS_AS_ERRORS}>:-Werror>)

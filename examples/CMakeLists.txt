@@ -16,7 +16,7 @@ file(GLOB sources CONFIGURE_DEPENDS models/*.cpp common/*.cpp)
 add_library(tessera-examples STATIC ${sources} "${CMAKE_CURRENT_BINARY_DIR}/manual_text.cpp")
 tessera_configure_target(tessera-examples)
 tessera_precompile_headers(tessera-examples)
-target_link_libraries(tessera-examples PUBLIC tessera tessera-text CLI11::CLI11)
+target_link_libraries(tessera-examples PUBLIC tessera tessera-text PRIVATE CLI11::CLI11)
 
 foreach(name generate plan train)
   add_executable(tessera-${name} ${name}.cpp)
@@ -25,9 +25,10 @@ foreach(name generate plan train)
 endforeach()
 
 # These only read flags, and optimising the parser would take longer than compiling the models.
-set_source_files_properties(generate.cpp plan.cpp train.cpp common/command_line.cpp
+set_source_files_properties(generate.cpp plan.cpp train.cpp common/flag_parser.cpp
   common/train_flags.cpp common/export_folder.cpp common/run_outputs.cpp
   PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+tessera_group_sources(tessera-examples)
 
 add_executable(tessera-packed-attention packed_attention.cpp)
 tessera_configure_target(tessera-packed-attention)

@@ -6,7 +6,6 @@
 #include <limits>
 #include <sstream>
 
-#include <CLI/CLI.hpp>
 #include <fmt/core.h>
 
 #include "tessera/dtensor/distribute.h"
@@ -155,34 +154,36 @@ void generate(World& world, const Flags& flags) {
 
 int main(int argc, char** argv) {
   Flags flags;
-  CLI::App app("Continues a prompt with a GPT-2 or Llama model, tensor parallel.");
-  app.add_option("MODEL_DIR", flags.folder,
-                 "A Hugging Face folder: config.json, tokenizer.json, safetensors")
-      ->required();
-  app.add_option("--prompt", flags.prompt, "The text to continue")->required();
-  add_number(app, "--ranks", flags.ranks,
-             "How many ranks to simulate; under mpirun the real ones are used", 1,
-             kMaxSimulatedRanks);
-  add_device(app, flags.device);
-  add_number(app, "--max-new-tokens", flags.max_new_tokens, "The most tokens to add", 0, 1 << 30);
-  app.add_flag("--ids", flags.ids,
-               "Take and print token ids with spaces between them, in place of text");
-  app.add_flag("--ignore-eos", flags.ignore_eos, "Go on past the token that ends a text");
-  add_path(app, "--dump-logits", flags.dump_logits,
-           "Write the prompt's logits and input_ids to this safetensors file");
-  add_real(app, "--temperature", flags.sampling.temperature,
-           "0 takes the likeliest token, which is the default; with --top-k or --top-p that is 1");
-  add_number(app, "--top-k", flags.sampling.top_k, "Draw only from so many of the likeliest tokens",
-             0, 1 << 30);
-  add_real(app, "--top-p", flags.sampling.top_p,
-           "Draw only from the fewest that are together so likely");
-  add_number(app, "--seed", flags.seed, "For drawing tokens", 0,
-             std::numeric_limits<int64_t>::max());
+  FlagParser parser("Continues a prompt with a GPT-2 or Llama model, tensor parallel.");
+  parser.add_text("MODEL_DIR", flags.folder,
+                  "A Hugging Face folder: config.json, tokenizer.json, safetensors",
+                  Presence::required);
+  parser.add_text("--prompt", flags.prompt, "The text to continue", Presence::required);
+  parser.add_number("--ranks", flags.ranks,
+                    "How many ranks to simulate; under mpirun the real ones are used", 1,
+                    kMaxSimulatedRanks);
+  parser.add_device(flags.device);
+  parser.add_number("--max-new-tokens", flags.max_new_tokens, "The most tokens to add", 0, 1 << 30);
+  parser.add_switch("--ids", flags.ids,
+                    "Take and print token ids with spaces between them, in place of text");
+  parser.add_switch("--ignore-eos", flags.ignore_eos, "Go on past the token that ends a text");
+  parser.add_path("--dump-logits", flags.dump_logits,
+                  "Write the prompt's logits and input_ids to this safetensors file");
+  parser.add_real(
+      "--temperature", flags.sampling.temperature,
+      "0 takes the likeliest token, which is the default; with --top-k or --top-p that is 1");
+  parser.add_number("--top-k", flags.sampling.top_k,
+                    "Draw only from so many of the likeliest tokens", 0, 1 << 30);
+  parser.add_real("--top-p", flags.sampling.top_p,
+                  "Draw only from the fewest that are together so likely");
+  parser.add_number("--seed", flags.seed, "For drawing tokens", 0,
+                    std::numeric_limits<int64_t>::max());
   const auto ranks = [&] {
-    if (app.count("--temperature") == 0 && (flags.sampling.top_k > 0 || flags.sampling.top_p < 1)) {
+    if (!parser.was_given("--temperature") &&
+        (flags.sampling.top_k > 0 || flags.sampling.top_p < 1)) {
       flags.sampling.temperature = 1;
     }
     return static_cast<int>(flags.ranks);
   };
-  return run_with_flags(app, argc, argv, ranks, [&](World& world) { generate(world, flags); });
+  return run_with_flags(parser, argc, argv, ranks, [&](World& world) { generate(world, flags); });
 }

@@ -7,7 +7,6 @@
 #include <mutex>
 #include <thread>
 
-#include <CLI/CLI.hpp>
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -22,30 +21,30 @@ using namespace tessera;
 using namespace tessera::examples;
 
 struct Flags {
-  void add_to(CLI::App& app) {
-    app.add_option("CONFIG", config,
-                   "A Hugging Face config.json of a Llama or GPT-2, or its folder");
-    add_number(app, "--ranks", ranks, "The size of the world", 1, kMaxDryRunRanks);
-    add_number(app, "--batch", batch,
-               "Rows in a step, over all ranks; by default one for each rank", 1, 1 << 24);
-    add_number(app, "--length", length,
-               "Tokens in a row; by default the model's context, up to 4096", 1, 1 << 22);
-    app.add_option("--hardware", hardware, "A JSON file, or h100 (the default), h200, a100 or cpu");
-    app.add_flag("--print-hardware", prints_hardware,
-                 "Print that hardware as such a file, and end");
-    app.add_option("--mesh", mesh, "Report in full on this one mesh, such as fsdp=64,tp=8");
-    app.add_flag("--recompute", recompute,
-                 "Keep only each block's input; else tried where memory is short");
-    CLI::Option* wide = app.add_flag("--float32", float32, "Compute in float32, not in bfloat16");
+  void add_to(FlagParser& parser) {
+    parser.add_text("CONFIG", config,
+                    "A Hugging Face config.json of a Llama or GPT-2, or its folder");
+    parser.add_number("--ranks", ranks, "The size of the world", 1, kMaxDryRunRanks);
+    parser.add_number("--batch", batch,
+                      "Rows in a step, over all ranks; by default one for each rank", 1, 1 << 24);
+    parser.add_number("--length", length,
+                      "Tokens in a row; by default the model's context, up to 4096", 1, 1 << 22);
+    parser.add_text("--hardware", hardware, "A JSON file, or h100, h200, a100 or cpu");
+    parser.add_switch("--print-hardware", prints_hardware,
+                      "Print that hardware as such a file, and end");
+    parser.add_text("--mesh", mesh, "Report in full on this one mesh, such as fsdp=64,tp=8");
+    parser.add_switch("--recompute", recompute,
+                      "Keep only each block's input; else tried where memory is short");
+    parser.add_switch("--float32", float32, "Compute in float32, not in bfloat16");
     // So that a line of the ranking can be pasted.
-    app.add_flag("--bfloat16")
-        ->description("Compute in bfloat16, which is the default")
-        ->excludes(wide);
-    app.add_flag("--sequence-parallel")
-        ->description("Cut the sequence in norms along tp, as is always done");
-    add_number(app, "--top", top, "How many meshes to list", 1, 1000);
+    parser.add_switch("--bfloat16", ignored, "Compute in bfloat16, which is the default",
+                      "--float32");
+    parser.add_switch("--sequence-parallel", ignored,
+                      "Cut the sequence in norms along tp, as is always done");
+    parser.add_number("--top", top, "How many meshes to list", 1, 1000);
   }
 
+  bool ignored = false;
   std::string config;
   int64_t ranks = 0;
   int64_t batch = 0;
@@ -154,19 +153,19 @@ void plan(const Flags& flags) {
 
 int main(int argc, char** argv) {
   Flags flags;
-  CLI::App app(
+  FlagParser parser(
       "Dry-runs an AdamW step of a model on meshes of dp, fsdp, cp and tp, and ranks those that "
       "fit.");
-  flags.add_to(app);
+  flags.add_to(parser);
   try {
-    app.parse(argc, argv);
-    plan(flags);
+    if (const std::optional<std::string> help = parser.parse(argc, argv)) {
+      print_now(*help);
+    } else {
+      plan(flags);
+    }
     return 0;
-  } catch (const CLI::Success& help) {
-    return app.exit(help);
   } catch (const std::exception& error) {
-    const bool is_usage = dynamic_cast<const CLI::ParseError*>(&error) != nullptr;
-    fmt::print(stderr, "tessera-plan: {}{}\n", error.what(), is_usage ? "; see --help" : "");
+    fmt::print(stderr, "tessera-plan: {}\n", error.what());
     return 1;
   }
 }

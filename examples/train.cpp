@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include <CLI/CLI.hpp>
 #include <fmt/core.h>
 
+#include "tessera/base/detail/utf8.h"
 #include "tessera/checkpoint/checkpoint.h"
 #include "tessera/nn/schedule.h"
 #include "tessera/ops/random.h"
@@ -17,7 +17,6 @@
 #include "examples/common/run_outputs.h"
 #include "examples/common/train_flags.h"
 #include "examples/common/training.h"
-#include "examples/text/utf8_stream.h"
 
 namespace {
 
@@ -70,19 +69,9 @@ std::string sample(const LanguageModel& model, const DeviceMesh& mesh, const Cor
   }
   std::string bytes;
   for (const int64_t token : tokens) {
-    for (const unsigned char byte :
-         tokenizer ? tokenizer->decode(token) : std::string(1, static_cast<char>(token))) {
-      // UTF-8 has a second set of control characters, 0xc2 and then 0x80 to 0x9f.
-      const bool high_control = byte >= 0x80 && byte < 0xa0 && bytes.ends_with('\xc2');
-      if (high_control) bytes.pop_back();
-      bytes += high_control || (byte < ' ' && byte != '\n') || byte == 0x7f
-                   ? ' '
-                   : static_cast<char>(byte);
-    }
+    bytes += tokenizer ? tokenizer->decode(token) : std::string(1, static_cast<char>(token));
   }
-  Utf8Stream stream;
-  const std::string whole = stream.push(bytes);
-  return whole + stream.finish();
+  return detail::replace_control_characters(bytes, U"\n");
 }
 
 /// A step of the one-rank model, with the random numbers that the mesh's step had.
@@ -177,12 +166,12 @@ void train(World& world, const TrainFlags& flags) {
 
 int main(int argc, char** argv) {
   TrainFlags flags;
-  CLI::App app(
+  FlagParser parser(
       "Trains a small byte-level Llama with AdamW, or fine-tunes a model, and ends with a sample.");
-  flags.add_to(app);
+  flags.add_to(parser);
   const auto ranks = [&] {
-    flags.complete(app, argc, argv);
+    flags.complete(parser, argc, argv);
     return flags.simulated_ranks();
   };
-  return run_with_flags(app, argc, argv, ranks, [&](World& world) { train(world, flags); });
+  return run_with_flags(parser, argc, argv, ranks, [&](World& world) { train(world, flags); });
 }

@@ -1,6 +1,7 @@
 #include <array>
 
 #include "tessera/base/detail/format.h"
+#include "tessera/base/detail/utf8.h"
 #include "tessera/checkpoint/detail/atomic_file.h"
 #include "tessera/inspect/detail/sketch.h"
 #include "tessera/inspect/detail/table.h"

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "tessera/base/detail/utf8.h"
 #include "tessera/inspect/detail/sketch.h"
 #include "tessera/inspect/detail/table.h"
 #include "tessera/inspect/picture.h"

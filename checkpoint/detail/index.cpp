@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "tessera/base/detail/format.h"
+#include "tessera/base/detail/utf8.h"
 #include "tessera/checkpoint/detail/atomic_file.h"
 #include "tessera/checkpoint/detail/checksum.h"
 #include "tessera/checkpoint/detail/folder.h"

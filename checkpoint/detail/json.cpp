@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "tessera/base/detail/format.h"
+#include "tessera/base/detail/utf8.h"
 #include "tessera/checkpoint/detail/files.h"
 
 namespace tessera::detail {
@@ -70,7 +71,7 @@ Json parse_json_object(std::string_view json, const std::string& path, std::stri
   Inspector inspector(json.size(), repeated);
   if (!Json::sax_parse(json, &inspector)) {
     fail("{}: {} {}{}", path, what, inspector.fault(),
-         is_utf8(std::string(json)) ? "" : "; it is not UTF-8, as JSON must be");
+         is_utf8(json) ? "" : "; it is not UTF-8, as JSON must be");
   }
   Json value = Json::parse(json);
   if (!value.is_object()) {
@@ -89,19 +90,11 @@ Json read_json_object(const std::string& path, RepeatedKeys repeated) {
   return parse_json_object(file.read(0, file.size(), "the text"), path, "the file", repeated);
 }
 
-bool is_utf8(const std::string& text) {
-  try {
-    Json(text).dump();
-  } catch (const Json::type_error&) {
-    return false;
-  }
-  return true;
-}
-
 std::string excerpt(const Json& value) {
   constexpr size_t kLongest = 120;
-  const std::string whole = value.dump(-1, ' ', true, Json::error_handler_t::replace);
-  return whole.size() <= kLongest ? whole : whole.substr(0, kLongest) + "...";
+  std::string shown = value.dump(-1, ' ', true, Json::error_handler_t::replace);
+  if (shown.size() > kLongest) shown.erase(kLongest).append("...");
+  return shown;
 }
 
 }  // namespace tessera::detail

@@ -20,8 +20,6 @@ nlohmann::json parse_json_object(std::string_view json, const std::string& path,
 /// The same for a whole file, which may start with a byte-order mark.
 nlohmann::json read_json_object(const std::string& path, RepeatedKeys repeated);
 
-bool is_utf8(const std::string& text);
-
 /// `value` as JSON, shortened to suit a message.
 std::string excerpt(const nlohmann::json& value);
 

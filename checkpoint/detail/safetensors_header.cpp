@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "tessera/base/detail/format.h"
+#include "tessera/base/detail/utf8.h"
 #include "tessera/checkpoint/detail/json.h"
 
 namespace tessera::detail {

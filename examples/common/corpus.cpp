@@ -7,10 +7,9 @@
 
 #include <fmt/core.h>
 
+#include "tessera/base/detail/utf8.h"
 #include "tessera/base/error.h"
 #include "tessera/checkpoint/detail/checksum.h"
-
-#include "examples/text/utf8.h"
 
 namespace tessera::examples {
 namespace {
@@ -54,7 +53,7 @@ std::string normalized(std::string text) {
 Corpus::Corpus(const std::string& path, const Tokenizer* tokenizer, int64_t length)
     : bytes_(path.empty() ? std::string(manual_text()) : read_text(path)), row_(length + 1) {
   const std::string name = path.empty() ? "the manual" : path;
-  if (const std::string fault = utf8_fault(bytes_); !fault.empty()) {
+  if (const std::string fault = detail::utf8_fault(bytes_); !fault.empty()) {
     if (tokenizer) throw Error(fmt::format("{}: {}; convert it, with iconv say", name, fault));
     warning_ = fmt::format(
         "{}: {}; its bytes are learnt as they are, but prompts and samples are UTF-8, so convert "

@@ -4,7 +4,6 @@
 #include <filesystem>
 #include <limits>
 
-#include <CLI/CLI.hpp>
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
@@ -76,55 +75,55 @@ std::string to_text(RunSettings settings) {
   return nlohmann::json(settings).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-void TrainFlags::add_to(CLI::App& app) {
-  app.option_defaults()->always_capture_default();
+void TrainFlags::add_to(FlagParser& parser) {
   const auto add_size = [&](const char* name, int64_t& value, const char* help, int64_t most) {
-    add_number(app, name, value, help, 1, most);
+    parser.add_number(name, value, help, 1, most);
   };
-  add_path(app, "--text", text, "The file to learn; by default Tessera's manual");
-  add_path(app, "--init", init,
-           "Fine-tune the model in this Hugging Face folder, with its tokenizer");
-  app.add_option("--mesh", mesh,
-                 "Of dp, fsdp, cp and tp, such as dp=2,tp=2; simulated unless under mpirun. A dim "
-                 "left out is 1, and -1 takes the rest");
-  add_device(app, device);
+  parser.add_path("--text", text, "The file to learn; by default Tessera's manual");
+  parser.add_path("--init", init,
+                  "Fine-tune the model in this Hugging Face folder, with its tokenizer");
+  parser.add_text("--mesh", mesh,
+                  "Of dp, fsdp, cp and tp, such as dp=2,tp=2; simulated unless under mpirun. A dim "
+                  "left out is 1, and -1 takes the rest");
+  parser.add_device(device);
   add_size("--steps", steps, "Optimizer steps", kMostSteps);
-  add_number(app, "--seed", seed, "For the weights, the batches, dropout and the sample", 0,
-             std::numeric_limits<int64_t>::max());
-  add_real(app, "--lr", lr, "The highest learning rate; it falls to a tenth by the last step");
+  parser.add_number("--seed", seed, "For the weights, the batches, dropout and the sample", 0,
+                    std::numeric_limits<int64_t>::max());
+  parser.add_real("--lr", lr, "The highest learning rate; it falls to a tenth by the last step");
   add_size("--warmup", warmup, "The step at which the rate has risen to --lr", kMostSteps);
-  add_real(app, "--clip", clip, "The most that the gradients' norm may be; 0 for no limit");
-  add_real(app, "--dropout", dropout, "The probability of dropout");
+  parser.add_real("--clip", clip, "The most that the gradients' norm may be; 0 for no limit");
+  parser.add_real("--dropout", dropout, "The probability of dropout");
   add_size("--batch", batch, "Rows in a step, over all ranks", 1 << 16);
   add_size("--length", length, "Tokens in a row", 1 << 20);
-  app.add_flag("--in-order", in_order, "Read the text from its start, not at random places");
+  parser.add_switch("--in-order", in_order, "Read the text from its start, not at random places");
   add_size("--layers", layers, "Transformer blocks", 1024);
   add_size("--width", width, "The size of the residual stream", 1 << 16);
   add_size("--hidden", hidden, "The inner size of the MLP", 1 << 18);
   add_size("--heads", heads, "Query heads", 1024);
   add_size("--kv-heads", kv_heads,
            "Key and value heads; by default half of --heads if that is even", 1024);
-  app.add_flag("--bfloat16", bfloat16, "Compute in bfloat16, with float32 weights and gradients");
-  app.add_flag("--sequence-parallel", sequence_parallel,
-               "Cut the sequence along tp between the projections");
-  app.add_flag("--recompute", recompute, "Keep only each block's input for backward");
-  app.add_flag("--compare", compare,
-               "Train on one rank too, and show its losses beside the mesh's");
-  add_path(app, "--save", save,
-           "Keep a checkpoint in this folder, at the end and as --save-every says");
+  parser.add_switch("--bfloat16", bfloat16,
+                    "Compute in bfloat16, with float32 weights and gradients");
+  parser.add_switch("--sequence-parallel", sequence_parallel,
+                    "Cut the sequence along tp between the projections");
+  parser.add_switch("--recompute", recompute, "Keep only each block's input for backward");
+  parser.add_switch("--compare", compare,
+                    "Train on one rank too, and show its losses beside the mesh's");
+  parser.add_path("--save", save,
+                  "Keep a checkpoint in this folder, at the end and as --save-every says");
   add_size("--save-every", save_every, "Save in the background after every so many steps",
            kMostSteps);
   add_size("--stop-after", stop_after,
            "Save and stop after this step, leaving the schedule as it is", kMostSteps);
-  add_path(app, "--resume", resume, "Go on from this checkpoint, on any mesh, with its settings");
-  add_path(app, "--export", export_to, "At the end, write the model as a Hugging Face folder");
+  parser.add_path("--resume", resume, "Go on from this checkpoint, on any mesh, with its settings");
+  parser.add_path("--export", export_to, "At the end, write the model as a Hugging Face folder");
 }
 
-void TrainFlags::complete(CLI::App& app, int argc, char** argv) {
+void TrainFlags::complete(FlagParser& parser, int argc, char** argv) {
   if (!resume.empty()) {
     saved = saved_settings(resume);
     static_cast<RunSettings&>(*this) = saved;
-    app.parse(argc, argv);
+    parser.parse(argc, argv);
   }
   check_real("--lr", lr);
   check_real("--clip", clip);
@@ -139,7 +138,7 @@ void TrainFlags::complete(CLI::App& app, int argc, char** argv) {
     throw Error("--compare starts from the first step, so it cannot go with --resume");
   }
   for (const char* flag : kSizeFlags) {
-    if (!init.empty() && app.count(flag) > 0) {
+    if (!init.empty() && parser.was_given(flag)) {
       throw Error(fmt::format("{} cannot go with --init, whose config gives the sizes", flag));
     }
   }

@@ -3,11 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "examples/common/flag_parser.h"
 #include "examples/models/llama.h"
-
-namespace CLI {
-class App;
-}
 
 namespace tessera::examples {
 
@@ -50,10 +47,10 @@ void warn_of_changes(const RunSettings& saved, const RunSettings& now);
 std::string to_text(RunSettings settings);
 
 struct TrainFlags : RunSettings {
-  void add_to(CLI::App& app);
+  void add_to(FlagParser& parser);
   /// Takes what the checkpoint to resume has for the settings that the command line leaves out, and
   /// checks them all.
-  void complete(CLI::App& app, int argc, char** argv);
+  void complete(FlagParser& parser, int argc, char** argv);
 
   std::vector<MeshDim> mesh_dims() const;
   int simulated_ranks() const;

@@ -8,3 +8,4 @@ target_include_directories(tessera-text PUBLIC "${PROJECT_SOURCE_DIR}")
 target_include_directories(tessera-text SYSTEM PRIVATE "${TESSERA_PCRE2_INCLUDE_DIR}")
 target_link_libraries(tessera-text PUBLIC tessera fmt::fmt nlohmann_json::nlohmann_json
                                    PRIVATE "${TESSERA_PCRE2_LIBRARY}")
+tessera_group_sources(tessera-text)

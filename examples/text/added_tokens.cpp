@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "examples/text/utf8.h"
+#include "tessera/base/detail/utf8.h"
 
 namespace tessera::examples {
 namespace {
@@ -16,7 +16,7 @@ bool is_space(char32_t code) {
 
 size_t skip_spaces(std::string_view text, size_t at) {
   while (at < text.size()) {
-    const Utf8Character next = first_character(text.substr(at));
+    const detail::Utf8Character next = detail::first_character(text.substr(at));
     if (!is_space(next.code)) break;
     at += next.size;
   }
@@ -26,7 +26,7 @@ size_t skip_spaces(std::string_view text, size_t at) {
 std::string_view without_final_spaces(std::string_view text) {
   size_t end = 0;
   for (size_t at = skip_spaces(text, 0); at < text.size(); at = skip_spaces(text, end)) {
-    end = at + first_character(text.substr(at)).size;
+    end = at + detail::first_character(text.substr(at)).size;
   }
   return text.substr(0, end);
 }

@@ -3,10 +3,10 @@
 #include <queue>
 
 #include "tessera/base/detail/format.h"
+#include "tessera/base/detail/utf8.h"
 #include "tessera/checkpoint/detail/json.h"
 
 #include "examples/text/fields.h"
-#include "examples/text/utf8.h"
 
 namespace tessera::examples {
 namespace {
@@ -104,7 +104,7 @@ std::vector<uint32_t> Bpe::characters(std::string_view word) const {
   std::vector<uint32_t> ids;
   bool after_unknown = false;
   while (!word.empty()) {
-    const std::string character(word.substr(0, first_character(word).size));
+    const std::string character(word.substr(0, detail::first_character(word).size));
     word.remove_prefix(character.size());
     const std::optional<uint32_t> id = find(character);
     if (id) ids.push_back(*id);

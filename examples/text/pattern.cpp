@@ -7,8 +7,7 @@
 #include <pcre2.h>
 
 #include "tessera/base/detail/format.h"
-
-#include "examples/text/utf8.h"
+#include "tessera/base/detail/utf8.h"
 
 namespace tessera::examples {
 namespace {
@@ -51,9 +50,9 @@ char32_t stand_in(char32_t code) {
 std::string with_stand_ins(std::string_view text) {
   std::string changed(text);
   for (size_t at = 0; at < text.size();) {
-    const Utf8Character next = first_character(text.substr(at));
+    const detail::Utf8Character next = detail::first_character(text.substr(at));
     const char32_t code = stand_in(next.code);
-    if (code != next.code) changed.replace(at, next.size, to_utf8(code));
+    if (code != next.code) changed.replace(at, next.size, detail::to_utf8(code));
     at += next.size;
   }
   return changed;
@@ -119,7 +118,8 @@ std::vector<std::string_view> Pattern::split(std::string_view text, bool keep_be
     if (keep_between) keep(done, found[0]);
     keep(found[0], found[1]);
     from = done = found[1];
-    if (found[0] == found[1] && from < text.size()) from += first_character(text.substr(from)).size;
+    if (found[0] == found[1] && from < text.size())
+      from += detail::first_character(text.substr(from)).size;
   }
   if (keep_between) keep(done, text.size());
   return pieces;

@@ -5,10 +5,10 @@
 #include <charconv>
 
 #include "tessera/base/detail/format.h"
+#include "tessera/base/detail/utf8.h"
 
 #include "examples/text/fields.h"
 #include "examples/text/pattern.h"
-#include "examples/text/utf8.h"
 
 namespace tessera::examples {
 namespace {
@@ -33,7 +33,7 @@ constexpr std::array<char32_t, 256> kByteLetters = [] {
 std::string unspell_bytes(std::string letters) {
   std::string bytes;
   for (std::string_view rest = letters; !rest.empty();) {
-    const Utf8Character next = first_character(rest);
+    const detail::Utf8Character next = detail::first_character(rest);
     const auto found = std::ranges::find(kByteLetters, next.code);
     if (found == kByteLetters.end()) return letters;
     bytes += static_cast<char>(found - kByteLetters.begin());
@@ -107,7 +107,7 @@ PreTokenizer metaspace(const Json& step) {
                                  ? field_or<std::string>(step, "prepend_scheme", "always")
                                  : "never";
   if (scheme != "always" && scheme != "first" && scheme != "never") refuse("pre-tokenizer", step);
-  const auto code = static_cast<uint32_t>(first_character(mark).code);
+  const auto code = static_cast<uint32_t>(detail::first_character(mark).code);
   const PreTokenizer cut = field_or(step, "split", true)
                                ? split_by(fmt::format("\\x{{{0:X}}}[^\\x{{{0:X}}}]*", code))
                                : nullptr;
@@ -132,7 +132,8 @@ PreTokenizer pre_tokenizer_step(const Json& step) {
 
 std::string spell_bytes(std::string_view bytes) {
   std::string letters;
-  for (const char byte : bytes) letters += to_utf8(kByteLetters[static_cast<uint8_t>(byte)]);
+  for (const char byte : bytes)
+    letters += detail::to_utf8(kByteLetters[static_cast<uint8_t>(byte)]);
   return letters;
 }
 

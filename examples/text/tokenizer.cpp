@@ -1,13 +1,13 @@
 #include "examples/text/tokenizer.h"
 
 #include "tessera/base/detail/format.h"
+#include "tessera/base/detail/utf8.h"
 
 #include "examples/text/added_tokens.h"
 #include "examples/text/bpe.h"
 #include "examples/text/fields.h"
 #include "examples/text/json_file.h"
 #include "examples/text/text_steps.h"
-#include "examples/text/utf8.h"
 
 namespace tessera::examples {
 namespace {
@@ -115,7 +115,7 @@ Tokenizer Tokenizer::load(const std::string& path) {
 }
 
 std::vector<int64_t> Tokenizer::encode(std::string_view text) const {
-  if (const std::string fault = utf8_fault(text); !fault.empty()) {
+  if (const std::string fault = detail::utf8_fault(text); !fault.empty()) {
     fail("encode: {}; convert it, with iconv say", fault);
   }
   std::vector<int64_t> ids = parts_->frame.before;

@@ -2,28 +2,24 @@
 
 #include <utility>
 
-#include "examples/text/utf8.h"
+#include "tessera/base/detail/utf8.h"
 
 namespace tessera::examples {
 
-constexpr std::string_view kReplacement = "\uFFFD";
-
 std::string Utf8Stream::push(std::string_view bytes) {
   held_ += bytes;
-  std::string text;
-  std::string_view rest = held_;
-  while (!rest.empty()) {
-    const Utf8Character next = first_character(rest);
-    if (next.state == Utf8Character::State::incomplete) break;
-    text += next.state == Utf8Character::State::whole ? rest.substr(0, next.size) : kReplacement;
-    rest.remove_prefix(next.size);
+  const std::string_view held = held_;
+  size_t ready = 0;
+  while (ready < held.size()) {
+    const detail::Utf8Character next = detail::first_character(held.substr(ready));
+    if (next.state == detail::Utf8Character::State::incomplete) break;
+    ready += next.size;
   }
-  held_.erase(0, held_.size() - rest.size());
+  std::string text = detail::replace_invalid_utf8(held.substr(0, ready));
+  held_.erase(0, ready);
   return text;
 }
 
-std::string Utf8Stream::finish() {
-  return std::string(std::exchange(held_, {}).empty() ? "" : kReplacement);
-}
+std::string Utf8Stream::finish() { return detail::replace_invalid_utf8(std::exchange(held_, {})); }
 
 }  // namespace tessera::examples

@@ -4,15 +4,10 @@
 #include <array>
 #include <cmath>
 
-#include <nlohmann/json.hpp>
-
 #include "tessera/base/detail/format.h"
+#include "tessera/base/detail/utf8.h"
 
 namespace tessera::detail {
-
-size_t count_characters(const std::string& utf8) {
-  return std::count_if(utf8.begin(), utf8.end(), [](char c) { return (c & 0xc0) != 0x80; });
-}
 
 std::string draw_table(const std::vector<Row>& rows, size_t texts) {
   std::vector<size_t> widths;
@@ -61,14 +56,6 @@ std::string module_row(std::string_view path) {
   return row;
 }
 
-std::string printable_text(std::string_view text) {
-  using Json = nlohmann::json;
-  // The round trip replaces what is not UTF-8.
-  auto safe = Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace))
-                  .get<std::string>();
-  std::replace_if(
-      safe.begin(), safe.end(), [](unsigned char c) { return c < ' ' || c == 127; }, ' ');
-  return safe;
-}
+std::string printable_text(std::string_view text) { return replace_control_characters(text); }
 
 }  // namespace tessera::detail

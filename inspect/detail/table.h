@@ -18,7 +18,6 @@ std::string count_or_dash(int64_t count);
 /// The row that a module shares with its like: "layers.3.mlp" is "layers.*.mlp".
 std::string module_row(std::string_view path);
 
-size_t count_characters(const std::string& utf8);
 /// As UTF-8, and with nothing that would steer a terminal.
 std::string printable_text(std::string_view text);
 

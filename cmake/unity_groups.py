@@ -1,0 +1,102 @@
+#!/usr/bin/env python3
+"""Divides sources into groups that can each be compiled as one file, and prints a group a line.
+
+Files reuse the names in their anonymous namespaces. So a file joins a group only if no private name
+of one member occurs in another, and if all open the same namespaces. The search for names relies
+on the project's format, in which a declaration outside a class starts in the first column.
+"""
+
+import functools
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+MOST_FILES = 16
+
+COMMENT_OR_LITERAL = re.compile(
+    r"""//[^\n]*|/\*.*?\*/|R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.S
+)
+INCLUDE = re.compile(r'^#include "(?:tessera/)?(.+)"', re.M)
+# The comment after the closing brace has been removed, which leaves its two spaces.
+ANONYMOUS = re.compile(r"^namespace \{$.*?^\}  $", re.M | re.S)
+INTERNAL = re.compile(r"^(?:static|const|constexpr|using \w+ =).*", re.M)
+DECLARATION = re.compile(
+    r"^(?!template|static_assert|TEST_|RANKS_TEST|using (?:namespace |enum |\w+::))[a-zA-Z\[].*",
+    re.M,
+)
+OPENED = re.compile(r"^using (?:namespace|enum) (?:tessera::)?(?!std::)(.+);", re.M)
+TYPE = re.compile(r"(?:struct|class|union|concept|enum(?: class)?) (\w+)")
+FUNCTION_OR_VARIABLE = re.compile(r"(?<![\w:])(\w+)(?:\(| =|\{|;|\[)")
+# A member's name cannot be confused with one in a namespace.
+UNQUALIFIED = re.compile(r"(?<![\w.])(?<!->)(?<!std::)[A-Za-z_]\w*")
+
+
+@dataclass
+class Source:
+    path: str
+    private_names: set[str]
+    visible_names: set[str]
+    namespaces: set[str]
+    defines_macros: bool
+
+    def fits_with(self, other: "Source") -> bool:
+        return (
+            self.namespaces == other.namespaces
+            and not (self.defines_macros or other.defines_macros)
+            and self.private_names.isdisjoint(other.visible_names)
+            and other.private_names.isdisjoint(self.visible_names)
+        )
+
+
+@functools.cache
+def read_code(file: Path) -> str:
+    return COMMENT_OR_LITERAL.sub("", file.read_text(encoding="utf-8"))
+
+
+@functools.cache
+def declared_names(code: str) -> set[str]:
+    names = set()
+    for line in DECLARATION.findall(code):
+        without_types = re.sub(r"<.*?>|\[\[.*?\]\]|alignas\(\w+\) ", "", line)
+        if found := TYPE.match(without_types) or FUNCTION_OR_VARIABLE.search(without_types):
+            names.add(found[1])
+    return names
+
+
+@functools.cache
+def included_headers(file: Path) -> set[Path]:
+    """The project's headers that `file` includes, directly or not."""
+    direct = {ROOT / name for name in INCLUDE.findall(file.read_text(encoding="utf-8"))}
+    return direct.union(*map(included_headers, direct))
+
+
+def read_source(path: str) -> Source:
+    code = read_code(Path(path))
+    private_code = "\n".join(ANONYMOUS.findall(code) + INTERNAL.findall(code))
+    in_headers = (declared_names(read_code(header)) for header in included_headers(Path(path)))
+    return Source(
+        path=path,
+        private_names=declared_names(private_code),
+        visible_names=set(UNQUALIFIED.findall(code)).union(*in_headers),
+        namespaces=set(OPENED.findall(code)),
+        defines_macros="\n#define " in f"\n{code}",
+    )
+
+
+def divide(sources: list[Source]) -> list[list[Source]]:
+    groups: list[list[Source]] = []
+    for source in sources:
+        for group in groups:
+            if len(group) < MOST_FILES and all(map(source.fits_with, group)):
+                group.append(source)
+                break
+        else:
+            groups.append([source])
+    return groups
+
+
+if __name__ == "__main__":
+    for members in divide([read_source(path) for path in sys.argv[1:]]):
+        print("|".join(member.path for member in members))
