@@ -13,16 +13,23 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from tidy_headers import share_headers
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tessera" / "tidy"
 TIDY, SCAN, COMPILER = "clang-tidy-16", "clang-scan-deps-16", "clang++-16"
+PACKAGES = "clang-16 clang-tidy-16 clang-tools-16 libclang-16-dev llvm-16-dev libomp-16-dev"
+PLUGIN = ROOT / ".ci" / "tidy_plugin.cpp"
+PLUGIN_FLAGS = ["-std=c++17", "-fno-rtti", "-isystem", "/usr/lib/llvm-16/include"]
 NEEDS_CUDA = re.compile(r"/(cuda|nccl)/(?!without_)")
 PRECOMPILED = "cmake_pch"
 KEEP_SECONDS = 30 * 24 * 3600
@@ -54,12 +61,15 @@ def read_flags(build: Path) -> dict[Path, list[str]]:
         for entry in json.loads(database.read_text())
         if PRECOMPILED not in entry["file"]
     }
+    if any("/Unity/" in str(source) for source in flags):
+        sys.exit(f"tidy: {build} is a unity build; give another")
     tracked = run("git", "-c", f"safe.directory={ROOT}", "-C", str(ROOT), "ls-files", "-z", "*.cpp")
     for source in (ROOT / name for name in tracked.split("\0") if name):
         # These need the toolkit's headers, so they are checked only by a build that has them.
         if source not in flags and not NEEDS_CUDA.search(source.relative_to(ROOT).as_posix()):
             nearest = max(flags, key=lambda other: len(os.path.commonpath([other, source])))
             flags[source] = flags[nearest]
+    flags[PLUGIN] = PLUGIN_FLAGS
     return {source: flags[source] for source in sorted(flags) if source.exists()}
 
 
@@ -103,13 +113,52 @@ def cache_entry(source: Path, inputs: set[Path], flags: list[str], version: str)
     return CACHE / hashlib.sha256("\0".join(parts).encode()).hexdigest()
 
 
-def check(database: Path, source: Path, entry: Path, inputs: set[Path]) -> bool:
+def tool_version() -> str:
+    return re.sub(r".*Host CPU.*", "", run(TIDY, "--version")) + fingerprint(PLUGIN)
+
+
+def tidy_command(version: str) -> list[str]:
+    """The tool with its plugin, which is built on first use."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    plugin = cache_entry(PLUGIN, {PLUGIN}, PLUGIN_FLAGS, version).with_suffix(".so")
+    if not plugin.exists():
+        unfinished = plugin.with_suffix(f".{os.getpid()}")
+        run(COMPILER, *PLUGIN_FLAGS, "-shared", "-fPIC", str(PLUGIN), "-o", str(unfinished))
+        unfinished.replace(plugin)
+    plugin.touch()
+    return [TIDY, "--quiet", f"--load={plugin}", "--checks=tessera-*"]
+
+
+def precompile_headers(
+    folder: Path,
+    flags: dict[Path, list[str]],
+    inputs: dict[Path, set[Path]],
+    pool: ThreadPoolExecutor,
+) -> dict[Path, list[str]]:
+    """Gives `flags`, with a precompiled header for the sources that can share one."""
+    alike: dict[tuple[str, ...], dict[Path, set[Path]]] = defaultdict(dict)
+    for source, own in flags.items():
+        alike[tuple(own)][source] = inputs[source]
+    extended = dict(flags)
+    commands: list[list[str]] = []
+    for common, group in alike.items():
+        for headers, sources in share_headers(group).items():
+            header = folder / f"{len(commands)}.h"
+            header.write_text("".join(f"#include <{name}>\n" for name in headers))
+            output = f"{header}.pch"
+            commands.append([*common, "-fpch-instantiate-templates", str(header), "-o", output])
+            extended |= {source: [*common, "-include-pch", output] for source in sources}
+    list(pool.map(lambda command: run(COMPILER, "-xc++-header", *command), commands))
+    return extended
+
+
+def check(command: list[str], source: Path, entry: Path, inputs: set[Path]) -> bool:
     """Runs the tool on one source, and notes a clean result."""
     start = time.monotonic()
-    done = subprocess.run([TIDY, "--quiet", "-p", database, source], capture_output=True, text=True)
+    done = subprocess.run([*command, source], capture_output=True, text=True)
     clean = done.returncode == 0
     report = "" if clean else f": FAILED\n{done.stdout}{done.stderr}"
-    print(f"{source.relative_to(ROOT)} ({time.monotonic() - start:.0f} s){report}", flush=True)
+    print(f"{source.relative_to(ROOT)} ({time.monotonic() - start:.1f} s){report}", flush=True)
     # After an edit in the meantime, the result is not about the contents that were hashed.
     if clean and all(fingerprint.__wrapped__(file) == fingerprint(file) for file in inputs):
         entry.touch()
@@ -142,11 +191,13 @@ def main() -> None:
     options = parser.parse_args()
     for tool in (TIDY, SCAN, COMPILER):
         if not shutil.which(tool):
-            sys.exit(f"tidy: {tool} is missing; run `./run install {TIDY} libomp-16-dev`")
+            sys.exit(f"tidy: {tool} is missing; run `./run install {PACKAGES}`")
 
+    # As an exception, the signal lets the waiting sources be cancelled.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("tidy: stopped"))
     CACHE.mkdir(parents=True, exist_ok=True)
     flags = read_flags(options.build)
-    version = re.sub(r".*Host CPU.*", "", run(TIDY, "--version"))
+    version = tool_version()
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.jobs) as pool:
         database = Path(folder)
         write_database(database, flags)
@@ -154,13 +205,22 @@ def main() -> None:
         if unscanned := flags.keys() - inputs.keys():
             sys.exit(f"tidy: {SCAN} left out {min(unscanned)}")
         sources = choose(inputs, options.files)
-        results = []
+        unchecked = {}
         for source in sources:
             entry = cache_entry(source, inputs[source], flags[source], version)
             if entry.exists():
                 entry.touch()
             else:
-                results.append(pool.submit(check, database, source, entry, inputs[source]))
+                unchecked[source] = entry
+
+        prepared = pool.submit(tidy_command, version)
+        remaining = {source: flags[source] for source in unchecked}
+        write_database(database, precompile_headers(database, remaining, inputs, pool))
+        command = [*prepared.result(), "-p", folder]
+        results = [
+            pool.submit(check, command, source, entry, inputs[source])
+            for source, entry in unchecked.items()
+        ]
         try:
             failed = sum(not result.result() for result in results)
         finally:
