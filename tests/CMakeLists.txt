@@ -14,10 +14,13 @@ target_link_libraries(tessera-test-support PUBLIC tessera tessera-examples docte
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *_test.cpp)
 list(FILTER sources EXCLUDE REGEX "^cuda/")
+set(TESSERA_TESTED_FOLDERS ".*" CACHE STRING "A pattern for the folders whose unit tests are built")
+list(FILTER sources INCLUDE REGEX "^(${TESSERA_TESTED_FOLDERS})/")
 add_executable(tessera-tests ${sources})
 tessera_configure_target(tessera-tests)
 tessera_precompile_headers(tessera-tests <doctest/doctest.h>)
 target_link_libraries(tessera-tests PRIVATE tessera-test-support)
+tessera_group_sources(tessera-tests)
 
 # In two halves, which the sanitizers' presets run side by side.
 set(second_half "*/tests/ops/*,*/tests/placements/*,*/tests/tensor/*")
@@ -48,6 +51,7 @@ include(docs/tests.cmake)
 if(TESSERA_HAS_CUDA)
   include(cuda/tests.cmake)
 endif()
+include(scheduling.cmake)
 if(NOT TARGET emulated)
   add_custom_target(emulated VERBATIM
     COMMAND ${CMAKE_COMMAND} -E echo "The emulation needs the CUDA Toolkit and a static library."

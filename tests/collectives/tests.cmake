@@ -52,8 +52,8 @@ set_tests_properties(mpi-two-hosts mpi-cut-link PROPERTIES SKIP_RETURN_CODE 77)
 foreach(ranks 2 4)
   add_test(NAME mpi-faults-${ranks} COMMAND ${fault_matrix} ${ranks} ${mpirun} ${ranks})
 endforeach()
-add_test(NAME mpi-soak COMMAND "${here}/own_shared_memory.sh" 256m
-                               ${mpirun} 4 $<TARGET_FILE:tessera-soak> 1000000)
+add_test(NAME mpi-soak CONFIGURATIONS long
+         COMMAND "${here}/own_shared_memory.sh" 256m ${mpirun} 4 $<TARGET_FILE:tessera-soak> 1000000)
 
 add_executable(tessera-hosted "${here}/hosted.cpp")
 tessera_configure_target(tessera-hosted)

@@ -25,6 +25,10 @@ if(TESSERA_INSTALL AND PROJECT_IS_TOP_LEVEL)
                    "${CMAKE_CXX_COMPILER}" "$<$<BOOL:${TESSERA_HAS_MPI}>:${MPIEXEC_EXECUTABLE}>")
 endif()
 
+# It compiles the whole library again.
+add_test(NAME fetched CONFIGURATIONS long COMMAND "${CMAKE_CURRENT_LIST_DIR}/fetched.sh"
+                                          "${CMAKE_CURRENT_BINARY_DIR}/fetched" debug)
+
 # A write to a temporary would change nothing, so the compiler refuses it and names the remedy.
 set(compile "${CMAKE_CXX_COMPILER}" -std=c++20 -fsyntax-only "-I${PROJECT_BINARY_DIR}/include"
             "${CMAKE_CURRENT_LIST_DIR}/statement.cpp")

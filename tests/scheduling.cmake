@@ -1,0 +1,23 @@
+# What ctest needs to know to run tests side by side. `./run test` gives it two slots for each core.
+
+# set_where_defined(TESTS... PROPERTIES NAME VALUE...): passes over tests that this build lacks.
+function(set_where_defined)
+  cmake_parse_arguments(given "" "" PROPERTIES ${ARGN})
+  foreach(test IN LISTS given_UNPARSED_ARGUMENTS)
+    if(TEST ${test})
+      set_tests_properties(${test} PROPERTIES ${given_PROPERTIES})
+    endif()
+  endforeach()
+endfunction()
+
+get_property(all_tests DIRECTORY PROPERTY TESTS)
+set_tests_properties(${all_tests} PROPERTIES PROCESSORS 2)
+
+# These mostly wait for deadlines, so they take one slot. They are the longest, so they start first.
+set_where_defined(faults mpi-faults-2 mpi-faults-4 mpi-cut-link emulated-scenes mpi-program-bad_input
+                  PROPERTIES PROCESSORS 1 COST 100)
+# Each starts three jobs at once, and more would make healthy ranks miss their short deadlines.
+set_where_defined(faults mpi-faults-2 mpi-faults-4 PROPERTIES RESOURCE_LOCK fault-matrix)
+set_where_defined(simulated simulated-ops PROPERTIES COST 50)
+# Without the right to mount, these take any new file in /dev/shm for their own.
+set_where_defined(mpi-short-of-memory mpi-soak PROPERTIES RUN_SERIAL ON)
