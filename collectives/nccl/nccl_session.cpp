@@ -1,5 +1,7 @@
 #include "tessera/collectives/nccl/nccl_session.h"
 
+#include <algorithm>
+
 #include "tessera/base/detail/format.h"
 #include "tessera/collectives/detail/ending.h"
 #include "tessera/collectives/detail/job_settings.h"
@@ -91,14 +93,14 @@ ncclComm_t NcclSession::join(const ncclUniqueId& id, const std::vector<int>& ran
       nccl().init(&communicator, static_cast<int>(ranks.size()), id, member, &config);
   if (communicator != nullptr) communicators_[ranks] = communicator;
   check(result, what, lock);
-  settle(communicator, what, lock);
+  wait_until_ready(communicator, what, lock);
   return communicator;
 }
 
 void NcclSession::issue(ncclComm_t communicator, std::span<const NcclTransfer* const> transfers,
                         std::vector<NcclCall> NcclTransfer::*which) {
   const auto has_calls = [&](const NcclTransfer* transfer) { return !(transfer->*which).empty(); };
-  if (std::none_of(transfers.begin(), transfers.end(), has_calls)) return;
+  if (std::ranges::none_of(transfers, has_calls)) return;
   const Naming what = [&] { return to_string(transfers[0]->description()); };
   Lock lock(mutex_);
   if (failure_) fail(*failure_, lock);
@@ -113,7 +115,7 @@ void NcclSession::issue(ncclComm_t communicator, std::span<const NcclTransfer* c
   }
   const ncclResult_t ended = nccl().group_end();
   check(is_error(result) ? result : ended, what, lock);
-  settle(communicator, what, lock);
+  wait_until_ready(communicator, what, lock);
 }
 
 void NcclSession::watch(const Ticket& ticket, const Description& description,
@@ -138,7 +140,7 @@ void NcclSession::close() {
   while (!communicators_.empty()) {
     ncclComm_t communicator = communicators_.begin()->second;
     check(nccl().finalize(communicator), what, lock);
-    settle(communicator, what, lock);
+    wait_until_ready(communicator, what, lock);
     communicators_.erase(communicators_.begin());
     check(nccl().destroy(communicator), what, lock);
   }
@@ -166,7 +168,7 @@ void NcclSession::check(ncclResult_t result, const Naming& what, Lock& lock) {
 }
 
 /// Until this, a call may not have reached the stream, and no other may be made.
-void NcclSession::settle(ncclComm_t communicator, const Naming& what, Lock& lock) {
+void NcclSession::wait_until_ready(ncclComm_t communicator, const Naming& what, Lock& lock) {
   for (WaitClock waiting;;) {
     watchdog_.reassure();
     if (failure_) fail(*failure_, lock);
@@ -237,7 +239,7 @@ void NcclSession::give_up_unanswered() {
 /// In this order, since a rank that finds its GPU condemned throws, and would end the job knowing
 /// less than is known here.
 void NcclSession::condemn(const Failure& failure) {
-  host_.doom_job(failure);
+  host_.mark_job_failed(failure);
   gpu_->condemn(failure.cause);
 }
 

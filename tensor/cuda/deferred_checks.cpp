@@ -9,14 +9,14 @@ namespace tessera::detail::cuda {
 
 Check DeferredChecks::add(std::string_view words, bool of_indices) {
   if (open_.empty()) fault_ = Tensor::zeros({sizeof(Fault)}, DType::uint8, Device::cuda);
-  auto found = std::find_if(open_.begin(), open_.end(), [&](const Open& open) {
+  auto found = std::ranges::find_if(open_, [&](const Open& open) {
     return open.words == words && open.of_indices == of_indices;
   });
   if (found == open_.end()) found = open_.insert(found, {std::string(words), of_indices});
   return {output<Fault>(fault_), static_cast<int>(found - open_.begin()) + 1};
 }
 
-void DeferredChecks::settle(cudaStream_t stream) {
+void DeferredChecks::resolve(cudaStream_t stream) {
   if (open_.empty()) return;
   const std::vector<Open> open = std::exchange(open_, {});
   const Tensor on_gpu = std::exchange(fault_, {});

@@ -1,11 +1,13 @@
-#include "tessera/collectives/window/outbox.h"
+#include "tessera/collectives/shared_memory/outbox.h"
+
+#include <algorithm>
 
 namespace tessera::detail {
 
 std::byte* Outbox::take(int64_t bytes) {
   constexpr auto kHead = static_cast<int64_t>(kApart);
   std::erase_if(loans_, [this](const Loan& loan) {
-    if (loan.keepers > 0 || has_readers(memory_ + loan.begin + kHead)) return false;
+    if (loan.pins > 0 || has_readers(memory_ + loan.begin + kHead)) return false;
     bytes_lent_ -= loan.end - loan.begin;
     return true;
   });
@@ -23,8 +25,8 @@ std::byte* Outbox::take(int64_t bytes) {
 }
 
 Outbox::Loan& Outbox::loan_of(const std::byte* data) {
-  return *std::partition_point(loans_.begin(), loans_.end(),
-                               [&](const Loan& loan) { return memory_ + loan.end <= data; });
+  return *std::ranges::partition_point(
+      loans_, [&](const Loan& loan) { return memory_ + loan.end <= data; });
 }
 
 }  // namespace tessera::detail
