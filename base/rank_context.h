@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <string_view>
@@ -52,10 +53,12 @@ class RankContext {
   /// with its statistics, the plan caches, the cost model.
   template <class T>
   T& state() {
-    static const size_t slot = new_slot();
-    if (slot >= slots_.size()) slots_.resize(slot + 1);
-    if (!slots_[slot]) slots_[slot] = std::make_shared<T>();
-    return *static_cast<T*>(slots_[slot].get());
+    // Every op comes here several times, so the usual way is short enough to be inlined.
+    const size_t slot = slot_of<T>.load(std::memory_order_relaxed);
+    if (slot < slots_.size() && slots_[slot]) [[likely]] {
+      return *static_cast<T*>(slots_[slot].get());
+    }
+    return make_state<T>();
   }
 
   bool grad_enabled = true;
@@ -73,6 +76,17 @@ class RankContext {
   static RankContext& thread_default();
   static size_t new_slot();
 
+  template <class T>
+  [[gnu::noinline]] T& make_state() {
+    static const size_t slot = new_slot();
+    slot_of<T>.store(slot, std::memory_order_relaxed);
+    if (slot >= slots_.size()) slots_.resize(slot + 1);
+    if (!slots_[slot]) slots_[slot] = std::make_shared<T>();
+    return *static_cast<T*>(slots_[slot].get());
+  }
+
+  template <class T>
+  static inline constinit std::atomic<size_t> slot_of = SIZE_MAX;
   static inline constinit thread_local RankContext* active = nullptr;
   std::vector<std::shared_ptr<void>> slots_;
 };

@@ -1,5 +1,7 @@
 #include "tessera/base/shape.h"
 
+#include <utility>
+
 #include "tessera/base/detail/format.h"
 
 namespace tessera::detail {
@@ -82,9 +84,9 @@ Shape infer_shape(std::string_view op, const Shape& source, Shape wanted) {
 Shape row_major_strides(const Shape& shape) {
   Shape strides = shape;
   int64_t stride = 1;
-  for (int dim = shape.size() - 1; dim >= 0; --dim) {
-    strides[dim] = stride;
-    stride *= std::max<int64_t>(shape[dim], 1);
+  for (int64_t* entry = strides.end(); entry != strides.begin();) {
+    --entry;
+    stride *= std::max<int64_t>(std::exchange(*entry, stride), 1);
   }
   return strides;
 }

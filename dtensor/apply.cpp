@@ -11,17 +11,20 @@
 
 namespace tessera::detail {
 
-/// One application of an op, from its operands to its results.
+/// One application of an op, from its operands to its results. The steps that every op takes are
+/// inlined, since calling them would cost a small op a twentieth of its time.
 class AnyOp::Application {
  public:
-  Application(const AnyOp& op, const Operands& operands, const void* attributes)
+  [[gnu::always_inline]] Application(const AnyOp& op, const Operands& operands,
+                                     const void* attributes)
       : op_(op), parts_(op.parts_), operands_(operands), attributes_(attributes) {
     RankContext& context = RankContext::current();
-    for (int i = 0; i < operands.size(); ++i) {
-      if (!operands[i]->defined()) fail("{}: operand {} is undefined", parts_.name, i);
-      const TensorState& state = state_of(*operands[i]);
+    check_defined(parts_.name, operands);
+    int position = 0;
+    for (const DTensor* x : operands) {
+      const TensorState& state = state_of(*x);
       remembers_ |= state.reduced.defined();
-      records_ |= state.history.node && i != parts_.traits.layout_operand;
+      records_ |= position++ != parts_.traits.layout_operand && state.history.node;
     }
     records_ = records_ && context.grad_enabled;
     capture_ = context.state<Recording>().capture;
@@ -53,8 +56,11 @@ class AnyOp::Application {
     return results;
   }
 
-  OpShards run_kernel(const Call& call) const {
-    if (parts_.traits.runs_on_meta) return op_.kernel(call, attributes_);
+  [[gnu::always_inline]] OpShards run_kernel(const Call& call) const {
+    return parts_.traits.runs_on_meta ? op_.kernel(call, attributes_) : run_users_kernel(call);
+  }
+
+  [[gnu::noinline]] OpShards run_users_kernel(const Call& call) const {
     std::vector<Tensor> shards;
     if (call.device() == Device::meta) {
       for (int i = 0; i < call.results(); ++i) shards.push_back(call.empty(i));
@@ -71,12 +77,12 @@ class AnyOp::Application {
   }
 
   /// Comes before the op runs, which may change its first operand.
-  void capture_operands() {
+  [[gnu::always_inline]] void capture_operands() {
     if (capture_ == nullptr) return;
     for (const DTensor* x : operands_) captured_.push_back(capture_->use(parts_.name, *x));
   }
 
-  void finish(std::span<const DTensor> results, const Call* call) {
+  [[gnu::always_inline]] void finish(std::span<const DTensor> results, const Call* call) {
     if (capture_) capture_->add(op_, attributes_, std::move(captured_), results);
     if (call != nullptr && is_view_or_cast() && state_of(*operands_[0]).recipe)
       inherit_recipe(results);
@@ -148,7 +154,6 @@ DTensor AnyOp::apply(const Operands& operands, const void* attributes, std::vect
   if (!op_ && (parts_.has_kernel || !parts_.has_composition)) {
     fail("{}: an op needs a rule and a kernel, or a composition", parts_.name);
   }
-  if (operands.empty()) fail("{}: there are no operands", parts_.name);
   const auto hand_out = [all](std::vector<DTensor> results) {
     DTensor first = results[0];
     if (all) *all = std::move(results);

@@ -24,6 +24,7 @@ bool stands_in_for(const OpPlan& of_totals, const OpPlan& of_terms) {
 std::shared_ptr<const OpPlan> plan_by_hand(const Op& op, const Operands& operands,
                                            const Attributes& attributes) {
   refuse_capture(op.name(), "it is written with Call; define it as an OpDefinition");
+  check_defined(op.name(), operands);
   std::shared_ptr<const OpPlan> plan = plan_for({&op}, operands, attributes);
   for (const DTensor* x : operands) note_raw_read(*x);
   return plan;
@@ -46,9 +47,10 @@ Call::Call(std::shared_ptr<const OpPlan> plan, const Operands& operands) : plan_
           mix(provenance_.reduced_layouts, state.provenance.reduced_layouts);
     }
   }
-  std::optional<Operands> totals;
-  if (plan_->strict && is_strict()) {
-    use_remembered_totals(totals.emplace(operands));
+  std::unique_ptr<Operands> totals;
+  if (plan_->strict && is_strict()) [[unlikely]] {
+    totals = std::make_unique<Operands>(operands);
+    use_remembered_totals(*totals);
     const std::span routes(plan_->routes);
     refuse_communication(plan_->call.op,
                          routes.first(std::min(routes.size(), plan_->chosen.strict_operands)));

@@ -37,6 +37,8 @@ class OpOperands : public Operands {
 class OpShards {
  public:
   OpShards(Tensor shard) : first_(std::move(shard)) {}
+  /// The first result's, not yet filled.
+  explicit OpShards(const Call& call) : first_(call.empty()) {}
   OpShards(std::vector<Tensor> shards) : several_(std::move(shards)) {}
   OpShards(std::initializer_list<Tensor> shards) : several_(shards) {}
 

@@ -36,9 +36,10 @@ Tensor Tensor::for_values(int64_t count, const Shape& shape, DType dtype) {
 
 bool Tensor::is_contiguous() const {
   int64_t expected = 1;
-  for (int dim = ndim() - 1; dim >= 0; --dim) {
-    if (shape_[dim] != 1 && strides_[dim] != expected) return numel() == 0;
-    expected *= shape_[dim];
+  const int64_t* stride = strides_.end();
+  for (const int64_t* extent = shape_.end(); extent != shape_.begin(); expected *= *extent) {
+    --extent;
+    if (*--stride != expected && *extent != 1) return numel() == 0;
   }
   return true;
 }

@@ -90,10 +90,11 @@ class PlanCache {
   static bool serves(const OpPlan& plan, const PlannedOp& op, const Operands& operands,
                      const Attributes& attributes) {
     if (plan.op.op != op.op || std::ssize(plan.sources) != operands.size()) return false;
-    for (int i = 0; i < operands.size(); ++i) {
-      const TensorState& state = state_of(*operands[i]);
-      if (plan.sources[i] != state.layout || plan.call.dtypes[i] != state.shard.dtype())
-        return false;
+    const Layout* layout = plan.sources.data();
+    const DType* dtype = plan.call.dtypes.data();
+    for (const DTensor* x : operands) {
+      const TensorState& state = state_of(*x);
+      if (*layout++ != state.layout || *dtype++ != state.shard.dtype()) return false;
     }
     return &MeshState::of(plan.mesh) == &MeshState::of(state_of(*operands[0]).mesh) &&
            plan.call.attributes == attributes && plan.cost_model_version == cost_model_version();
@@ -138,15 +139,14 @@ std::vector<DTensor> on_common_mesh(std::string_view op, const Operands& operand
 std::shared_ptr<const OpPlan> plan_for(const PlannedOp& op, const Operands& operands,
                                        const Attributes& attributes) {
   const std::string_view name = op.op->name();
-  if (operands.empty()) fail("{}: there are no operands", name);
   RankContext& context = RankContext::current();
   const Recording& recording = context.state<Recording>();
+  const MeshState& first = MeshState::of(state_of(*operands[0]).mesh);
   bool one_mesh = true;
-  for (int i = 0; i < operands.size(); ++i) {
-    if (!operands[i]->defined()) fail("{}: operand {} is undefined", name, i);
-    const TensorState& state = state_of(*operands[i]);
+  for (const DTensor* x : operands) {
+    const TensorState& state = state_of(*x);
     recording.check_unchanged(name, state);
-    one_mesh = one_mesh && (i == 0 || state.mesh == state_of(*operands[0]).mesh);
+    one_mesh = one_mesh && MeshState::of(state.mesh).grid == first.grid;
   }
   if (!one_mesh) {
     const std::vector<DTensor> lifted = on_common_mesh(name, operands);

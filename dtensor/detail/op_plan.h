@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "tessera/base/detail/format.h"
 #include "tessera/dtensor/detail/propagation.h"
 #include "tessera/dtensor/detail/route.h"
 #include "tessera/dtensor/op_definition.h"
@@ -37,6 +38,14 @@ struct OpPlan {
   /// A digest of the sources if the op reduces some of their dims, and else zero.
   uint64_t reduced_layouts = 0;
 };
+
+/// Refuses a call without operands, or with an undefined one.
+inline void check_defined(std::string_view op, const Operands& operands) {
+  if (operands.empty()) fail("{}: there are no operands", op);
+  for (const DTensor* const& x : operands) {
+    if (!x->defined()) fail("{}: operand {} is undefined", op, &x - operands.begin());
+  }
+}
 
 /// The plan for a call, from the rank's cache. Operands on different slices of a root keep their
 /// shards on the mesh that has the dims of all, and the plan is for that mesh.

@@ -19,7 +19,8 @@ using Parts = OpDefinition<Pointwise>::Parts;
 
 Parts with_kernel(std::string_view name, MapOp kernel, Op::RuleFunction rule) {
   const auto run = [kernel](const Call& call, const Pointwise& a) -> OpShards {
-    OpShards shards(a.in_place && call.target().is_writable() ? call[0] : call.empty());
+    OpShards shards =
+        a.in_place && call.target().is_writable() ? OpShards(call[0]) : OpShards(call);
     const Tensor& out = shards[0];
     const Tensor* inputs[3] = {};
     const size_t arity = call.signature().dtypes.size();
