@@ -73,6 +73,7 @@ class Pass {
       fail("{}: the output has the shape {}, but the gradient {}", op, output.shape(),
            options.grad.shape());
     }
+    if (Capture* capture = current_capture()) capture->use(op, output);
     root_ = state_of(output).history;
     seed_ = options.grad.defined() ? as_result(options.grad) : ones_like(output);
     discover();
@@ -132,9 +133,8 @@ class Pass {
 
   /// A new tensor, with the history of `x` only if a graph is wanted.
   DTensor as_result(const DTensor& x) const {
-    DTensor copy = x.detach();
-    if (creates_graph_ && !x.is_leaf()) state_of(copy).history = state_of(x).history;
-    return creates_graph_ && x.needs_grad() && x.is_leaf() ? to(x, x.dtype()) : copy;
+    const GradMode scope(true);
+    return creates_graph_ && x.needs_grad() ? to(x, x.dtype()) : x.detach();
   }
 
   bool wants(const Edge& edge) { return edge.node && visits_[edge.node.get()].wanted; }

@@ -20,10 +20,9 @@ std::atomic<uint32_t> captures_begun = 0;
 /// It is an event sink only so that modules keep their names up to date.
 class Builder final : public Capture, EventSink {
  public:
-  explicit Builder(const std::vector<DTensor>& inputs) {
+  explicit Builder(const std::vector<DTensor>& inputs) : mesh_(inputs[0].mesh()) {
     for (int i = 0; i < std::ssize(inputs); ++i) {
       const DTensor& x = inputs[i];
-      if (!x.defined()) fail("capture: input {} is undefined", i);
       if (!x.is_leaf()) {
         fail("capture: input {} has a history, which backward would leave the graph by; detach it",
              i);
@@ -32,6 +31,7 @@ class Builder final : public Capture, EventSink {
         fail("capture: inputs {} and {} are one tensor; list it once", value_of(x).node, i);
       add_node({.kind = Kind::input}, "input", {}, {&x, 1});
       if (detail::Node* leaf = state_of(x).history.node.get()) {
+        (*graph_)[i].hooks = leaf->results[0].hooks.size();
         leaf->results[0].captured = value_of(x);
         input_of_leaf_[leaf] = i;
       }
@@ -43,7 +43,7 @@ class Builder final : public Capture, EventSink {
     const bool is_replica = x.layout().cut_dims().empty() && x.layout().pending().empty();
     if (x.needs_grad() || !is_replica) {
       fail("capture: {} uses {}{}, which {} and so cannot be a constant; list it among the inputs",
-           op, x.dtype(), x.layout(), is_replica ? "needs gradients" : "is not replicated");
+           op, x.dtype(), x.layout(), x.needs_grad() ? "needs gradients" : "is not replicated");
     }
     const Tensor& shard = state_of(x).shard;
     const Tensor kept = shard.device() == Device::meta ? Tensor() : shard.to(Device::cpu);
@@ -64,24 +64,26 @@ class Builder final : public Capture, EventSink {
   }
 
   void add_gradient(const detail::Node& leaf, const DTensor& grad, bool reduces) override {
-    // Nobody can read the gradient of a leaf that was made inside.
+    // Any other leaf was made inside, where nobody can read its gradient.
     const auto found = input_of_leaf_.find(&leaf);
     if (found == input_of_leaf_.end()) return;
     add_effect({.kind = Kind::add_to_grad, .input = found->second, .reduces = reduces},
                "add_to_grad", grad);
   }
 
-  void check_target(const DTensor& x) const override {
+  void refuse_constant(std::string_view what, const DTensor& x) const override {
     if (is_known(x) && (*graph_)[value_of(x).node].kind != Kind::constant) return;
-    fail(
-        "capture: an in-place op changes {}{}, which comes from outside; list it among the inputs, "
-        "or clone it",
-        x.dtype(), x.shape());
+    fail("capture: {}, {}{}, comes from outside and would be a constant; list it among the inputs",
+         what, x.dtype(), x.shape());
   }
 
   std::shared_ptr<const CapturedGraph> finish(const std::vector<DTensor>& inputs,
                                               const std::vector<DTensor>& outputs) {
     for (int i = 0; i < std::ssize(inputs); ++i) {
+      const detail::Node* leaf = state_of(inputs[i]).history.node.get();
+      if (leaf != nullptr && inputs[i].is_leaf() && !input_of_leaf_.contains(leaf)) {
+        fail("capture: the function calls requires_grad() on input {}; do that before", i);
+      }
       if (value_of(inputs[i]).node == i) continue;
       add_effect({.kind = Kind::write_back, .input = i}, "write_back", inputs[i]);
     }
@@ -112,15 +114,22 @@ class Builder final : public Capture, EventSink {
     description.in_backward = context.state<Recording>().in_backward;
     const int number = graph_->size();
     for (const DTensor& y : results) {
+      if (y.mesh() != mesh_) {
+        fail(
+            "capture: {} is on {}, but input 0 on {}; a graph has one mesh, so redistribute the "
+            "inputs to their root and make all tensors there",
+            name, y.mesh(), mesh_);
+      }
       state_of(y).captured = {number_, number, static_cast<int>(description.results.size())};
       description.results.push_back({y.shape(), y.dtype()});
     }
-    add_vertex(std::move(node), *graph_);
+    add_vertex(node, *graph_);
     for (const CapturedValue& operand : operands) {
       add_edge(operand.node, number, CapturedEdge{operand.result}, *graph_);
     }
   }
 
+  DeviceMesh mesh_;
   uint32_t number_ = ++captures_begun;
   std::shared_ptr<CapturedGraph> graph_ = std::make_shared<CapturedGraph>();
   std::unordered_map<const detail::Node*, int> input_of_leaf_;
@@ -131,6 +140,9 @@ class Builder final : public Capture, EventSink {
 Graph capture(const Function& function, const std::vector<DTensor>& inputs) {
   refuse_capture("capture", "captures do not nest; call the function itself");
   if (inputs.empty()) fail("capture: there are no inputs, from which a replay would take its mesh");
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i].defined()) fail("capture: input {} is undefined", i);
+  }
   Builder builder(inputs);
   const Scoped<Capture*> capturing(RankContext::current().state<Recording>().capture, &builder);
   return Graph(builder.finish(inputs, function(inputs)));

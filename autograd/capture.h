@@ -69,10 +69,10 @@ class Graph {
 
 /// Runs `function(inputs)` once, and returns the ops that it ran, those of backward included.
 ///
-/// List among `inputs` every tensor that a replay should take anew, such as a model's parameters;
-/// the function may reach those in any way. Any other tensor from outside must be replicated and
-/// need no gradient, and is kept as a constant. What cannot be captured, such as reading a value,
-/// is an error that names it.
+/// List among `inputs` every tensor that a replay should take anew, such as all of a model's
+/// parameters; the function may reach those in any way. All lie on one mesh. Any other tensor from
+/// outside must be replicated and need no gradient, and is kept as a constant. What cannot be
+/// captured, such as reading a value, is an error that names it.
 Graph capture(const Function& function, const std::vector<DTensor>& inputs);
 
 /// A line for each node: "%3 = matmul(%0, %2) {...}: float32[4, 8]".

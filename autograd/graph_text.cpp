@@ -29,11 +29,13 @@ std::string to_string(const Graph& graph) {
   int number = 0;
   for (const Node& node : nodes) {
     std::vector<std::string> operands;
+    operands.reserve(node.operands.size());
     for (const auto [from, result] : node.operands) {
       operands.push_back(nodes[from].results.size() > 1 ? text("%{}.{}", from, result)
                                                         : text("%{}", from));
     }
     std::vector<std::string> types;
+    types.reserve(node.results.size());
     for (const Type& type : node.results) types.push_back(type_text(type));
     if (!types.empty()) lines += text("%{} = ", number);
     lines += text("{}({})", node.op, join(operands));

@@ -5,6 +5,7 @@
 #include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/detail/composition.h"
 #include "tessera/dtensor/detail/engine_mode.h"
+#include "tessera/dtensor/detail/layout_ops.h"
 #include "tessera/dtensor/detail/op_plan.h"
 #include "tessera/dtensor/detail/recorded_op.h"
 #include "tessera/dtensor/grad_mode.h"
@@ -42,6 +43,16 @@ class AnyOp::Application {
     for (const DTensor* x : operands_) operands.push_back(*x);
     std::vector<DTensor> results = op_.composition(operands, attributes_);
     if (results.empty()) fail("{}: its composition has no results", parts_.name);
+    if (parts_.rule && !parts_.traits.is_built_in) check_against_rule(results);
+    return results;
+  }
+
+  /// The composition with its own history. A result is never an operand itself.
+  std::vector<DTensor> run_recorded_steps() const {
+    std::vector<DTensor> results = run_steps();
+    for (DTensor& y : results) {
+      if (TensorState::handles(y) > 1) y = laid_out_like(parts_.name, y, y, true);
+    }
     return results;
   }
 
@@ -57,7 +68,7 @@ class AnyOp::Application {
   }
 
   [[gnu::always_inline]] OpShards run_kernel(const Call& call) const {
-    return parts_.traits.runs_on_meta ? op_.kernel(call, attributes_) : run_users_kernel(call);
+    return parts_.traits.is_built_in ? op_.kernel(call, attributes_) : run_users_kernel(call);
   }
 
   [[gnu::noinline]] OpShards run_users_kernel(const Call& call) const {
@@ -91,6 +102,31 @@ class AnyOp::Application {
   }
 
  private:
+  /// Layouts decide whether a user's kernel or composition runs, so both must give the same types.
+  void check_against_rule(const std::vector<DTensor>& results) const {
+    Signature call{.op = parts_.name};
+    AttributeWriter writer(call.attributes, nullptr);
+    op_.describe(attributes_, writer);
+    for (const DTensor* x : operands_) {
+      call.shapes.push_back(x->shape());
+      call.dtypes.push_back(x->dtype());
+    }
+    const Rule rule = parts_.rule(call);
+    std::vector<std::string> wanted;
+    for (const Rule::Result& result : rule.results()) {
+      Shape shape;
+      for (const Rule::Dim& dim : result.term) shape.push_back(rule.extent(dim));
+      wanted.push_back(text("{}{}", result.dtype, shape));
+    }
+    std::vector<std::string> made;
+    made.reserve(results.size());
+    for (const DTensor& y : results) made.push_back(text("{}{}", y.dtype(), y.shape()));
+    if (made != wanted) {
+      fail("{}: its composition made {}, but its rule gives {}", parts_.name, join(made),
+           join(wanted));
+    }
+  }
+
   bool is_view_or_cast() const {
     return parts_.traits.role == Role::view || parts_.traits.role == Role::cast;
   }
@@ -160,7 +196,7 @@ DTensor AnyOp::apply(const Operands& operands, const void* attributes, std::vect
     return first;
   };
   Application application(*this, operands, attributes);
-  if (application.is_recorded_in_steps()) return hand_out(application.run_steps());
+  if (application.is_recorded_in_steps()) return hand_out(application.run_recorded_steps());
   application.capture_operands();
 
   std::shared_ptr<const OpPlan> plan;

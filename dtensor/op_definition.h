@@ -116,8 +116,8 @@ struct OpTraits {
   bool saves_moved_operands = false;
   /// Its gradient runs even if none arrives, since other ranks may have one.
   bool always_runs = false;
-  /// Its kernel is called on `meta` too, where a dry run counts its work.
-  bool runs_on_meta = false;
+  /// Its kernel is called on `meta` too, where a dry run counts its work, and is trusted.
+  bool is_built_in = false;
 };
 
 /// An op, whatever the type of its attributes.

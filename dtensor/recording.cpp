@@ -111,7 +111,8 @@ void refuse_capture(std::string_view op, std::string_view why) {
 }
 
 void note_raw_read(const DTensor& x) {
-  if (x.needs_grad()) RankContext::current().state<Recording>().has_read_raw = true;
+  // It may depend on what needs gradients even if it has no history, as after `detach`.
+  if (is_floating(x.dtype())) RankContext::current().state<Recording>().has_read_raw = true;
 }
 
 }  // namespace detail

@@ -5,7 +5,6 @@
 #include "tessera/base/detail/format.h"
 #include "tessera/base/rank_context.h"
 #include "tessera/dtensor/detail/built_in.h"
-#include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/detail/layout_ops.h"
 #include "tessera/dtensor/detail/route.h"
 #include "tessera/dtensor/detail/tensor_state.h"
@@ -21,8 +20,7 @@ const detail::BuiltIn<detail::StatedLayout> kRedistribute(
      .gradient = detail::pass_gradient,
      .uses = detail::uses_nothing(),
      .composition = [](const detail::Tensors& x, const detail::StatedLayout& a) -> detail::Tensors {
-       const std::optional<DeviceMesh> mesh = a.mesh_near(x[0]);
-       return {mesh ? x[0].redistribute(*mesh, a.layout) : x[0]};
+       return {a.fits(x[0].mesh()) ? x[0].redistribute(x[0].mesh(), a.layout) : x[0]};
      }},
     {.role = detail::Role::redistribution});
 
@@ -77,9 +75,6 @@ PendingDTensor::PendingDTensor(const DTensor& x, const DeviceMesh& mesh, const L
   detail::state_of(result).version = detail::state_of(x).version;
   if (mesh == x.mesh() && !transfer.route().communicates) {
     detail::state_of(result).provenance = detail::state_of(x).provenance;
-  }
-  if (mesh.root() != x.mesh().root()) {
-    detail::refuse_capture(kName, "it goes to a mesh of another root; capture each side apart");
   }
   kRedistribute.adopt({x}, {layout}, result);
   state_ = std::make_shared<State>(State{std::move(transfer), result});

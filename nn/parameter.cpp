@@ -1,6 +1,7 @@
 #include "tessera/nn/parameter.h"
 
 #include "tessera/base/detail/format.h"
+#include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/detail/uses.h"
 #include "tessera/dtensor/grad_mode.h"
 #include "tessera/nn/detail/gatherer.h"
@@ -127,6 +128,8 @@ const DTensor& Parameter::stored() const {
 DTensor Parameter::value() const {
   if (!defined()) return {};
   const DTensor& kept = stored();
+  if (const detail::Capture* capture = detail::current_capture())
+    capture->refuse_constant("a parameter", kept);
   detail::Node* leaf = detail::state_of(kept).history.node.get();
   if (leaf && leaf->module.empty()) leaf->module = RankContext::current().current_module;
   detail::note_use(detail::UseEvent::Use::parameter, kept, leaf);

@@ -70,7 +70,7 @@ void manual_seed(uint64_t seed) { set_generator_state({seed, 0}); }
 GeneratorState generator_state() { return RankContext::current().generator; }
 
 void set_generator_state(GeneratorState state) {
-  refuse_capture("manual_seed",
+  refuse_capture("manual_seed or set_generator_state",
                  "a replay draws on from where the generator stands; seed it outside");
   RankContext& context = RankContext::current();
   context.generator = state;

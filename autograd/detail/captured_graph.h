@@ -22,6 +22,8 @@ struct CapturedNode {
   /// The input that gets a gradient or is written to, and whether that gradient is reduced.
   int input = 0;
   bool reduces = true;
+  /// Of an input: how many hooks its gradient had. Their ops are in the graph.
+  size_t hooks = 0;
 };
 
 /// From the node that makes a value to one that uses it.

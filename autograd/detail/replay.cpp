@@ -1,10 +1,11 @@
+#include <unordered_map>
+
 #include "tessera/autograd/detail/captured_graph.h"
 #include "tessera/autograd/detail/reducer.h"
 #include "tessera/base/detail/events.h"
 #include "tessera/base/detail/format.h"
 #include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/grad_mode.h"
-#include "tessera/mesh/detail/common_mesh.h"
 #include "tessera/ops/in_place.h"
 
 namespace tessera::detail {
@@ -12,12 +13,12 @@ namespace {
 
 using Kind = CapturedNode::Kind;
 
-/// Refuses inputs that the graph was not made for, and returns the mesh on which they meet.
+/// Refuses inputs that the graph was not made for, and returns their mesh.
 DeviceMesh check_inputs(const CapturedGraph& graph, const std::vector<DTensor>& inputs) {
   int count = 0;
   while (graph[count].kind == Kind::input) ++count;
   if (std::ssize(inputs) != count) fail("Graph: it takes {} inputs, not {}", count, inputs.size());
-  DeviceMesh mesh;
+  std::unordered_map<const TensorState*, int> uses;
   for (int i = 0; i < count; ++i) {
     const graph::Type& wanted = graph[i].description.results[0];
     const DTensor& x = inputs[i];
@@ -26,14 +27,27 @@ DeviceMesh check_inputs(const CapturedGraph& graph, const std::vector<DTensor>& 
       fail("Graph: input {} is {}{}, but it was captured with {}{}; capture it again for those", i,
            x.dtype(), x.shape(), wanted.dtype, wanted.shape);
     }
-    mesh = i == 0 ? x.mesh() : require_common_mesh("Graph", mesh, x.mesh());
+    if (x.mesh() != inputs[0].mesh()) {
+      fail("Graph: input {} is on {}, but input 0 on {}; redistribute them to one mesh", i,
+           x.mesh(), inputs[0].mesh());
+    }
+    ++uses[&state_of(x)];
   }
+  const DeviceMesh& mesh = inputs[0].mesh();
   for (int i = count; i < graph.size(); ++i) {
     const CapturedNode& node = graph[i];
     const DTensor& x = inputs[node.input];
     if (node.kind == Kind::add_to_grad && !(x.needs_grad() && x.is_leaf())) {
       fail("Graph: input {} gets a gradient, so it must be a leaf with requires_grad()",
            node.input);
+    }
+    if (node.kind == Kind::add_to_grad &&
+        state_of(x).history.node->results[0].hooks.size() > graph[node.input].hooks) {
+      fail("Graph: input {} has a hook that would not run; register it before the capture",
+           node.input);
+    }
+    if (node.kind == Kind::write_back && uses[&state_of(x)] > 1) {
+      fail("Graph: input {} is changed in place, and is passed twice; clone it", node.input);
     }
     if (node.kind == Kind::constant && !node.constant.defined() &&
         shard_device(mesh) != Device::meta) {

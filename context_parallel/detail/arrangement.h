@@ -79,9 +79,9 @@ void check_operands(const Signature& call);
 /// as it was computed and its log-sum-exp; and of its gradient, which gives those of q, k and v.
 Rule attention_rule(const Signature& call);
 Rule attention_backward_rule(const Signature& call);
-Candidate plan_attention(const Signature& call, const std::vector<Layout>& sources,
+Candidate plan_attention(const Signature& signature, const std::vector<Layout>& sources,
                          const DeviceMesh& mesh, std::string* explanation);
-Candidate plan_attention_backward(const Signature& call, const std::vector<Layout>& sources,
+Candidate plan_attention_backward(const Signature& signature, const std::vector<Layout>& sources,
                                   const DeviceMesh& mesh, std::string* explanation);
 
 }  // namespace tessera::detail

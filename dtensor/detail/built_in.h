@@ -12,7 +12,7 @@ template <class A = NoAttributes>
 class BuiltIn : public OpDefinition<A> {
  public:
   explicit BuiltIn(typename OpDefinition<A>::Parts parts, OpTraits traits = {})
-      : OpDefinition<A>(std::move(parts), (traits.runs_on_meta = true, traits)) {}
+      : OpDefinition<A>(std::move(parts), (traits.is_built_in = true, traits)) {}
 
   using OpDefinition<A>::erased;
 

@@ -23,8 +23,8 @@ class Capture {
                    std::span<const DTensor> results) = 0;
   /// Backward has `grad` for `leaf`, and reduces it now or later.
   virtual void add_gradient(const Node& leaf, const DTensor& grad, bool reduces) = 0;
-  /// Refuses an in-place op on a tensor that the graph cannot change.
-  virtual void check_target(const DTensor& x) const = 0;
+  /// Throws if `x`, which is described as `what`, would be a constant of the graph.
+  virtual void refuse_constant(std::string_view what, const DTensor& x) const = 0;
 };
 
 inline Capture* current_capture() { return RankContext::current().state<Recording>().capture; }

@@ -35,9 +35,10 @@ const BuiltIn<Dim> kLike({.name = "like",
 const BuiltIn<StatedLayout> kStated(
     {.name = "layout",
      .composition = [](const Tensors& x, const StatedLayout& a) -> Tensors {
-       if (const auto mesh = a.mesh_near(x[0])) return {zeros_view(*mesh, a.layout, DType::uint8)};
        const DeviceMesh& mesh = x[0].mesh();
-       return {zeros_view(mesh, Layout::replicated(a.layout.shape(), mesh.shape()), DType::uint8)};
+       return {zeros_view(
+           mesh, a.fits(mesh) ? a.layout : Layout::replicated(a.layout.shape(), mesh.shape()),
+           DType::uint8)};
      }},
     {.layout_operand = 0});
 
@@ -73,13 +74,6 @@ DTensor like(const DeviceMesh& mesh, const Layout& layout) {
 DTensor laid_out_like(std::string_view op, const DTensor& x, const DTensor& model,
                       bool keeps_pending) {
   return kLayOutLike({x, model}, {op, keeps_pending});
-}
-
-std::optional<DeviceMesh> StatedLayout::mesh_near(const DTensor& x) const {
-  for (const DeviceMesh& mesh : {x.mesh(), x.mesh().root()}) {
-    if (mesh.shape() == layout.mesh_shape()) return mesh;
-  }
-  return std::nullopt;
 }
 
 }  // namespace tessera::detail

@@ -27,8 +27,7 @@ struct StatedLayout {
   Layout layout;
 
   void describe(AttributeWriter& writer) const { writer.for_kernel("layout", layout); }
-  /// The mesh of `x`, or else its root, if the layout is for a mesh of that shape.
-  std::optional<DeviceMesh> mesh_near(const DTensor& x) const;
+  bool fits(const DeviceMesh& mesh) const { return mesh.shape() == layout.mesh_shape(); }
 };
 
 }  // namespace tessera::detail

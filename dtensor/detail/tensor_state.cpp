@@ -101,7 +101,8 @@ void check_in_place(std::string_view op, const DTensor& x) {
 
 void assign(DTensor& x, const DTensor& result) {
   TensorState& state = state_of(x);
-  if (const Capture* capture = current_capture()) capture->check_target(x);
+  if (const Capture* capture = current_capture())
+    capture->refuse_constant("the target of an in-place op", x);
   const bool is_laid_out = result.layout() == state.layout || is_strict();
   const DTensor values = is_laid_out ? result : made_pending(result, state.layout);
   const TensorState& next = state_of(values);

@@ -167,6 +167,25 @@ TEST_CASE("what cannot be captured is refused by name") {
     CHECK_ERROR(tried([&] { outside += 1; }), "in-place", "among the inputs");
     CHECK_ERROR(tried([&] { x + cut; }), "add", "not replicated", "among the inputs");
     CHECK_ERROR(tried([&] { x* weight; }), "mul", "needs gradients");
+    const nn::LayerNorm frozen(4);
+    nn::initialize(frozen, mesh);
+    frozen.weight.stored().requires_grad(false);
+    CHECK_ERROR(tried([&] { frozen.weight.value(); }), "a parameter", "among the inputs");
+    CHECK_ERROR(tried([&] { ones({}, mesh.local()); }), "one mesh");
+    const DTensor earlier = x * 2;
+    CHECK_ERROR(tried([&] { backward(earlier, {.grad = outside}); }), "backward",
+                "needs gradients");
+    CHECK_ERROR(
+        graph::capture([](const Tensors& in) { return Tensors{in[0].requires_grad()}; }, {cut}),
+        "requires_grad", "input 0");
+
+    const graph::Graph step = tried([&] { backward(sum(x)); });
+    register_hook(weight, [](const DTensor& g) { return g * 0; });
+    CHECK_ERROR(step({weight}), "input 0", "hook");
+    const graph::Graph update = graph::capture([](Tensors in) { return Tensors{in[0] += in[1]}; },
+                                               {clone(outside), outside});
+    CHECK_ERROR(update({outside, outside}), "input 0", "twice");
+    CHECK_ERROR(update({outside, ones({4}, mesh.local())}), "input 1", "one mesh");
     CHECK_EQ(sum(x + outside).item<float>(), 8);
   });
 }

@@ -132,7 +132,7 @@ TEST_CASE("a gradient that cannot be differentiated throws, and never counts as 
   };
   const CustomGradient from_raw_data = [](const CustomBackward& b) {
     const DTensor& x = b.operands[0];
-    return Gradients{2 * from_local(x.local(), x.mesh(), x.placements()) * b.grad()};
+    return Gradients{2 * from_local(x.detach().local(), x.mesh(), x.placements()) * b.grad()};
   };
   const CustomOp good({"good", same_shape, squares, in_ops});
   const CustomOp raw({"raw", same_shape, squares, from_raw_data});

@@ -78,6 +78,18 @@ TEST_CASE(
   CHECK_MESSAGE(report.passed(), to_string(report));
 }
 
+TEST_CASE("a composition that does not give the rule's shapes is refused") {
+  OpDefinition<Softening>::Parts parts = share_parts();
+  parts.composition = [](const Tensors& x, const Softening&) {
+    return Tensors{unsqueeze(x[0], 1)};
+  };
+  const OpDefinition<Softening> share(parts);
+  simulate(2, [&](World& world) {
+    const DTensor x = ones({3}, DeviceMesh(world, {2}), {Shard(0)});
+    CHECK_ERROR(share({x}, {0, 1}), "share", "float32[3, 1]", "float32[3]");
+  });
+}
+
 TEST_CASE("an op saves what its uses list, and reading anything else is an error") {
   OpDefinition<Softening>::Parts parts = share_parts();
   parts.gradient = [](const OpBackward& backward, const Softening&) {

@@ -96,7 +96,7 @@ RANKS_TEST("an optimizer in DTensor ops trains cut, pending, half and frozen par
       for (const DType dtype : {DType::float32, DType::bfloat16}) {
         const DTensor w = ones({5, 2}, mesh, {placement}, {.dtype = dtype}).requires_grad();
         const DTensor late = ones({5, 2}, mesh, {placement});
-        const Layout layout = w.layout();
+        const Layout layout(w.shape(), mesh.shape(), {placement});
         RowScaled optimizer({w});
         optimizer.add_group({late});
         backward(sum(2 * w));

@@ -112,6 +112,7 @@ RANKS_TEST("thousands of cut tensors are joined and split again where they lie")
   on_ranks({2, 3}, [](World& world) {
     const DeviceMesh mesh(world, {-1});
     std::vector<DTensor> parts;
+    parts.reserve(2000);
     for (int i = 0; i < 2000; ++i) {
       parts.push_back(full({2 + i % 3}, 1. * i, mesh, {Shard(0)}).requires_grad());
     }
