@@ -35,7 +35,8 @@ std::shared_ptr<const OpPlan> plan_by_hand(const Op& op, const Operands& operand
 Call::Call(const Op& op, const Operands& operands, const Attributes& attributes)
     : Call(plan_by_hand(op, operands, attributes), operands) {}
 
-Call::Call(std::shared_ptr<const OpPlan> plan, const Operands& operands) : plan_(std::move(plan)) {
+[[gnu::flatten]] Call::Call(std::shared_ptr<const OpPlan> plan, const Operands& operands)
+    : plan_(std::move(plan)) {
   provenance_.reduced_layouts = plan_->reduced_layouts;
   for (const DTensor* x : operands) {
     const TensorState& state = state_of(*x);
@@ -73,7 +74,7 @@ Call::Call(std::shared_ptr<const OpPlan> plan, const Operands& operands) : plan_
 // In strict mode, a program that has read a pending tensor may go on with it. The results keep the
 // layouts that the terms would give. Where that cannot be, the totals are used only in place of an
 // error, and only on a whole mesh, whose ranks have all read the same.
-void Call::use_remembered_totals(Operands& operands) {
+[[gnu::noinline]] void Call::use_remembered_totals(Operands& operands) {
   const std::optional<Operands> totals = with_remembered_totals(operands);
   if (!totals) return;
   std::shared_ptr<const OpPlan> of_totals = plan_for(plan_->op, *totals, plan_->call.attributes);
@@ -100,6 +101,13 @@ DType Call::dtype(int result) const { return plan_->dtypes.at(result); }
 
 Device Call::device() const { return plan_->device; }
 
+Tensor Call::empty(int result) const {
+  // Planning has checked the shape.
+  const Shape& own = shape(result);
+  const DType type = plan_->dtypes[result];
+  return {Storage(numel(own) * item_size(type), plan_->device), own, type};
+}
+
 const Layout& Call::layout(int result) const { return plan_->chosen.results.at(result); }
 
 const Signature& Call::signature() const { return plan_->call; }
@@ -113,7 +121,7 @@ DTensor Call::wrap(Tensor shard, int result) const {
   return wrap_checked(std::move(shard), result);
 }
 
-DTensor Call::wrap_checked(Tensor&& shard, int result) const {
+[[gnu::flatten]] DTensor Call::wrap_checked(Tensor&& shard, int result) const {
   if (shard.shape() != shape(result) || shard.dtype() != dtype(result) ||
       shard.device() != device() || !shard.defined()) {
     fail("{}: its kernel made {}{} on {}, but its rule gives this rank {}{} on {}", plan_->call.op,

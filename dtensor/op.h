@@ -69,9 +69,7 @@ class Call {
   DType dtype(int result = 0) const;
   Device device() const;
   /// Such a shard, not yet filled.
-  Tensor empty(int result = 0) const {
-    return Tensor::empty(shape(result), dtype(result), device());
-  }
+  Tensor empty(int result = 0) const;
 
   /// The result with this shard, without a history.
   DTensor wrap(Tensor shard, int result = 0) const;

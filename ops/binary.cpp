@@ -174,7 +174,7 @@ const BuiltIn<Bounds> kClamp({
     },
 });
 
-DTensor binary(const MapDefinition& definition, const Pair& in) {
+[[gnu::flatten]] DTensor binary(const MapDefinition& definition, const Pair& in) {
   return map(definition, {in.a, in.b},
              needs_floats(definition.kernel()) ? floating_type(in.dtype) : in.dtype);
 }
