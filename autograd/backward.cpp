@@ -94,8 +94,8 @@ class Pass {
       found->second.wanted = found->second.captured = true;
     }
     // Operands come before their consumers in this order.
-    std::sort(nodes_.begin(), nodes_.end(),
-              [](const Node* a, const Node* b) { return a->sequence < b->sequence; });
+    std::ranges::sort(nodes_,
+                      [](const Node* a, const Node* b) { return a->sequence < b->sequence; });
     for (Node* node : nodes_) {
       Visit& visit = visits_[node];
       for (const Edge& edge : node->operands) visit.runs = visit.runs || wants(edge);
@@ -255,7 +255,7 @@ class Pass {
   void process(Node& node, Visit& visit) {
     join_pending(node, visit);
     const auto arrived = [](const DTensor& grad) { return grad.defined(); };
-    if (!node.always_runs && std::none_of(visit.grads.begin(), visit.grads.end(), arrived)) return;
+    if (!node.always_runs && std::ranges::none_of(visit.grads, arrived)) return;
     Dims unused;
     for (size_t i = 0; i < node.results.size(); ++i) {
       const Node::Result& value = node.results[i];

@@ -47,10 +47,10 @@ Split zigzag_by_document(const std::vector<int64_t>& document_lengths, int64_t p
       pieces.push_back(Split::zigzag().piece(document, 0, parts, part));
     }
     // The longer pieces go to the parts that have least, or the remainders would pile up on some.
-    std::stable_sort(pieces.begin(), pieces.end(),
-                     [](const Runs& a, const Runs& b) { return a.size() > b.size(); });
-    std::stable_sort(order.begin(), order.end(),
-                     [&](int64_t a, int64_t b) { return held[a].size() < held[b].size(); });
+    std::ranges::stable_sort(pieces,
+                             [](const Runs& a, const Runs& b) { return a.size() > b.size(); });
+    std::ranges::stable_sort(order,
+                             [&](int64_t a, int64_t b) { return held[a].size() < held[b].size(); });
     for (int64_t i = 0; i < parts; ++i) {
       for (const Run run : pieces[i]) held[order[i]].append(run);
     }
@@ -96,7 +96,7 @@ Split balanced_by_work(const std::vector<int64_t>& work, int64_t parts) {
   // Each part gets one block a round, and the heaviest goes to the part that has least.
   std::vector<Load> loads(parts);
   for (int64_t i = 0; i < std::ssize(blocks); ++i) {
-    if (i % parts == 0) std::stable_sort(loads.begin(), loads.end(), lighter);
+    if (i % parts == 0) std::ranges::stable_sort(loads, lighter);
     loads[i % parts].work += blocks[i].work;
     loads[i % parts].runs.push_back(blocks[i].runs[0]);
   }

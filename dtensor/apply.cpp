@@ -95,8 +95,9 @@ class AnyOp::Application {
 
   [[gnu::always_inline]] void finish(std::span<const DTensor> results, const Call* call) {
     if (capture_) capture_->add(op_, attributes_, std::move(captured_), results);
-    if (call != nullptr && is_view_or_cast() && state_of(*operands_[0]).recipe)
+    if (call != nullptr && is_view_or_cast() && state_of(*operands_[0]).recipe) {
       inherit_recipe(results);
+    }
     if (call != nullptr && remembers_) inherit_totals(results, call->plan());
     if (records_) RecordedOp::record(op_, attributes_, operands_, results, call);
   }
@@ -149,8 +150,9 @@ class AnyOp::Application {
   /// results need no reduction either. A total rounds unlike its terms, and slices may differ in
   /// what they have read. So there only views do, which are exact.
   void inherit_totals(std::span<const DTensor> results, const OpPlan& plan) const {
-    if (results[0].layout().pending().empty() || remembered_total(results[0]) || plan.op.planner)
+    if (results[0].layout().pending().empty() || remembered_total(results[0]) || plan.op.planner) {
       return;
+    }
     if (parts_.traits.role != Role::view && has_pending_on_slice(operands_)) return;
     const std::optional<Operands> totals = with_remembered_totals(operands_);
     if (!totals) return;
@@ -223,8 +225,9 @@ DTensor AnyOp::apply(const Operands& operands, const void* attributes, std::vect
   }
   std::vector<DTensor> results;
   results.reserve(shards.size());
-  for (int i = 0; i < shards.size(); ++i)
+  for (int i = 0; i < shards.size(); ++i) {
     results.push_back(call.wrap_checked(std::move(shards[i]), i));
+  }
   application.finish(results, &call);
   return hand_out(std::move(results));
 }

@@ -63,7 +63,7 @@ DTensor distribute_tensor(const Tensor& whole, const DeviceMesh& mesh, const Pla
   if (options.from_own_copy && options.source) {
     fail("{}: give either a source or from_own_copy", kName);
   }
-  if (std::find(mesh.ranks().begin(), mesh.ranks().end(), source) == mesh.ranks().end()) {
+  if (std::ranges::find(mesh.ranks(), source) == mesh.ranks().end()) {
     fail("{}: the source, rank {}, is not in {}", kName, source, mesh);
   }
   if (options.from_own_copy || !mesh.is_member()) return cut_own_copy(whole, mesh, placements);

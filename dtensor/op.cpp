@@ -29,7 +29,7 @@ std::vector<const Op*> Op::all() {
   const std::lock_guard lock(list_mutex);
   std::vector<const Op*> ops;
   for (const Op* op = first_op; op != nullptr; op = op->next_) ops.push_back(op);
-  std::sort(ops.begin(), ops.end(), [](const Op* a, const Op* b) { return a->name() < b->name(); });
+  std::ranges::sort(ops, [](const Op* a, const Op* b) { return a->name() < b->name(); });
   return ops;
 }
 

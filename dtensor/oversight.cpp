@@ -56,10 +56,9 @@ void refuse_communication(std::string_view op,
 
 std::string describe_choice(std::string_view op, const Rule& rule,
                             const std::vector<Layout>& sources, std::vector<Candidate> candidates) {
-  std::stable_sort(
-      candidates.begin(), candidates.end(), [](const Candidate& a, const Candidate& b) {
-        return std::pair(a.communicates, a.seconds) < std::pair(b.communicates, b.seconds);
-      });
+  std::ranges::stable_sort(candidates, [](const Candidate& a, const Candidate& b) {
+    return std::pair(a.communicates, a.seconds) < std::pair(b.communicates, b.seconds);
+  });
   std::string lines = text("{}: {}\n  given {}\n", op, rule, placements_of(sources));
   for (const Candidate& candidate : candidates) {
     lines += text("  {} {} -> {}: {:.3g} s, {}\n", &candidate == candidates.data() ? '*' : ' ',

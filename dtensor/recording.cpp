@@ -148,7 +148,7 @@ DTensor SavedTensor::get() const {
 
 bool should_record(const Operands& operands) {
   const auto needs_grad = [](const DTensor* x) { return x->defined() && x->needs_grad(); };
-  return std::any_of(operands.begin(), operands.end(), needs_grad) && is_grad_enabled();
+  return std::ranges::any_of(operands, needs_grad) && is_grad_enabled();
 }
 
 void record(std::string_view name, const Operands& results, const Operands& operands,

@@ -29,7 +29,7 @@ std::string term_text(const Rule::Term& term) {
 int uses(const Rule::Term& term, Rule::Factor factor) {
   int count = 0;
   for (const Rule::Dim& dim : term) {
-    count += static_cast<int>(std::count(dim.factors.begin(), dim.factors.end(), factor));
+    count += static_cast<int>(std::ranges::count(dim.factors, factor));
   }
   return count;
 }

@@ -60,7 +60,7 @@ double clip_grad_norm_(const std::vector<DTensor>& parameters, double max_norm,
   const auto is_elsewhere = [&](const DTensor& x) {
     return &MeshState::of(x.mesh()) != &MeshState::of(first);
   };
-  const bool several = std::any_of(parameters.begin(), parameters.end(), is_elsewhere);
+  const bool several = std::ranges::any_of(parameters, is_elsewhere);
   const ModuleScope scope("(clipping)");
   const bool largest = std::isinf(options.ord);
   std::set<int> ranks;

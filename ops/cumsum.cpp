@@ -43,11 +43,11 @@ std::pair<DTensor, int64_t> number_runs(const DTensor& x, int dim) {
   for_each_along(mesh, layout.mesh_dims(), origin(mesh), [&](const Coordinate& at) {
     for (const Run run : layout.indices(at)) starts.push_back(run.begin);
   });
-  std::sort(starts.begin(), starts.end());
+  std::ranges::sort(starts);
   std::vector<int64_t> numbers;
   for (const Run run : layout.indices(grid_of(x.mesh()).at)) {
     numbers.insert(numbers.end(), run.size(),
-                   std::lower_bound(starts.begin(), starts.end(), run.begin) - starts.begin());
+                   std::ranges::lower_bound(starts, run.begin) - starts.begin());
   }
   return {wrap(Tensor::from(numbers).to(shard_device(x.mesh())), x.mesh(), like(x, dim).layout()),
           std::ssize(starts)};

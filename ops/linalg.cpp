@@ -91,7 +91,7 @@ DTensor einsum(std::string_view equation, const std::vector<DTensor>& operands) 
   std::erase(compact, ' ');
   const size_t arrow = compact.find("->");
   const std::string inputs = compact.substr(0, arrow);
-  if (std::count(inputs.begin(), inputs.end(), ',') + 1 != std::ssize(operands)) {
+  if (std::ranges::count(inputs, ',') + 1 != std::ssize(operands)) {
     fail("einsum: \"{}\" does not have one term for each of the {} operands", equation,
          operands.size());
   }
@@ -115,10 +115,10 @@ DTensor einsum(std::string_view equation, const std::vector<DTensor>& operands) 
   Dims result = parse_term(equation, arrow == std::string::npos ? "..." : compact.substr(arrow + 2),
                            most_unnamed);
   for (int letter = 'A'; arrow == std::string::npos && letter <= 'z'; ++letter) {
-    if (std::count(used.begin(), used.end(), letter) == 1) result.push_back(letter);
+    if (std::ranges::count(used, letter) == 1) result.push_back(letter);
   }
   for (const int label : result) {
-    if (!used.contains(label) || std::count(result.begin(), result.end(), label) > 1) {
+    if (!used.contains(label) || std::ranges::count(result, label) > 1) {
       fail(
           "einsum: in \"{}\", the result's \"{}\" must stand in an operand, and in the result only "
           "once",

@@ -167,7 +167,7 @@ DTensor reshape(const DTensor& x, const Shape& shape) {
   const Shape target = infer_shape("reshape", x.shape(), shape);
   const Groups groups = match(x.shape(), target);
   const auto is_tangled = [](DimGroup group) { return group.from > 1 && group.to > 1; };
-  if (std::none_of(groups.begin(), groups.end(), is_tangled)) return regroup(x, groups, target);
+  if (std::ranges::none_of(groups, is_tangled)) return regroup(x, groups, target);
   // [6, 4] to [4, 6] has no factors in common, so it goes through [24].
   Groups merging;
   Groups dividing;

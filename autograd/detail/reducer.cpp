@@ -46,8 +46,8 @@ void Reducer::add(Node& leaf, DTensor grad, bool reduces) {
     note_use(UseEvent::Use::gradient, leaf.grad, &leaf);
     return;
   }
-  auto bucket = std::find_if(filling_.begin(), filling_.end(),
-                             [&](const Bucket& other) { return other.kind == kind; });
+  auto bucket =
+      std::ranges::find_if(filling_, [&](const Bucket& other) { return other.kind == kind; });
   if (bucket == filling_.end()) {
     bucket = filling_.insert(bucket, {kind, FlatBucket(value.mesh, kind.scattered)});
   }

@@ -68,7 +68,7 @@ Runs Visibility::keys_seen_by(const Runs& queries) const {
                          std::min(reach.end, document_spans_[position].end)});
     }
   }
-  std::sort(reaches.begin(), reaches.end(), [](Run a, Run b) { return a.begin < b.begin; });
+  std::ranges::sort(reaches, [](Run a, Run b) { return a.begin < b.begin; });
   Runs seen;
   int64_t covered = 0;
   for (const Run reach : reaches) {

@@ -50,7 +50,7 @@ class Suppliers {
       all.push_back(mesh_.rank_at(at));
       if (world.host_of(all.back()) == world.host_of(receiver)) near.push_back(all.back());
     });
-    if (std::find(near.begin(), near.end(), receiver) != near.end()) return receiver;
+    if (std::ranges::find(near, receiver) != near.end()) return receiver;
     const std::vector<int>& choices = near.empty() ? all : near;
     return choices[ravel(receiver_at, target_mesh_.shape()) % choices.size()];
   }
@@ -67,11 +67,11 @@ Route::Step exchange(const DeviceMesh& source_mesh, const Layout& source,
                      const std::set<int>& absent) {
   std::vector<int> ranks = source_mesh.ranks();
   ranks.insert(ranks.end(), target_mesh.ranks().begin(), target_mesh.ranks().end());
-  std::sort(ranks.begin(), ranks.end());
+  std::ranges::sort(ranks);
   ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
   std::erase_if(ranks, [&](int rank) { return absent.contains(rank); });
   const auto member = [&](int rank) {
-    return static_cast<int>(std::lower_bound(ranks.begin(), ranks.end(), rank) - ranks.begin());
+    return static_cast<int>(std::ranges::lower_bound(ranks, rank) - ranks.begin());
   };
 
   const World& world = source_mesh.world();

@@ -62,8 +62,7 @@ Layout layout_of_pieces(std::string_view op, const std::vector<TensorType>& piec
   std::vector<DimLayout> dims = stated.dims();
   for (int dim = 0; dim < ndim; ++dim) {
     const Dims order = cutting(placements, dim, ndim);
-    if (!std::all_of(order.begin(), order.end(),
-                     [&](int m) { return is_plain(*placements[m].shard()); })) {
+    if (!std::ranges::all_of(order, [&](int m) { return is_plain(*placements[m].shard()); })) {
       continue;
     }
     dims[dim] =

@@ -6,7 +6,7 @@ namespace tessera::detail {
 namespace {
 
 void add_once(std::vector<DimLayout>& layouts, const DimLayout& layout) {
-  if (std::find(layouts.begin(), layouts.end(), layout) == layouts.end()) layouts.push_back(layout);
+  if (std::ranges::find(layouts, layout) == layouts.end()) layouts.push_back(layout);
 }
 
 DimLayout chunked(DimLayout layout, MeshDimSet dims, const Shape& mesh_shape) {
@@ -86,7 +86,7 @@ std::vector<std::vector<DimLayout>> collect_offers(const Rule& rule,
     std::vector<MeshDimSet> tried;
     for (const WindowLayout& known : windows[factor]) {
       const MeshDimSet dims = known.layout.mesh_dims();
-      if (std::find(tried.begin(), tried.end(), dims) != tried.end()) continue;
+      if (std::ranges::find(tried, dims) != tried.end()) continue;
       tried.push_back(dims);
       add_once(offers[factor],
                around_windows(rule.factors()[factor].extent, windows[factor], dims, mesh));

@@ -41,8 +41,8 @@ struct Use {
 };
 
 bool has_factor(const Rule::Term& term, Rule::Factor factor) {
-  return std::any_of(term.begin(), term.end(),
-                     [&](const Rule::Dim& dim) { return dim.factors.contains(factor); });
+  return std::ranges::any_of(term,
+                             [&](const Rule::Dim& dim) { return dim.factors.contains(factor); });
 }
 
 /// Adds mesh dims to a pending reduction, unless it is of another kind.
@@ -105,7 +105,7 @@ class Search {
       const auto cuts = [&](const DimLayout& offer) {
         return offer.mesh_dims().contains(mesh_dim);
       };
-      if (std::none_of(offers_[factor].begin(), offers_[factor].end(), cuts)) continue;
+      if (std::ranges::none_of(offers_[factor], cuts)) continue;
       if (pinned && has_factor(rule_.operands()[*pinned], factor)) {
         return {{Use::Kind::cut, factor}};
       }
@@ -160,8 +160,8 @@ class Search {
   /// Takes on a use for each mesh dim. False if they would leave two kinds of reduction pending, or
   /// fail a guard.
   bool assign(const std::vector<std::vector<Use>>& uses, const Coordinate& choice) {
-    std::fill(cutting_.begin(), cutting_.end(), MeshDimSet());
-    std::fill(operand_pending_.begin(), operand_pending_.end(), Pending());
+    std::ranges::fill(cutting_, MeshDimSet());
+    std::ranges::fill(operand_pending_, Pending());
     Pending carried;
     for (int mesh_dim = 0; mesh_dim < mesh_.size(); ++mesh_dim) {
       const Use use = uses[mesh_dim][choice[mesh_dim]];

@@ -79,7 +79,7 @@ void require_indices(std::string_view op, const DTensor& index) {
 
 Dims resolve(std::string_view op, const DimList& dims, int ndim) {
   Dims wrapped = wrap_dims(op, dims.dims, std::max(ndim, 1));
-  std::sort(wrapped.begin(), wrapped.end());
+  std::ranges::sort(wrapped);
   return wrapped.empty() || ndim == 0 ? all_dims(ndim) : wrapped;
 }
 
