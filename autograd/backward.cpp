@@ -182,18 +182,33 @@ class Pass {
     reducer_.finish();
   }
 
+  /// A leaf's only gradient may stay in a half type until a whole bucket is converted at once.
+  bool is_widened_by_reducer(const Node& node, const Visit& visit, const DTensor& grad) const {
+    const Node::Result& value = node.results[0];
+    return node.kind == Node::Kind::leaf && is_half(grad.dtype()) &&
+           value.dtype == DType::float32 && !visit.pending[0].defined() &&
+           !visit.grads[0].defined() && !grad.layout().pending().empty() &&
+           grad.mesh() == value.mesh && stores_ && reduces_ && !node.put_off &&
+           value.hooks.empty() && !creates_graph_ && current_capture() == nullptr;
+  }
+
   void contribute(std::string_view op, const Edge& edge, const DTensor& grad) {
     const Node::Result& value = edge.node->results[edge.result];
     DTensor fitted = with_shape_of(op, value, grad);
     // On its way to a wider leaf it stays wide: rounding a pending sum would reduce it at once.
     const bool passes = edge.node->kind == Node::Kind::parameter_view ||
                         edge.node->kind == Node::Kind::redistribution;
-    fitted = as_type(fitted, passes ? promote_types(fitted.dtype(), value.dtype) : value.dtype);
+    Visit& visit = visits_[edge.node.get()];
+    DTensor& earlier = visit.pending[edge.result];
+    if (edge.node->kind == Node::Kind::leaf && earlier.defined())
+      earlier = as_type(earlier, value.dtype);
+    if (!is_widened_by_reducer(*edge.node, visit, fitted)) {
+      fitted = as_type(fitted, passes ? promote_types(fitted.dtype(), value.dtype) : value.dtype);
+    }
     // Contributions must be able to meet, which those from a mesh of other ranks cannot.
     if (fitted.mesh() != value.mesh && !common_mesh(fitted.mesh(), value.mesh)) {
       fitted = laid_out(value, fitted);
     }
-    Visit& visit = visits_[edge.node.get()];
     const bool is_pending = !fitted.layout().pending().empty();
     accumulate((is_pending ? visit.pending : visit.grads)[edge.result], fitted);
   }

@@ -22,6 +22,26 @@ auto causal_attention(int64_t heads, int64_t length) {
   };
 }
 
+/// At a GPU's size: 32 heads x 8,192 x 128 in bfloat16.
+auto large_attention(bool with_backward) {
+  return [=](const Bench& bench) -> Result {
+    const Shape shape = {1, 32, 8192, 128};
+    const DeviceMesh mesh = bench.mesh({{"cp", -1}});
+    const auto operand = [&] {
+      return randn(shape, mesh, {Shard(2, Split::zigzag())}, {.dtype = DType::bfloat16});
+    };
+    const std::vector<DTensor> qkv = {operand().requires_grad(with_backward),
+                                      operand().requires_grad(with_backward),
+                                      operand().requires_grad(with_backward)};
+    const auto step = [&] {
+      const DTensor y = attention(qkv[0], qkv[1], qkv[2], {.causal = true});
+      if (with_backward) grad(sum(y), qkv);
+    };
+    return {bench.median_seconds(step, 10),
+            static_cast<double>((with_backward ? 7 : 2) * numel(shape) * shape[2])};
+  };
+}
+
 }  // namespace
 
 Workloads attention_workloads() {
@@ -29,7 +49,9 @@ Workloads attention_workloads() {
           {"attention_4095", causal_attention(8, 4095)},
           {"attention_9_heads", causal_attention(9, 4096)},
           {"attention_1_head", causal_attention(1, 2048)},
-          {"attention_1_head_10x", causal_attention(1, 20480)}};
+          {"attention_1_head_10x", causal_attention(1, 20480)},
+          {"gpu_attention_forward", large_attention(false)},
+          {"gpu_attention", large_attention(true)}};
 }
 
 }  // namespace tessera::benchmarks

@@ -18,11 +18,12 @@ int64_t multiplied_weights(const LlamaConfig& c) {
          (c.layers * (2 * (c.heads + c.kv_heads) * c.depth + 3 * c.hidden) + c.vocabulary);
 }
 
-auto training_step(const char* cut_by, const LlamaConfig& config, int64_t rows, int64_t length) {
+auto training_step(const char* cut_by, const LlamaConfig& config, int64_t rows, int64_t length,
+                   const StepOptions& options = {.lr = 1e-4}) {
   return [=](const Bench& bench) -> Result {
     const DeviceMesh mesh = bench.mesh({{cut_by, -1}});
     const ShardableModel model(config);
-    Training training(model, mesh, {.lr = 1e-4}, 0);
+    Training training(model, mesh, options, 0);
     const Batch batch = next_token_batch(
         randint(0, model.vocabulary, {rows, length + 1}, mesh).local().to(Device::cpu));
     const int64_t for_each_token =
@@ -53,8 +54,9 @@ auto decoding(const LlamaConfig& config, int64_t position, DType dtype = DType::
     };
     const int64_t cached = 2 * config.layers * config.kv_heads * config.depth * position;
     return {bench.median_seconds(next_token, 5),
-            static_cast<double>(multiplied_weights(config) * item_size(dtype) +
-                                cached * item_size(DType::float32))};
+            static_cast<double>(
+                multiplied_weights(config) * item_size(dtype) +
+                cached * item_size(bench.device == Device::cuda ? dtype : DType::float32))};
   };
 }
 
@@ -65,6 +67,7 @@ Workloads model_workloads() {
   const LlamaConfig trained{8192, 4, 512, 1408, 8, 4, 64};
   const LlamaConfig decoded{32000, 12, 768, 2048, 12, 4, 64};
   const LlamaConfig shallow{8192, 1, 512, 1408, 8, 4, 64};
+  const LlamaConfig billion{32000, 22, 2048, 5632, 32, 4, 64};
   const auto even = [](int64_t layers) { return LlamaConfig{4096, layers, 1024, 2048, 8, 8, 64}; };
   const auto odd = [](int64_t layers) { return LlamaConfig{4095, layers, 1001, 2047, 9, 9, 64}; };
   return {{"train_tp", training_step("tp", trained, 4, 256)},
@@ -79,7 +82,10 @@ Workloads model_workloads() {
           {"decode_bfloat16", decoding(decoded, 128, DType::bfloat16)},
           {"decode_10x", decoding(decoded, 1280)},
           {"decode_even", decoding(even(10), 128)},
-          {"decode_odd", decoding(odd(10), 127)}};
+          {"decode_odd", decoding(odd(10), 127)},
+          {"gpu_train",
+           training_step("fsdp", billion, 8, 2048, {.lr = 1e-4, .clip = 1, .bfloat16 = true})},
+          {"gpu_decode", decoding(billion, 1024, DType::bfloat16)}};
 }
 
 }  // namespace tessera::benchmarks

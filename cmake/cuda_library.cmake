@@ -18,8 +18,9 @@ if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION)
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 endif()
 set_target_properties(tessera-kernels PROPERTIES CUDA_STANDARD 20)
-target_compile_options(tessera-kernels PRIVATE --expt-relaxed-constexpr
-  "$<$<BOOL:${TESSERA_WARNINGS_AS_ERRORS}>:--Werror=all-warnings>")
+# The fused attention kernels use nearly all registers, and a spill would slow them unnoticed.
+target_compile_options(tessera-kernels PRIVATE --expt-relaxed-constexpr -Xptxas=--warn-on-spills
+  "$<$<BOOL:${TESSERA_WARNINGS_AS_ERRORS}>:--Werror=all-warnings;-Xptxas=--warning-as-error>")
 # clang-tidy reads the kernels where the emulation compiles them.
 set_target_properties(tessera-kernels PROPERTIES POSITION_INDEPENDENT_CODE ON
                                                  EXPORT_COMPILE_COMMANDS OFF)

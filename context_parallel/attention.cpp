@@ -56,17 +56,22 @@ const BuiltIn<AttentionSettings> kAttentionBackward(
      .kernel =
          [](const Call& call, const AttentionSettings& settings) {
            const int result = settings.result();
-           return LocalAttention(call, settings)
-               .backward(call[0], {call[1], call[2]}, {call[result], call[result + 1]},
-                         call[result + 2]);
+           std::vector<Tensor> gradients =
+               LocalAttention(call, settings)
+                   .backward(call[0], {call[1], call[2]}, {call[result], call[result + 1]},
+                             call[result + 2]);
+           for (Tensor& gradient : gradients) gradient = gradient.to(call.dtype());
+           return gradients;
          },
      .composition = compose_attention_backward},
     {.planner = plan_attention_backward});
 
 OpShards attention_kernel(const Call& call, const AttentionSettings& settings) {
   const auto [out, lse] = LocalAttention(call, settings).forward(call[0], {call[1], call[2]});
-  const DTensor computed = wrap(out.to(call.dtype()), call.plan().mesh, call.layout(1));
-  return {shard_in(kName, computed, call.layout()), out, lse};
+  const Tensor rounded = out.to(call.dtype());
+  const DTensor computed = wrap(rounded, call.plan().mesh, call.layout(1));
+  return {shard_in(kName, computed, call.layout()),
+          (is_half(call.dtype(1)) ? rounded : out).to(call.dtype(1)), lse};
 }
 
 Gradients attention_gradient(const OpBackward& backward, const AttentionSettings& settings) {
@@ -74,7 +79,7 @@ Gradients attention_gradient(const OpBackward& backward, const AttentionSettings
   for (int i = 0; i < backward.operands(); ++i) operands.push_back(backward.operand(i));
   operands.insert(operands.end(), {backward.result(1), backward.result(2), backward.grad()});
   Gradients gradients = kAttentionBackward.apply(operands, settings);
-  // The gradient of an operand that had to move goes back now, while it is wide: rounded first, it
+  // The gradient of an operand that had to move goes back now, before any rounding: after it, it
   // would need an all-reduce in place of a reduce-scatter.
   for (int i = 0; i < std::ssize(gradients); ++i) {
     if (!backward.needs(i)) continue;
@@ -125,7 +130,8 @@ DTensor attention(const DTensor& q, const DTensor& k, const DTensor& v,
   return kAttention(
       operands,
       {options.method, options.causal, options.window.value_or(0), options.max_gathered_bytes,
-       options.documents.defined(), options.key_mask.defined(),
+       is_on_gpus(q.mesh()) ? q.dtype() : compute_type(q.dtype()), options.documents.defined(),
+       options.key_mask.defined(),
        options.scale.value_or(1 / std::sqrt(static_cast<double>(q.size(3)))), options.dropout});
 }
 

@@ -1,6 +1,7 @@
 #include "tessera/nn/clipping.h"
 
 #include <cmath>
+#include <map>
 #include <set>
 
 #include "tessera/autograd/backward.h"
@@ -11,6 +12,7 @@
 #include "tessera/nn/module.h"
 #include "tessera/ops/detail/support.h"
 #include "tessera/ops/in_place.h"
+#include "tessera/tensor/cuda/device.h"
 
 namespace tessera::nn {
 namespace {
@@ -33,6 +35,67 @@ Tensor local_term(const Tensor& shard, double ord) {
   return total(ReduceOp::sum, local::map(MapOp::pow, DType::float64, {&magnitudes, &power}));
 }
 
+/// The same for several, as a float64 [1, 1, 1] on `device`.
+Tensor local_total(std::vector<Tensor> shards, double ord, Device device) {
+  const bool largest = std::isinf(ord);
+  const auto is_on_gpu = [](const Tensor& shard) { return shard.device() == Device::cuda; };
+  if (device == Device::cuda && (largest || ord == 2) && std::ranges::all_of(shards, is_on_gpu)) {
+    for (Tensor& shard : shards) shard = shard.contiguous();
+    return detail::cuda::total_magnitude(shards, largest);
+  }
+  Tensor total = Tensor::zeros({1, 1, 1}, DType::float64, device);
+  for (const Tensor& shard : shards) {
+    const Tensor term = local_term(shard, ord).to(device);
+    total = local::map(largest ? MapOp::maximum : MapOp::add, DType::float64, {&total, &term});
+  }
+  return total;
+}
+
+/// The blocks of memory of which only these tensors' shards have views, and those do not overlap.
+/// A bucket of gradients is one, and so needs no copy before it is changed.
+std::set<const Storage::Block*> blocks_held_only_by(const std::vector<DTensor>& tensors) {
+  std::map<const Storage::Block*, std::multiset<std::pair<const std::byte*, int64_t>>> views;
+  for (const DTensor& x : tensors) {
+    const Tensor& shard = state_of(x).shard;
+    if (shard.is_contiguous())
+      views[shard.storage().block()].emplace(shard.bytes(), shard.nbytes());
+  }
+  std::set<const Storage::Block*> held;
+  for (const auto& [block, stretches] : views) {
+    const auto overlap = [](const auto& a, const auto& b) { return a.first + a.second > b.first; };
+    if (!block->foreign && block->owners == std::ssize(stretches) &&
+        std::ranges::adjacent_find(stretches, overlap) == stretches.end()) {
+      held.insert(block);
+    }
+  }
+  return held;
+}
+
+/// By a single float64, which the host reads only if it has it anyway.
+void scale(std::vector<DTensor>& grads, const Tensor& factor) {
+  const NoGrad unrecorded;
+  if (factor.device() == Device::cpu) {
+    if (factor.item<double>() == 1) return;
+    for (DTensor& grad : grads) grad *= factor.item<double>();
+    return;
+  }
+  const std::set<const Storage::Block*> held = blocks_held_only_by(grads);
+  std::vector<Tensor> shards;
+  for (DTensor& grad : grads) {
+    TensorState& state = state_of(grad);
+    if (state.shard.device() != Device::cuda || !grad.layout().pending().empty()) {
+      grad *= wrap(factor.to(shard_device(grad.mesh())), grad.mesh(),
+                   grid_of(grad.mesh()).scalar_layout);
+    } else if (held.contains(state.shard.storage().block())) {
+      note_write(state);
+      shards.push_back(state.shard);
+    } else {
+      shards.push_back(writable_shard(grad));
+    }
+  }
+  detail::cuda::scale_all(shards, factor);
+}
+
 /// Whether this rank's is the first replica of its shard. With `across_slices`, the other slices of
 /// the mesh's root count as replicas too.
 bool counts_here(const DTensor& x, bool across_slices) {
@@ -50,10 +113,16 @@ bool counts_here(const DTensor& x, bool across_slices) {
 
 double clip_grad_norm_(const std::vector<DTensor>& parameters, double max_norm,
                        const ClipOptions& options) {
+  const Tensor norm = clip_grad_norm_async_(parameters, max_norm, options);
+  return norm.device() == Device::meta ? 0 : norm.item<double>();
+}
+
+Tensor clip_grad_norm_async_(const std::vector<DTensor>& parameters, double max_norm,
+                             const ClipOptions& options) {
   if (!(max_norm >= 0) || !(options.ord > 0)) {
     fail("{}: max_norm {} must be 0 or more, and ord {} above 0", kName, max_norm, options.ord);
   }
-  if (parameters.empty()) return 0;
+  if (parameters.empty()) return Tensor::zeros({}, DType::float64);
   reduce_gradients(parameters);
   // A slice of a root is another group on each rank, so several meshes meet on their roots.
   const DeviceMesh& first = parameters[0].mesh();
@@ -67,8 +136,7 @@ double clip_grad_norm_(const std::vector<DTensor>& parameters, double max_norm,
   std::set<const MeshState*> meshes;
   std::set<const TensorState*> seen;
   std::vector<DTensor> grads;
-  // It stays on the device, so that a GPU is waited for once.
-  Tensor own = Tensor::zeros({1, 1, 1}, DType::float64, first.device());
+  std::vector<Tensor> counted;
   for (const DTensor& parameter : parameters) {
     const DeviceMesh mesh = several ? parameter.mesh().root() : first;
     if (meshes.insert(&MeshState::of(mesh)).second) {
@@ -78,10 +146,9 @@ double clip_grad_norm_(const std::vector<DTensor>& parameters, double max_norm,
     if (!grad.defined() || !seen.insert(&state_of(parameter)).second) continue;
     grads.push_back(grad);
     const Tensor shard = shard_in(kName, grad, grad.layout().reduced());
-    if (kernels(shard) == nullptr || !counts_here(grad, several)) continue;
-    const Tensor term = local_term(shard, options.ord).to(own.device());
-    own = local::map(largest ? MapOp::maximum : MapOp::add, DType::float64, {&own, &term});
+    if (kernels(shard) != nullptr && counts_here(grad, several)) counted.push_back(shard);
   }
+  const Tensor own = local_total(std::move(counted), options.ord, first.device());
   if (!ranks.contains(first.world().rank())) {
     fail(
         "{}: rank {} is in no mesh of these parameters, such as {}, and cannot know their norm; "
@@ -97,14 +164,17 @@ double clip_grad_norm_(const std::vector<DTensor>& parameters, double max_norm,
   for (const DTensor& parameter : parameters) digest += several ? 0 : parameter.layout().hash();
   const Tensor total =
       checked_all_reduce(group, own, largest ? ReduceOp::max : ReduceOp::sum, digest).wait();
-  if (total.device() == Device::meta) return 0;
-  const double norm =
-      largest ? total.item<double>() : std::pow(total.item<double>(), 1 / options.ord);
-  // The small term is PyTorch's. NaN fails the test, and so reaches the gradients as it does there.
-  const double factor = max_norm / (norm + 1e-6);
-  if (factor >= 1) return norm;
-  const NoGrad unrecorded;
-  for (DTensor& grad : grads) grad *= factor;
+  if (total.device() == Device::meta) return total.reshape({});
+  const auto with = [](MapOp op, const Tensor& x, double number) {
+    const Tensor other = Tensor::full({}, number, DType::float64);
+    return local::map(op, DType::float64, {&x, &other});
+  };
+  Tensor norm = (largest ? total : with(MapOp::pow, total, 1 / options.ord)).reshape({});
+  // The small term is PyTorch's. NaN wins the minimum, and so reaches the gradients as it does
+  // there.
+  const Tensor limit = Tensor::full({}, max_norm, DType::float64, norm.device());
+  const Tensor padded = with(MapOp::add, norm, 1e-6);
+  scale(grads, with(MapOp::minimum, local::map(MapOp::div, DType::float64, {&limit, &padded}), 1));
   return norm;
 }
 

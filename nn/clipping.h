@@ -18,4 +18,9 @@ struct ClipOptions {
 double clip_grad_norm_(const std::vector<DTensor>& parameters, double max_norm,
                        const ClipOptions& options = {});
 
+/// The same, but the host does not wait for a GPU: the norm is a float64 without dims, on the
+/// parameters' device.
+Tensor clip_grad_norm_async_(const std::vector<DTensor>& parameters, double max_norm,
+                             const ClipOptions& options = {});
+
 }  // namespace tessera::nn

@@ -148,7 +148,8 @@ DTensor& update(std::string_view op, const MapDefinition& definition, Arithmetic
 DTensor& overwrite(std::string_view op, DTensor& x, const TensorOrScalar& source) {
   const Pair in(op, x, source);
   check_target(op, x, in.b.shape(), x.dtype());
-  DTensor values = as_type(in.b, x.dtype());
+  DTensor values =
+      as_type(source.tensor() ? in.b : scalar_tensor(source.scalar(), x.mesh()), x.dtype());
   // Reduced before it is broadcast, less of it travels.
   if (values.numel() < x.numel() && !may_stay_pending(x, values)) {
     values = with_nothing_pending(values);

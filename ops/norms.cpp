@@ -43,13 +43,21 @@ struct Settings {
   }
 };
 
-Tensor dense(const Tensor& shard, DType dtype) {
-  return shard.to(compute_type(dtype)).contiguous();
+/// The type in which the device's kernels take and give rows of `dtype`.
+DType row_type(const Call& call) {
+  const Kernels* run = kernels_of(call.device());
+  return run ? run->operand_type(call.dtype()) : call.dtype();
 }
 
-NormProblem problem_of(const Tensor& x, const Tensor& weight, Settings settings) {
-  return {dense(x, x.dtype()).reshape({-1, x.size(-1)}),
-          weight.defined() ? dense(weight, x.dtype()) : weight, settings.eps, settings.centered};
+/// A weight or a bias. One of another dtype than x is converted only where it must be.
+Tensor affine(const Tensor& shard, DType rows) {
+  return (is_half(rows) && is_floating(shard.dtype()) ? shard : shard.to(compute_type(rows)))
+      .contiguous();
+}
+
+NormProblem problem_of(const Tensor& x, const Tensor& weight, DType rows, Settings settings) {
+  return {x.to(rows).contiguous().reshape({-1, x.size(-1)}),
+          weight.defined() ? affine(weight, rows) : weight, settings.eps, settings.centered};
 }
 
 DTensor row_mean(const DTensor& x) { return row_total(ReduceOp::avg, x, {x.ndim() - 1}); }
@@ -71,12 +79,15 @@ const BuiltIn<Settings> kNormBackward({
       return rule.result(term, call.dtypes[0]).result({term.back()}, compute_type(call.dtypes[0]));
     },
     .kernel = [](const Call& call, const Settings& settings) -> OpShards {
-      const Tensor grad_x = Tensor::empty(call.shape(0), call.dtype(1), call.device());
-      const Tensor grad_weight = Tensor::zeros(call.shape(1), call.dtype(1), call.device());
-      if (const auto* run = kernels(grad_x)) {
+      const DType rows = row_type(call);
+      const Tensor grad_x = Tensor::empty(call.shape(0), rows, call.device());
+      const auto* run = kernels(grad_x);
+      const Tensor grad_weight =
+          run ? call.empty(1) : Tensor::zeros(call.shape(1), call.dtype(1), call.device());
+      if (run) {
         run->fused().norm_backward(
-            problem_of(call[0], settings.has_weight ? call[2] : Tensor(), settings),
-            dense(call[1], call.dtype()), grad_x, grad_weight);
+            problem_of(call[0], settings.has_weight ? call[2] : Tensor(), rows, settings),
+            call[1].to(rows).contiguous(), grad_x, grad_weight);
       }
       return {grad_x.to(call.dtype()), grad_weight};
     },
@@ -99,13 +110,14 @@ const BuiltIn<Settings> kNorm({
     },
     .kernel =
         [](const Call& call, const Settings& settings) {
-          const Tensor out = Tensor::empty(call.shape(), compute_type(call.dtype()), call.device());
+          const DType rows = row_type(call);
+          const Tensor out = Tensor::empty(call.shape(), rows, call.device());
           if (const auto* run = kernels(out)) {
-            const Tensor bias = settings.has_bias
-                                    ? dense(call[settings.has_weight ? 2 : 1], call.dtype())
-                                    : Tensor();
+            const Tensor bias =
+                settings.has_bias ? affine(call[settings.has_weight ? 2 : 1], rows) : Tensor();
             run->fused().norm(
-                problem_of(call[0], settings.has_weight ? call[1] : Tensor(), settings), bias, out);
+                problem_of(call[0], settings.has_weight ? call[1] : Tensor(), rows, settings), bias,
+                out);
           }
           return out.to(call.dtype());
         },

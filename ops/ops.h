@@ -2,6 +2,7 @@
 
 #include "tessera/ops/binary.h"
 #include "tessera/ops/comparison.h"
+#include "tessera/ops/draw_scope.h"
 #include "tessera/ops/factories.h"
 #include "tessera/ops/in_place.h"
 #include "tessera/ops/indexing.h"

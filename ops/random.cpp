@@ -4,6 +4,7 @@
 #include "tessera/dtensor/detail/composition.h"
 #include "tessera/ops/binary.h"
 #include "tessera/ops/comparison.h"
+#include "tessera/ops/detail/elementwise.h"
 #include "tessera/ops/detail/generator.h"
 #include "tessera/ops/detail/making.h"
 #include "tessera/ops/factories.h"
@@ -58,6 +59,19 @@ DTensor race(const DTensor& weights) {
   return where(weights > 0, weights / -log(rand_like(weights, {.dtype = DType::float64})), -1);
 }
 
+Rule masking_rule(const Signature& call) {
+  return elementwise_rule(call).linear_in({0}).guarded(Rule::Guard::strict_only);
+}
+
+/// Of a tensor, which of its elements are kept, and their factor.
+const MapDefinition kDrop("dropout", MapOp::scaled_product, masking_rule,
+                          {{"bc",
+                            [](At p) {
+                              return map(kDrop, {p.g, p.b, p.c}, p.g.dtype());
+                            }},
+                           kFlat,
+                           kFlat});
+
 /// Every rank throws, wherever the fault lies.
 void require(const DTensor& condition, std::string_view message) {
   refuse_any(logical_not(all(condition)), message);
@@ -72,6 +86,7 @@ GeneratorState generator_state() { return RankContext::current().generator; }
 void set_generator_state(GeneratorState state) {
   refuse_capture("manual_seed or set_generator_state",
                  "a replay draws on from where the generator stands; seed it outside");
+  refuse_in_draw_scope("manual_seed or set_generator_state");
   RankContext& context = RankContext::current();
   context.generator = state;
   ++context.seedings;
@@ -124,7 +139,8 @@ DTensor dropout(const DTensor& x, double p) {
   if (p == 0) return to(x, x.dtype());
   const DTensor kept =
       draw_like("dropout", {Kind::bernoulli, 1 - p, 0}, x, {.dtype = DType::boolean});
-  return x * kept * (p == 1 ? 0 : 1 / (1 - p));
+  const Pair scaled("dropout", x, p == 1 ? 0 : 1 / (1 - p));
+  return map(kDrop, {x, kept, scaled.b}, x.dtype());
 }
 
 DTensor multinomial(const DTensor& weights, int64_t count, const MultinomialOptions& options) {

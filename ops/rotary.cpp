@@ -46,25 +46,31 @@ Dims memory_order(const Tensor& shard) {
   return order;
 }
 
-/// The orders in which the dims of the result and of the gradient lie in memory. They change no
-/// value. The gradient's is that of x, so that undoing the views that made x copies nothing.
-struct MemoryOrders {
+struct Turning {
+  /// The orders in which the dims of the result and of the gradient lie in memory. They change no
+  /// value. The gradient's is that of x, so that undoing the views that made x copies nothing.
   Dims result;
   Dims gradient;
+  /// By the opposite angles, as the gradient turns.
+  bool backwards = false;
 
-  void describe(AttributeWriter& /*writer*/) const {}
+  void describe(AttributeWriter& writer) const {
+    if (backwards) writer.for_kernel("backwards", backwards);
+  }
 };
 
-OpShards rotation_kernel(const Call& call, const MemoryOrders& orders) {
+OpShards rotation_kernel(const Call& call, const Turning& turning) {
   const Shape& shape = call.shape();
   Dims back;
-  for (int dim = 0; dim < shape.size(); ++dim) back.push_back(orders.result.find(dim));
-  Tensor out = Tensor::empty(pick(shape, orders.result), call.dtype(), call.device()).permute(back);
+  for (int dim = 0; dim < shape.size(); ++dim) back.push_back(turning.result.find(dim));
+  Tensor out =
+      Tensor::empty(pick(shape, turning.result), call.dtype(), call.device()).permute(back);
   if (const auto* run = kernels(out)) {
     const Shape half = with_extent(shape, shape.size() - 1, shape.back() / 2);
     const DType dtype = compute_type(call.dtype());
     run->fused().rotate(as_four_dims(call[0], shape), as_four_dims(call[1].to(dtype), half),
-                        as_four_dims(call[2].to(dtype), half), as_four_dims(out, shape));
+                        as_four_dims(call[2].to(dtype), half), turning.backwards,
+                        as_four_dims(out, shape));
   }
   return out;
 }
@@ -75,29 +81,29 @@ std::pair<DTensor, DTensor> halves(const DTensor& x) {
   return {narrow(wide, -1, 0, half), narrow(wide, -1, half, half)};
 }
 
-const BuiltIn<MemoryOrders> kRotate({
+const BuiltIn<Turning> kRotate({
     .name = kName,
     .rule = rotation_rule,
     .kernel = rotation_kernel,
     .gradient =
-        [](const OpBackward& backward, const MemoryOrders& orders) {
+        [](const OpBackward& backward, const Turning& turning) {
           Gradients gradients(3);
           if (backward.needs(0)) {
-            gradients[0] = kRotate({backward.grad(), backward.operand(1), -backward.operand(2)},
-                                   {orders.gradient, orders.result});
+            gradients[0] = kRotate({backward.grad(), backward.operand(1), backward.operand(2)},
+                                   {turning.gradient, turning.result, !turning.backwards});
           }
           if (!backward.needs(1) && !backward.needs(2)) return gradients;
           const auto [a, b] = halves(backward.operand(0));
           const auto [of_a, of_b] = halves(backward.grad());
           gradients[1] = of_a * a + of_b * b;
-          gradients[2] = of_b * a - of_a * b;
+          gradients[2] = turning.backwards ? of_a * b - of_b * a : of_b * a - of_a * b;
           return gradients;
         },
     .uses = {{.operands = {1, 2}}, {.operands = {0}}},
-    .composition = [](const Tensors& x, const MemoryOrders& /*orders*/) -> Tensors {
+    .composition = [](const Tensors& x, const Turning& turning) -> Tensors {
       const auto [a, b] = halves(x[0]);
       const DTensor c = as_type(x[1], a.dtype());
-      const DTensor s = as_type(x[2], a.dtype());
+      const DTensor s = as_type(turning.backwards ? -x[2] : x[2], a.dtype());
       return {as_type(cat({a * c - b * s, b * c + a * s}, -1), x[0].dtype())};
     },
 });

@@ -77,8 +77,10 @@ const BuiltIn<Pointwise> kTo({
                                  .rule = [](const Signature& call) -> Rule {
                                    return elementwise_rule(call).rearranges({0}).may_widen();
                                  },
-                                 .kernel = [](const Call& call,
-                                              const Pointwise& a) { return call[0].to(a.result); },
+                                 .kernel =
+                                     [](const Call& call, const Pointwise& a) {
+                                       return call[0].to(a.result).to(call.device());
+                                     },
                                  .gradient = pass_gradient,
                                  .uses = uses_nothing(),
                              },

@@ -4,8 +4,10 @@
 #include "tessera/base/detail/scoped.h"
 #include "tessera/base/rank_context.h"
 #include "tessera/collectives/detail/control.h"
+#include "tessera/collectives/detail/gradient_sums.h"
 #include "tessera/dtensor/detail/tensor_state.h"
 #include "tessera/dtensor/detail/uses.h"
+#include "tessera/ops/detail/support.h"
 
 namespace tessera::detail {
 namespace {
@@ -24,6 +26,7 @@ void store(Node& leaf, const DTensor& grad) {
 }  // namespace
 
 void Reducer::add(Node& leaf, DTensor grad, bool reduces) {
+  const Scoped<bool> summing(sums_gradients(), true);
   if (leaf.put_off && leaf.grad.defined()) accumulate_unreduced(grad, std::exchange(leaf.grad, {}));
   leaf.put_off = !reduces;
   if (!reduces) {
@@ -39,7 +42,7 @@ void Reducer::add(Node& leaf, DTensor grad, bool reduces) {
   if (grad.mesh() != value.mesh || pending.empty() || layout.pending().op != ReduceOp::sum ||
       !value.layout.pending().empty() || grad.numel() == 0 ||
       !FlatBucket::fits(layout, value.layout, kind.scattered)) {
-    store(leaf, grad);
+    store(leaf, as_type(grad, value.dtype));
     // A slice would keep its whole source alive. The parts of a bucket go together, and stay views.
     Tensor& shard = state_of(leaf.grad).shard;
     shard = shard.compact();
@@ -73,6 +76,7 @@ void Reducer::close(const GradientUnit& unit) {
 }
 
 void Reducer::start_bucket(size_t index) {
+  const Scoped<bool> summing(sums_gradients(), true);
   finish_bucket();
   const Scoped<std::string_view> serving(RankContext::current().current_op, "backward");
   Bucket& bucket = in_flight_.emplace(std::move(filling_[index]));
@@ -109,6 +113,7 @@ void Reducer::finish_bucket() {
 }
 
 void Reducer::finish() {
+  const Scoped<bool> summing(sums_gradients(), true);
   while (!filling_.empty()) start_bucket(0);
   finish_bucket();
 }

@@ -95,7 +95,7 @@ class Block(nn.Module):
         q, k = rotate(q, cos, sin), rotate(k, cos, sin)
         if start is not None:
             self.cache = self.cache or [
-                torch.randn(1, k.shape[1], 256, self.depth) for _ in range(2)
+                k.new_empty(1, k.shape[1], max(256, 2 * start), self.depth).normal_() for _ in range(2)
             ]
             self.cache[0][:, :, start : start + 1], self.cache[1][:, :, start : start + 1] = k, v
             k, v = (c[:, :, : start + 1] for c in self.cache)
@@ -117,7 +117,7 @@ class Llama(nn.Module):
             nn.Linear(width, vocab, False),
         )
         self.blocks = nn.ModuleList(Block(width, hidden, heads, kv_heads) for _ in range(layers))
-        angles = torch.outer(torch.arange(256.0), 1e4 ** -torch.arange(0, 1, 2 * heads / width))
+        angles = torch.outer(torch.arange(2048.0), 1e4 ** -torch.arange(0, 1, 2 * heads / width))
         self.cos, self.sin = angles.cos(), angles.sin()
 
     def forward(self, tokens: torch.Tensor, start: int | None = None) -> torch.Tensor:
@@ -196,6 +196,52 @@ def decode(mesh: DeviceMesh) -> float:
     return median_seconds(lambda: model(token, 128).full_tensor().argmax(), 5)
 
 
+BILLION = (22, 2048, 5632, 32, 4, 32000)
+
+
+def gpu_attention(with_backward: bool) -> Workload:
+    def workload(_: DeviceMesh) -> float:
+        shape = (1, 32, 8192, 128)
+        q, k, v = (torch.randn(shape).bfloat16().requires_grad_(with_backward) for _ in range(3))
+
+        def step() -> None:
+            y = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+            if with_backward:
+                torch.autograd.grad(y.sum(), (q, k, v))
+
+        return median_seconds(step, 10)
+
+    return workload
+
+
+def in_bfloat16(model: Llama) -> Llama:
+    model.cos, model.sin = model.cos.bfloat16(), model.sin.bfloat16()
+    return model
+
+
+def gpu_train(mesh: DeviceMesh) -> float:
+    model, tokens = in_bfloat16(Llama(*BILLION)), torch.randint(BILLION[-1], (8, 2049))
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
+
+    def step() -> None:
+        with torch.autocast(mesh.device_type, torch.bfloat16):
+            logits = model(tokens[:, :-1])
+        loss = F.cross_entropy(logits.float().flatten(0, 1), tokens[:, 1:].flatten())
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        loss.item()
+
+    return median_seconds(step, rounds=3)
+
+
+@torch.no_grad()
+def gpu_decode(_: DeviceMesh) -> float:
+    model, token = in_bfloat16(Llama(*BILLION)).bfloat16(), torch.tensor([[1]])
+    return median_seconds(lambda: model(token, 1024).argmax().item(), 5)
+
+
 def simulated(work: Callable[[], float]) -> Workload:
     def workload(_: DeviceMesh) -> float:
         from torch.distributed._local_tensor import LocalTensorMode
@@ -248,6 +294,10 @@ WORKLOADS: dict[str, Workload] = {
     "decode": decode,
     "simulate": simulated(simulate),
     "first_plan": first_plan,
+    "gpu_attention_forward": gpu_attention(False),
+    "gpu_attention": gpu_attention(True),
+    "gpu_train": gpu_train,
+    "gpu_decode": gpu_decode,
 }
 
 if __name__ == "__main__":

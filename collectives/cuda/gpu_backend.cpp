@@ -39,19 +39,19 @@ class GpuBackend final : public Backend {
   std::shared_ptr<Request> start(const Ticket& ticket, Collective&& collective) override {
     if (!is_on_gpu(collective)) return host_->start(ticket, std::move(collective));
     if (ticket.ranks->size() == 1) return finish_alone(ticket, collective);
-    if (settings_.enabled && !nccl_) nccl_ = make_nccl_transport(*host_, settings_);
+    if (std::exchange(settings_.enabled, false)) nccl_ = make_nccl_transport(*host_, settings_);
     return nccl_ ? nccl_->start(ticket, std::move(collective))
                  : start_staged(*host_, ticket, collective);
   }
 
   void wait(Request& request) override {
-    if (nccl_) nccl_->issue_messages();
     auto* on_gpu = dynamic_cast<GpuRequest*>(&request);
+    if (nccl_) nccl_->advance_until([&] { return on_gpu ? on_gpu->done() : host_->done(request); });
     on_gpu ? on_gpu->wait() : host_->wait(request);
   }
 
   bool done(Request& request) override {
-    if (nccl_) nccl_->issue_messages();
+    if (nccl_) nccl_->advance();
     auto* on_gpu = dynamic_cast<GpuRequest*>(&request);
     return on_gpu ? on_gpu->done() : host_->done(request);
   }

@@ -19,11 +19,12 @@ JobSettings::JobSettings()
       shared_memory(switch_setting("TESSERA_SHARED_MEMORY").value_or(true)),
       nccl{switch_setting("TESSERA_USE_NCCL").value_or(true),
            switch_setting("TESSERA_CHECK_NCCL").value_or(false),
-           switch_setting("TESSERA_NCCL_SUMS").value_or(false)} {
+           switch_setting("TESSERA_NCCL_SUMS").value_or(true)} {
   if (const char* folder = std::getenv("TESSERA_FLIGHT_DIR")) flight_folder = folder;
   checks_from_settings();
   hardware_setting();
-  for (const char* name : {"TESSERA_CUDA_CACHE", "TESSERA_ALLOW_TF32"}) switch_setting(name);
+  for (const char* name : {"TESSERA_CUDA_CACHE", "TESSERA_ALLOW_TF32", "TESSERA_FUSED_ATTENTION"})
+    switch_setting(name);
 }
 
 }  // namespace tessera::detail

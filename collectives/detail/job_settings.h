@@ -12,7 +12,7 @@ struct NcclSettings {
   bool enabled = false;
   /// Members compare each call over the host first.
   bool checks_agreement = false;
-  /// NCCL may add float32 and float64 in an order of its own.
+  /// NCCL may add floats, in an order of its own.
   bool sums_in_any_order = false;
 };
 

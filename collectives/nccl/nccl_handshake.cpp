@@ -9,6 +9,7 @@
 #include "tessera/base/detail/format.h"
 #include "tessera/base/detail/hash.h"
 #include "tessera/collectives/detail/rank_list.h"
+#include "tessera/tensor/cuda/choice.h"
 #include "tessera/tensor/cuda/gpu.h"
 
 namespace tessera::detail {
@@ -31,14 +32,27 @@ uint64_t gpu_identity(const Backend& host) {
                  std::array{properties.pciDomainID, properties.pciBusID, properties.pciDeviceID});
 }
 
-void warn_of_hanging_release() {
-  int version = 0;
-  if (nccl().version(&version) != ncclSuccess || version / 100 != NCCL_VERSION(2, 26, 0) / 100)
-    return;
-  std::fprintf(stderr,
-               "tessera: warning: NCCL 2.26.%d is known to hang now and then in its non-blocking "
-               "mode, which Tessera uses; put a later one in LD_LIBRARY_PATH\n",
-               version % 100);
+/// A sum of tables in which each member fills its own part: the id, the absentees, and the GPUs.
+constexpr int64_t kIdWords = sizeof(ncclUniqueId) / sizeof(int64_t);
+
+/// For two ranks on the calling rank's GPU.
+void warn_of_shared_gpu(int rank, int other) {
+  static bool warned = false;
+  if (std::exchange(warned, true)) return;
+  const int count = cuda::count_gpus();
+  const std::string remedy = count > 1 ? text(
+                                             "they see {} GPUs: start no more ranks on a host, and "
+                                             "look at LOCAL_RANK and calls of "
+                                             "cudaSetDevice",
+                                             count)
+                                       : "they see no other: look at CUDA_VISIBLE_DEVICES, or set "
+                                         "TESSERA_USE_NCCL=0 if that is meant";
+  std::fputs(text("tessera: warning: ranks {} and {} have picked the same GPU, number {}, so their "
+                  "collectives pass "
+                  "through the host; {}\n",
+                  rank, other, cuda::Gpu::current().index(), remedy)
+                 .c_str(),
+             stderr);
 }
 
 /// Whether it can be loaded. If not, the user hears once why collectives are slow.
@@ -46,7 +60,6 @@ bool has_nccl(int rank) {
   static const bool loaded = [rank] {
     try {
       nccl();
-      if (rank == 0) warn_of_hanging_release();
       return true;
     } catch (const Error& error) {
       std::fprintf(stderr,
@@ -60,10 +73,8 @@ bool has_nccl(int rank) {
 
 }  // namespace
 
-std::optional<ncclUniqueId> meet_for_nccl(Backend& host, const std::vector<int>& ranks,
-                                          int member) {
-  // A sum of tables in which each member fills its own part: the id, the absentees, and the GPUs.
-  constexpr int64_t kIdWords = sizeof(ncclUniqueId) / sizeof(int64_t);
+NcclHandshake::NcclHandshake(Backend& host, uint64_t key, const std::vector<int>& ranks, int member)
+    : host_(host), ranks_(ranks), member_(member) {
   std::vector<int64_t> table(kIdWords + 1 + ranks.size());
   ncclUniqueId id = {};
   const bool able = has_nccl(host.rank());
@@ -81,20 +92,31 @@ std::optional<ncclUniqueId> meet_for_nccl(Backend& host, const std::vector<int>&
   table[kIdWords + 1 + member] = static_cast<int64_t>(gpu_identity(host));
 
   const Tensor own = Tensor::from(table);
-  const Tensor all = Tensor::empty(own.shape(), DType::int64);
+  table_ = Tensor::empty(own.shape(), DType::int64);
   Collective sum{.description = {CollectiveKind::all_reduce, DType::int64, own.shape()},
                  .input = own,
-                 .result = all,
+                 .result = table_,
                  .is_control = true};
+  // The members may be in different ops.
+  sum.description.serves = {};
   std::string_view("the start of NCCL")
       .copy(sum.description.serves.data(), sum.description.serves.size() - 1);
-  const Ticket ticket{std::make_shared<const std::vector<int>>(ranks), member,
-                      mix_all(kMeeting, ranks), 0};
-  host.wait(*host.start(ticket, std::move(sum)));
+  const Ticket ticket{std::make_shared<const std::vector<int>>(ranks), member, mix(kMeeting, key),
+                      0};
+  request_ = host.start(ticket, std::move(sum));
+}
 
-  table = all.to_vector<int64_t>();
-  const std::set<int64_t> gpus(table.begin() + kIdWords + 1, table.end());
-  if (table[kIdWords] > 0 || gpus.size() < ranks.size()) return std::nullopt;
+std::optional<ncclUniqueId> NcclHandshake::wait() const {
+  host_.wait(*request_);
+  const std::vector<int64_t> table = table_.to_vector<int64_t>();
+  const std::span gpus = std::span(table).subspan(kIdWords + 1);
+  const auto first = std::ranges::find(gpus, gpus[member_]);
+  const auto second = std::find(first + 1, gpus.end(), gpus[member_]);
+  if (second != gpus.end() && first - gpus.begin() == member_)
+    warn_of_shared_gpu(host_.rank(), ranks_[second - gpus.begin()]);
+  if (table[kIdWords] > 0 || std::set(gpus.begin(), gpus.end()).size() < gpus.size())
+    return std::nullopt;
+  ncclUniqueId id;
   std::memcpy(&id, table.data(), sizeof id);
   return id;
 }

@@ -9,8 +9,22 @@
 
 namespace tessera::detail {
 
-/// Collective, once for each group: the id of its communicator, or nothing if it cannot have one.
-std::optional<ncclUniqueId> meet_for_nccl(Backend& host, const std::vector<int>& ranks, int member);
+/// Finds out whether some ranks can have a communicator. All of them make one with the same `key`.
+class NcclHandshake {
+ public:
+  NcclHandshake(Backend& host, uint64_t key, const std::vector<int>& ranks, int member);
+
+  bool done() const { return host_.done(*request_); }
+  /// The communicator's id. If they cannot have one, it says why on stderr, once.
+  std::optional<ncclUniqueId> wait() const;
+
+ private:
+  Backend& host_;
+  std::vector<int> ranks_;
+  int member_;
+  Tensor table_;
+  std::shared_ptr<Request> request_;
+};
 
 /// NCCL compares nothing, so members that call different things hang or get garbage. This tells
 /// each peer what the rank is calling, at the price of a round trip between the hosts.
@@ -18,6 +32,7 @@ class Agreement {
  public:
   Agreement(Backend& host, const Ticket& ticket, const Collective& collective);
 
+  bool done() const { return host_.done(*request_); }
   /// Waits for the peers, and ends the job if one differs.
   void verify();
 

@@ -1,6 +1,7 @@
 #include "tessera/collectives/nccl/nccl_session.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "tessera/base/detail/format.h"
 #include "tessera/collectives/detail/ending.h"
@@ -14,6 +15,10 @@ using namespace std::chrono_literals;
 
 /// For a peer that has aborted to end the job with the real cause.
 constexpr std::chrono::duration<double> kTimeForPeer = 5s;
+/// What NCCL may need for a communicator, or to connect to further peers.
+constexpr size_t kRoomBytes = size_t{2} << 30;
+/// A rank may have many channels for messages, and their kernels wait on the GPU side by side.
+constexpr int kBlocksForMessages = 8;
 
 ncclDataType_t type_of(DType dtype) {
   switch (dtype) {
@@ -36,10 +41,11 @@ ncclDataType_t type_of(DType dtype) {
   return ncclUint8;
 }
 
-/// Never for avg. On bools, a sum is an or, and a product an and.
+/// An average is summed here and divided later. On bools, a sum is an or, and a product an and.
 ncclRedOp_t op_of(const Description& description) {
   const bool truths = description.dtype == DType::boolean;
-  if (description.op == ReduceOp::sum) return truths ? ncclMax : ncclSum;
+  if (description.op == ReduceOp::sum || description.op == ReduceOp::avg)
+    return truths ? ncclMax : ncclSum;
   if (description.op == ReduceOp::prod) return truths ? ncclMin : ncclProd;
   return description.op == ReduceOp::max ? ncclMax : ncclMin;
 }
@@ -47,7 +53,7 @@ ncclRedOp_t op_of(const Description& description) {
 ncclResult_t make_call(const NcclCall& call, const Description& description,
                        ncclComm_t communicator, cudaStream_t stream) {
   const size_t bytes = call.count * item_size(description.dtype);
-  const ncclDataType_t type = type_of(description.dtype);
+  const ncclDataType_t type = type_of(call.dtype);
   switch (call.kind) {
     case NcclCall::Kind::send:
       return nccl().send(call.from, bytes, ncclUint8, call.peer, communicator, stream);
@@ -67,7 +73,19 @@ ncclResult_t make_call(const NcclCall& call, const Description& description,
   }
 }
 
-bool is_error(ncclResult_t result) { return result != ncclSuccess && result != ncclInProgress; }
+/// Tells NCCL to launch the kernels of all communicators in the order of the calls, which is its
+/// condition for running them side by side. Whether it will.
+bool keep_launch_order() {
+  int version = 0;
+  int driver = 0;
+  // With an older driver each kernel would wait for the end of the one before.
+  if (nccl().version(&version) != ncclSuccess || version < NCCL_VERSION(2, 26, 0) ||
+      cudaDriverGetVersion(&driver) != cudaSuccess || driver < 12030) {
+    return false;
+  }
+  setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
+  return std::string_view(std::getenv("NCCL_LAUNCH_ORDER_IMPLICIT")) != "0";
+}
 
 }  // namespace
 
@@ -75,141 +93,203 @@ NcclSession::NcclSession(Backend& host)
     : host_(host),
       gpu_(cuda::Gpu::current().shared_from_this()),
       timeout_(timeout_seconds()),
+      common_stream_(keep_launch_order() ? nullptr : std::make_shared<cuda::Stream>(true)),
       watchdog_(timeout_ + kTimeForPeer.count(), [this] { give_up_unanswered(); }),
-      thread_([this] { keep_watch(); }) {}
+      thread_([this] { keep_watch(); }) {
+  // Else the first message on a channel would block its rank until the peer has called too.
+  setenv("NCCL_RUNTIME_CONNECT", "0", 0);
+}
 
 NcclSession::~NcclSession() {
   stop_watching();
   abort_all();
 }
 
-ncclComm_t NcclSession::join(const ncclUniqueId& id, const std::vector<int>& ranks, int member) {
-  const Naming what = [&] { return text("the start of NCCL among {}", describe_ranks(ranks)); };
-  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-  config.blocking = 0;
-  ncclComm_t communicator = nullptr;
-  Lock lock(mutex_);
-  const ncclResult_t result =
-      nccl().init(&communicator, static_cast<int>(ranks.size()), id, member, &config);
-  if (communicator != nullptr) communicators_[ranks] = communicator;
-  check(result, what, lock);
-  wait_until_ready(communicator, what, lock);
-  return communicator;
+std::string NcclSession::Watched::name() const {
+  return text("{} of the group {}", description, describe_ranks(*ticket.ranks));
 }
 
-void NcclSession::issue(ncclComm_t communicator, std::span<const NcclTransfer* const> transfers,
-                        std::vector<NcclCall> NcclTransfer::*which) {
-  const auto has_calls = [&](const NcclTransfer* transfer) { return !(transfer->*which).empty(); };
-  if (std::ranges::none_of(transfers, has_calls)) return;
-  const Naming what = [&] { return to_string(transfers[0]->description()); };
-  Lock lock(mutex_);
-  if (failure_) fail(*failure_, lock);
-  check(nccl().group_start(), what, lock);
-  // A group that has been started must be ended, even after an error.
-  ncclResult_t result = ncclSuccess;
-  for (const NcclTransfer* transfer : transfers) {
-    for (const NcclCall& call : transfer->*which) {
-      if (!is_error(result))
-        result = make_call(call, transfer->description(), communicator, stream());
-    }
+NcclChannel& NcclSession::open(uint64_t key, std::string name, const ncclUniqueId& id, int size,
+                               int member, bool for_messages) {
+  make_room();
+  std::packaged_task join([=, gpu = gpu_->index()] {
+    cudaSetDevice(gpu);
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 1;
+    if (for_messages) config.maxCTAs = kBlocksForMessages;
+    ncclComm_t communicator = nullptr;
+    const ncclResult_t result = nccl().init(&communicator, size, id, member, &config);
+    return std::pair(result, communicator);
+  });
+  const Lock inside_nccl(nccl_mutex_);
+  NcclChannel& channel = channels_[key];
+  channel = {
+      std::move(name),
+      common_stream_ && !for_messages ? common_stream_ : std::make_shared<cuda::Stream>(true),
+      join.get_future()};
+  // If a member never comes, the job ends with this thread still waiting.
+  std::thread(std::move(join)).detach();
+  return channel;
+}
+
+bool NcclSession::has_joined(NcclChannel& channel) {
+  if (!channel.joining.valid()) return true;
+  if (channel.joining.wait_for(0s) != std::future_status::ready) return false;
+  const auto [result, communicator] = channel.joining.get();
+  check(result, [&] { return channel.name; });
+  const Lock inside_nccl(nccl_mutex_);
+  channel.communicator = communicator;
+  return true;
+}
+
+/// NCCL allocates beside the cache. It cannot try again, since a failure ends the communicator.
+void NcclSession::make_room() const {
+  size_t available = 0;
+  size_t total = 0;
+  cuda::check(cudaMemGetInfo(&available, &total), "asking for the free memory");
+  if (available < kRoomBytes) gpu_->memory().release_cached();
+}
+
+std::shared_ptr<const cuda::Event> NcclSession::issue(NcclChannel& channel, const Ticket& ticket,
+                                                      const NcclTransfer& transfer,
+                                                      const cuda::Event& packed) {
+  const auto is_direct = [](const NcclCall& call) { return call.kind <= NcclCall::Kind::receive; };
+  if (!channel.has_sent_directly && std::ranges::any_of(transfer.calls, is_direct)) {
+    channel.has_sent_directly = true;
+    make_room();
   }
-  const ncclResult_t ended = nccl().group_end();
-  check(is_error(result) ? result : ended, what, lock);
-  wait_until_ready(communicator, what, lock);
+  Lock lock(mutex_);
+  if (const std::optional<Failure> failure = failure_) {
+    lock.unlock();
+    fail(*failure);
+  }
+  if (watched_.empty()) oldest_waits_ = {};
+  watched_.push_back({ticket, transfer.description()});
+  lock.unlock();
+
+  cudaStream_t stream = channel.stream->get();
+  packed.hold_back(stream);
+  issue_group(channel, transfer.description(), transfer.calls);
+  if (const auto& reduction = transfer.reduction)
+    cuda::combine_rows(transfer.description().op, reduction->terms, reduction->out, stream);
+  issue_group(channel, transfer.description(), transfer.later_calls);
+  auto end = std::make_shared<const cuda::Event>(stream);
+  lock.lock();
+  watched_.back().end = end;
+  return end;
 }
 
-void NcclSession::watch(const Ticket& ticket, const Description& description,
-                        std::shared_ptr<const cuda::Event> end) {
-  const Lock lock(mutex_);
-  if (watched_.empty()) oldest_waits_ = {};
-  watched_.push_back({ticket, description, std::move(end)});
+void NcclSession::issue_group(const NcclChannel& channel, const Description& description,
+                              const std::vector<NcclCall>& calls) {
+  if (calls.empty()) return;
+  Lock inside_nccl(nccl_mutex_);
+  // The job is ending, and an abort may have taken the communicator.
+  if (channel.communicator == nullptr) return;
+  ncclResult_t result = nccl().group_start();
+  if (result == ncclSuccess) {
+    for (const NcclCall& call : calls) {
+      if (result == ncclSuccess)
+        result = make_call(call, description, channel.communicator, channel.stream->get());
+    }
+    // A group that has been started must be ended, even after an error.
+    const ncclResult_t ended = nccl().group_end();
+    if (result == ncclSuccess) result = ended;
+  }
+  inside_nccl.unlock();
+  check(result, [&] { return to_string(description); });
+}
+
+void NcclSession::poll(const std::function<bool()>& step, const std::string& what) {
+  for (WaitClock waiting; !step();) {
+    const double seconds = waiting.look();
+    if (seconds > timeout_) give_up(what);
+    seconds < 0.01 ? std::this_thread::yield() : std::this_thread::sleep_for(100us);
+  }
 }
 
 void NcclSession::finish() {
-  cuda::check(cudaStreamSynchronize(stream()), "a collective");
+  for (const auto& [key, channel] : channels_)
+    cuda::check(cudaStreamSynchronize(channel.stream->get()), "a collective");
   Lock lock(mutex_);
-  if (failure_) fail(*failure_, lock);
   retire_passed();
+  const std::optional<Failure> failure = failure_;
+  lock.unlock();
+  if (failure) fail(*failure);
 }
 
 void NcclSession::close() {
+  // From here on, the watchdog keeps the deadline.
   stop_watching();
-  Lock lock(mutex_);
-  const Naming what = [] { return std::string("the end of NCCL"); };
-  // Finalizing waits for the other members, so all take their communicators in one order.
-  while (!communicators_.empty()) {
-    ncclComm_t communicator = communicators_.begin()->second;
-    check(nccl().finalize(communicator), what, lock);
-    wait_until_ready(communicator, what, lock);
-    communicators_.erase(communicators_.begin());
-    check(nccl().destroy(communicator), what, lock);
+  const auto what = [] { return std::string("the end of NCCL"); };
+  // Finalizing waits for the other members, so all take their channels in one order.
+  for (auto& [key, channel] : channels_) {
+    ncclComm_t communicator = std::exchange(channel.communicator, nullptr);
+    if (communicator == nullptr) continue;
+    watchdog_.reassure();
+    check(nccl().finalize(communicator), what);
+    check(nccl().destroy(communicator), what);
   }
 }
 
-ncclResult_t NcclSession::state_of(ncclComm_t communicator) const {
-  ncclResult_t state = ncclSuccess;
-  const ncclResult_t result = nccl().state(communicator, &state);
-  return result == ncclSuccess ? state : result;
-}
-
-void NcclSession::check(ncclResult_t result, const Naming& what, Lock& lock) {
-  if (!is_error(result)) return;
+void NcclSession::check(ncclResult_t result, const std::function<std::string()>& what) {
+  if (result == ncclSuccess) return;
   const std::string_view detail = nccl().last_error(nullptr);
   const std::string cause = text(
       "NCCL failed in {}: {}{}{}; NCCL_DEBUG=WARN tells more, and "
       "TESSERA_USE_NCCL=0 does without it",
       what(), nccl().error_text(result), detail.empty() ? "" : ", ", detail);
-  if (result == ncclRemoteError) {
-    lock.unlock();
-    std::this_thread::sleep_for(kTimeForPeer);
-    lock.lock();
-  }
-  fail({about_rank(host_.rank(), cause)}, lock);
+  if (result == ncclRemoteError) std::this_thread::sleep_for(kTimeForPeer);
+  fail({about_rank(host_.rank(), cause)});
 }
 
-/// Until this, a call may not have reached the stream, and no other may be made.
-void NcclSession::wait_until_ready(ncclComm_t communicator, const Naming& what, Lock& lock) {
-  for (WaitClock waiting;;) {
-    watchdog_.reassure();
-    if (failure_) fail(*failure_, lock);
-    const ncclResult_t state = state_of(communicator);
-    if (state != ncclInProgress) return check(state, what, lock);
-    const double seconds = waiting.look();
-    if (seconds > timeout_) give_up(what(), lock);
-    lock.unlock();
-    seconds < 0.01 ? std::this_thread::yield() : std::this_thread::sleep_for(100us);
-    lock.lock();
+void NcclSession::check_communicators(const std::string& what) {
+  Lock inside_nccl(nccl_mutex_, std::try_to_lock);
+  if (!inside_nccl) return;
+  ncclResult_t state = ncclSuccess;
+  for (const auto& [key, channel] : channels_) {
+    if (channel.communicator == nullptr || state != ncclSuccess) continue;
+    const ncclResult_t result = nccl().state(channel.communicator, &state);
+    if (result != ncclSuccess) state = result;
   }
+  inside_nccl.unlock();
+  check(state, [&] { return what; });
 }
 
+/// Needs `mutex_`.
 void NcclSession::retire_passed() {
-  for (; !watched_.empty() && watched_.front().end->has_passed(); watched_.pop_front()) {
-    watched_.front().ticket.mark.advance(FlightEntry::State::done);
-    oldest_waits_ = {};
+  for (auto work = watched_.begin(); work != watched_.end();) {
+    if (!work->end || !work->end->has_passed()) {
+      ++work;
+      continue;
+    }
+    work->ticket.mark.advance(FlightEntry::State::done);
+    if (work == watched_.begin()) oldest_waits_ = {};
+    work = watched_.erase(work);
   }
 }
 
 void NcclSession::keep_watch() {
   cudaSetDevice(gpu_->index());
-  const auto oldest = [this] {
-    const Watched& first = watched_.front();
-    return text("{} of the group {}", first.description, describe_ranks(*first.ticket.ranks));
-  };
   Lock lock(mutex_);
   while (!alarm_.wait_for(lock, 20ms, [this] { return stops_ || failure_; })) {
     watchdog_.reassure();
     try {
       retire_passed();
     } catch (const Error& error) {
-      fail({about_rank(host_.rank(), error.what())}, lock);
+      lock.unlock();
+      fail({about_rank(host_.rank(), error.what())});
     }
     // While nothing is under way, an error can only be that a peer has ended.
     if (watched_.empty()) continue;
-    for (const auto& [ranks, communicator] : communicators_)
-      check(state_of(communicator), oldest, lock);
-    if (oldest_waits_.look() <= timeout_) continue;
-    watched_.front().ticket.mark.advance(FlightEntry::State::awaited);
-    give_up(oldest(), lock);
+    const Watched oldest = watched_.front();
+    const bool is_late = oldest_waits_.look() > timeout_;
+    lock.unlock();
+    check_communicators(oldest.name());
+    if (is_late) {
+      oldest.ticket.mark.advance(FlightEntry::State::awaited);
+      give_up(oldest.name());
+    }
+    lock.lock();
   }
 }
 
@@ -222,8 +302,10 @@ void NcclSession::stop_watching() {
 }
 
 void NcclSession::abort_all() {
-  for (const auto& [ranks, communicator] : std::exchange(communicators_, {}))
-    nccl().abort(communicator);
+  const Lock inside_nccl(nccl_mutex_);
+  for (auto& [key, channel] : channels_) {
+    if (channel.communicator) nccl().abort(std::exchange(channel.communicator, nullptr));
+  }
 }
 
 void NcclSession::give_up_unanswered() {
@@ -243,23 +325,20 @@ void NcclSession::condemn(const Failure& failure) {
   gpu_->condemn(failure.cause);
 }
 
-void NcclSession::give_up(const std::string& what, Lock& lock) {
+void NcclSession::give_up(const std::string& what) {
   fail({text("rank {} gave up after {} s (TESSERA_TIMEOUT) in {}, on NCCL", host_.rank(), timeout_,
              what),
-        true},
-       lock);
+        true});
 }
 
-void NcclSession::fail(const Failure& failure, Lock& lock) {
+void NcclSession::fail(const Failure& failure) {
+  Lock lock(mutex_);
   if (!failure_) {
     failure_ = failure;
     // First, since the aborted kernels leave garbage and let the stream run on.
     condemn(failure);
     // An abort is slow, and may hang.
-    std::thread([this] {
-      const Lock inside_nccl(mutex_);
-      abort_all();
-    }).detach();
+    std::thread([this] { abort_all(); }).detach();
   }
   const Failure first = *failure_;
   lock.unlock();

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <future>
 #include <mutex>
-#include <span>
 #include <thread>
 
 #include "tessera/collectives/detail/backend.h"
@@ -17,12 +16,22 @@
 
 namespace tessera::detail {
 
-/// A rank's NCCL communicators and their stream. NCCL has no deadlines, and a rank that waits for
-/// its GPU cannot keep one. So a thread watches what is under way: on an error or at the deadline
-/// it aborts the communicators, which ends their kernels, and ends the job.
+/// A communicator of NCCL, and the stream of its work.
+struct NcclChannel {
+  std::string name;
+  std::shared_ptr<cuda::Stream> stream;
+  std::future<std::pair<ncclResult_t, ncclComm_t>> joining;
+  /// Null until all members have joined.
+  ncclComm_t communicator = nullptr;
+  bool has_sent_directly = false;
+};
+
+/// A rank's NCCL communicators. NCCL has no deadlines, and a rank that waits for its GPU or inside
+/// NCCL cannot keep one. So a thread watches what is under way: on an error or at the deadline it
+/// ends the job, and aborts the communicators, which ends their kernels.
 ///
-/// An abort is safe only while no other thread is inside NCCL. So the communicators never block,
-/// and every call of NCCL holds one mutex.
+/// The communicators block, since otherwise NCCL would start a thread for every call. An abort is
+/// safe only while no other thread is inside NCCL, so a job that ends there does without one.
 ///
 /// The watcher's own calls of CUDA can hang, on a lock of the driver that the rank holds while it
 /// waits for a stuck collective. So a watchdog, which calls neither library, watches the watcher.
@@ -33,51 +42,59 @@ class NcclSession {
   NcclSession& operator=(const NcclSession&) = delete;
   ~NcclSession();
 
-  cudaStream_t stream() const { return stream_.get(); }
+  /// Starts to join on a thread of its own. `key` is the same on all members, and orders the
+  /// channels.
+  NcclChannel& open(uint64_t key, std::string name, const ncclUniqueId& id, int size, int member,
+                    bool for_messages);
+  bool has_joined(NcclChannel& channel);
 
-  /// Returns when all `ranks` have joined.
-  ncclComm_t join(const ncclUniqueId& id, const std::vector<int>& ranks, int member);
-
-  /// Returns when the calls of the transfers are on the stream, as one group.
-  void issue(ncclComm_t communicator, std::span<const NcclTransfer* const> transfers,
-             std::vector<NcclCall> NcclTransfer::*which);
-
-  /// Gives what has been issued a deadline, and notes its end in the flight record.
-  void watch(const Ticket& ticket, const Description& description,
-             std::shared_ptr<const cuda::Event> end);
-  /// Waits for the stream.
+  /// Queues the transfer on the channel's stream behind `packed`, under a deadline, and gives the
+  /// event of its end, which goes into the flight record.
+  std::shared_ptr<const cuda::Event> issue(NcclChannel& channel, const Ticket& ticket,
+                                           const NcclTransfer& transfer, const cuda::Event& packed);
+  /// Calls `step` until it is true, under a deadline.
+  void poll(const std::function<bool()>& step, const std::string& what);
+  /// Waits for all streams.
   void finish();
   void close();
 
  private:
   using Lock = std::unique_lock<std::mutex>;
-  using Naming = std::function<std::string()>;
 
   struct Watched {
+    std::string name() const;
+
     Ticket ticket;
     Description description;
-    std::shared_ptr<const cuda::Event> end;
+    /// Null while the rank is inside the call.
+    std::shared_ptr<const cuda::Event> end = {};
   };
 
-  ncclResult_t state_of(ncclComm_t communicator) const;
-  void check(ncclResult_t result, const Naming& what, Lock& lock);
-  void wait_until_ready(ncclComm_t communicator, const Naming& what, Lock& lock);
+  void make_room() const;
+  void issue_group(const NcclChannel& channel, const Description& description,
+                   const std::vector<NcclCall>& calls);
+  void check(ncclResult_t result, const std::function<std::string()>& what);
+  void check_communicators(const std::string& what);
   void retire_passed();
   void keep_watch();
   void stop_watching();
   void abort_all();
   void give_up_unanswered();
   void condemn(const Failure& failure);
-  [[noreturn]] void give_up(const std::string& what, Lock& lock);
-  [[noreturn]] void fail(const Failure& failure, Lock& lock);
+  [[noreturn]] void give_up(const std::string& what);
+  [[noreturn]] void fail(const Failure& failure);
 
   Backend& host_;
   std::shared_ptr<cuda::Gpu> gpu_;
-  cuda::Stream stream_{true};
   double timeout_;
+  /// For all groups, if NCCL cannot keep the order of launches across streams.
+  std::shared_ptr<cuda::Stream> common_stream_;
+  /// Held inside NCCL, and to change the channels.
+  std::mutex nccl_mutex_;
+  std::map<uint64_t, NcclChannel> channels_;
+  /// For the rest.
   std::mutex mutex_;
   std::condition_variable alarm_;
-  std::map<std::vector<int>, ncclComm_t> communicators_;
   std::deque<Watched> watched_;
   WaitClock oldest_waits_;
   std::optional<Failure> failure_;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "tessera/collectives/detail/collective.h"
+#include "tessera/tensor/cuda/cuda_kernels.h"
 
 namespace tessera::detail {
 
@@ -18,17 +19,21 @@ struct NcclCall {
   int64_t count;
   /// Or the root.
   int peer = 0;
+  /// For a reduction, the type in which the terms travel.
+  DType dtype = DType::uint8;
 };
 
 /// A collective as NCCL calls on dense buffers: `calls`, then perhaps a reduction by our own
 /// kernel, and then `later_calls`. All members choose alike, from the description and the sizes.
 ///
-/// NCCL rounds half types at each step, drops NaN under max and min, scales before it averages, and
-/// adds in an order of its own. So it only reduces where none of that can show. Otherwise each
-/// member gets all terms of its share, which moves as many bytes as a ring does.
+/// NCCL's own collectives pass data round rings and trees, so little of it crosses between hosts.
+/// They take equal shares, and uneven ones are padded. But NCCL drops NaN under max and min. For
+/// those, and for sums whose bits must repeat, each member gets all terms of its share directly.
+///
+/// A send or receive is a broadcast from member 0 to member 1 of a communicator of its own.
 class NcclTransfer {
  public:
-  /// Queues the packing on the rank's stream. With `any_order`, NCCL may add float32 and float64.
+  /// Queues the packing on the rank's stream. With `any_order`, NCCL may add floats.
   NcclTransfer(Collective collective, int member, int size, bool any_order);
 
   const Description& description() const { return collective_.description; }
@@ -47,22 +52,31 @@ class NcclTransfer {
 
  private:
   bool nccl_may_reduce(bool any_order) const;
-  void plan_all_reduce(bool natively);
+  DType travelling_type() const;
+  std::byte* place_for_totals(int64_t count, DType dtype);
+  void plan_native_all_reduce();
+  void plan_direct_all_reduce();
   void plan_reduce(const std::vector<Piece>& terms, const Region& target);
-  bool plan_even_reduce_scatter();
-  bool plan_even_all_gather();
+  bool plan_native_reduce_scatter();
+  bool plan_native_all_gather();
+  void plan_message();
   void plan_exchange();
 
-  std::byte* scratch(int64_t count);
-  const std::byte* dense(const Region& region);
-  bool lie_in_order(const std::vector<Piece>& pieces, const std::byte* first) const;
+  Tensor scratch(int64_t count);
+  std::vector<const std::byte*> dense(const std::vector<Piece>& pieces);
+  bool pads_little(int64_t share, int64_t total) const;
+  bool lie_in_order(const std::vector<Piece>& pieces, int64_t share, const std::byte* first) const;
 
   Collective collective_;
   int member_;
   int size_;
   int64_t item_;
   std::vector<Tensor> buffers_;
-  std::vector<std::pair<const std::byte*, Region>> to_unpack_;
+  /// What arrives in `arriving_` for regions that are not dense.
+  Tensor arriving_;
+  std::vector<cuda::PackedRegion> to_unpack_;
+  /// Where NCCL leaves sums that are padded, wider than the result or still to be averaged.
+  Tensor totals_;
 };
 
 }  // namespace tessera::detail

@@ -1,66 +1,12 @@
-#include "tessera/base/error.h"
+#include "tessera/base/detail/format.h"
+#include "tessera/base/detail/hash.h"
 #include "tessera/collectives/detail/ending.h"
-#include "tessera/collectives/nccl/nccl_handshake.h"
-#include "tessera/collectives/nccl/nccl_session.h"
+#include "tessera/collectives/detail/rank_list.h"
+#include "tessera/collectives/nccl/nccl_messages.h"
 #include "tessera/collectives/nccl/transport.h"
-#include "tessera/tensor/cuda/cuda_kernels.h"
 
 namespace tessera::detail {
 namespace {
-
-using cuda::Event;
-using cuda::Gpu;
-
-/// Owns the buffers until the rank's stream is ordered behind the collective. Waiting does no more
-/// than that, so the host goes on.
-struct NcclRequest final : GpuRequest {
-  NcclRequest(Ticket place, Collective collective, bool any_order)
-      : ticket(std::move(place)),
-        transfer(std::in_place, std::move(collective), ticket.rank,
-                 static_cast<int>(ticket.ranks->size()), any_order) {}
-
-  ~NcclRequest() override {
-    if (!transfer || !end) return;
-    try {
-      const cuda::DeviceScope scope(gpu->index());
-      end->hold_back(gpu->stream());
-    } catch (const Error& error) {
-      gpu->condemn(error.what());
-    }
-  }
-
-  void wait() override {
-    if (!transfer) return;
-    ticket.mark.advance(FlightEntry::State::awaited);
-    end->hold_back(Gpu::current().stream());
-    transfer->unpack();
-    transfer.reset();
-  }
-
-  bool done() override { return end->has_passed(); }
-
-  std::shared_ptr<Gpu> gpu = Gpu::current().shared_from_this();
-  Ticket ticket;
-  std::optional<NcclTransfer> transfer;
-  Event packed{gpu->stream()};
-  std::shared_ptr<const Event> end;
-};
-
-/// A send or receive. Until it is issued, it may not be known whether its two ranks can use NCCL.
-struct Message final : GpuRequest {
-  /// It is packed at once, so that it need not wait for what the rank queues before it is issued.
-  Message(const Ticket& ticket, const Collective& what)
-      : collective(what), over_nccl(std::make_shared<NcclRequest>(ticket, what, false)) {}
-
-  void wait() override { issued->wait(); }
-  bool done() override { return issued->done(); }
-
-  Collective collective;
-  std::shared_ptr<NcclRequest> over_nccl;
-  std::shared_ptr<GpuRequest> issued;
-};
-
-using Messages = std::vector<std::shared_ptr<Message>>;
 
 class LibraryTransport final : public NcclTransport {
  public:
@@ -68,35 +14,54 @@ class LibraryTransport final : public NcclTransport {
       : host_(host), settings_(settings) {}
 
   std::shared_ptr<GpuRequest> start(const Ticket& ticket, Collective&& collective) override {
-    if (collective.is_pairwise()) return or_end_job([&] { return hold(ticket, collective); });
-    issue_messages();
-    ncclComm_t communicator =
-        or_end_job([&] { return communicator_of(*ticket.ranks, ticket.rank); });
-    if (communicator == nullptr) return start_staged(host_, ticket, collective);
+    if (collective.is_pairwise()) return or_end_job([&] { return post(ticket, collective); });
+    // Queued behind one that waits for a peer, it would block the launch of a held message.
+    const auto is_alone = [&] {
+      std::erase_if(under_way_, [](const auto& request) { return !request->needs_buffers(); });
+      return under_way_.empty();
+    };
+    if (!is_alone()) advance_until(is_alone);
+    advance();
+    NcclChannel* channel = or_end_job([&] { return channel_of(*ticket.ranks, ticket.rank); });
+    if (channel == nullptr) return start_staged(host_, ticket, collective);
     return or_end_job([&] {
-      if (settings_.checks_agreement) Agreement(host_, ticket, collective).verify();
+      if (settings_.checks_agreement) {
+        Agreement agreement(host_, ticket, collective);
+        advance_until([&] { return agreement.done(); });
+        agreement.verify();
+      }
       auto request =
           std::make_shared<NcclRequest>(ticket, std::move(collective), settings_.sums_in_any_order);
-      issue(communicator, {request});
-      return request;
+      request->issue(*session_, *channel);
+      return under_way_.emplace_back(std::move(request));
     });
   }
 
-  /// Each pair of ranks has a communicator, and its messages block the stream. Taking the peers in
-  /// order puts all pairs of the job in one order, so that no ranks wait for each other in a
-  /// circle.
-  void issue_messages() override {
+  void advance() override {
+    if (queues_.empty()) return;
     or_end_job([&] {
-      for (const auto& [peer, messages] : std::exchange(held_, {})) issue_to(peer, messages);
+      // NCCL takes the calling thread's GPU.
+      cuda::Gpu::current();
+      for (auto& [key, queue] : queues_) queue.advance();
     });
+  }
+
+  void advance_until(const std::function<bool()>& done) override {
+    const auto is_over = [&] {
+      advance();
+      return first_holding() == nullptr || done();
+    };
+    if (!is_over()) poll(is_over, first_holding()->describe_held());
   }
 
   void finish() override {
-    issue_messages();
+    advance_until([] { return false; });
     if (session_) session_->finish();
   }
 
   void close() override {
+    queues_.clear();
+    under_way_.clear();
     if (session_) session_->close();
   }
 
@@ -113,72 +78,66 @@ class LibraryTransport final : public NcclTransport {
     }
   }
 
-  std::shared_ptr<GpuRequest> hold(const Ticket& ticket, const Collective& collective) {
-    const Piece& piece = (collective.sends.empty() ? collective.receives : collective.sends)[0];
-    const auto message = std::make_shared<Message>(ticket, collective);
-    return held_[(*ticket.ranks)[piece.peer]].emplace_back(message);
+  NcclSession& session() {
+    if (!session_) session_ = std::make_unique<NcclSession>(host_);
+    return *session_;
   }
 
-  void issue_to(int peer, const Messages& messages) {
-    const int own = host_.rank();
-    const int member = own < peer ? 0 : 1;
-    ncclComm_t communicator = communicator_of({std::min(own, peer), std::max(own, peer)}, member);
-    std::vector<std::shared_ptr<NcclRequest>> requests;
-    std::vector<Agreement> agreements;
-    for (const auto& message : messages) {
-      const Collective collective = std::exchange(message->collective, {});
-      const std::shared_ptr<NcclRequest> request = std::move(message->over_nccl);
-      if (communicator == nullptr) {
-        message->issued = start_staged(host_, request->ticket, collective);
-        continue;
-      }
-      if (settings_.checks_agreement) agreements.emplace_back(host_, request->ticket, collective);
-      for (NcclCall& call : request->transfer->calls) call.peer = 1 - member;
-      message->issued = requests.emplace_back(request);
+  /// Before there is a session, only the host's requests are polled, and they keep their own
+  /// deadline.
+  void poll(const std::function<bool()>& step, const std::string& what) {
+    while (!session_) {
+      if (step()) return;
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
     }
-    for (Agreement& agreement : agreements) agreement.verify();
-    if (communicator != nullptr) issue(communicator, requests);
+    session_->poll(step, what);
   }
 
-  void issue(ncclComm_t communicator, const std::vector<std::shared_ptr<NcclRequest>>& requests) {
-    NcclSession& session = *session_;
-    std::vector<const NcclTransfer*> transfers;
-    for (const auto& request : requests) {
-      request->packed.hold_back(session.stream());
-      transfers.push_back(&*request->transfer);
+  const MessageQueue* first_holding() const {
+    for (const auto& [key, queue] : queues_) {
+      if (queue.holds_any()) return &queue;
     }
-    session.issue(communicator, transfers, &NcclTransfer::calls);
-    for (const NcclTransfer* transfer : transfers) {
-      if (const auto& reduction = transfer->reduction) {
-        cuda::combine_rows(transfer->description().op, reduction->terms, reduction->out,
-                           session.stream());
-      }
-    }
-    session.issue(communicator, transfers, &NcclTransfer::later_calls);
-    const auto end = std::make_shared<const Event>(session.stream());
-    for (const auto& request : requests) {
-      request->end = end;
-      session.watch(request->ticket, request->transfer->description(), end);
-    }
+    return nullptr;
+  }
+
+  std::shared_ptr<GpuRequest> post(const Ticket& ticket, const Collective& collective) {
+    MessageQueue& queue = queues_
+                              .try_emplace(ticket.queue, host_, ticket, collective,
+                                           [this]() -> NcclSession& { return session(); })
+                              .first->second;
+    std::shared_ptr<GpuRequest> message =
+        queue.post(ticket, collective, settings_.checks_agreement);
+    advance();
+    return message;
   }
 
   /// Null if the group's collectives are staged.
-  ncclComm_t communicator_of(const std::vector<int>& ranks, int member) {
-    // NCCL takes the calling thread's GPU.
-    Gpu::current();
-    if (const auto known = communicators_.find(ranks); known != communicators_.end())
-      return known->second;
-    const std::optional<ncclUniqueId> id = meet_for_nccl(host_, ranks, member);
-    if (id && !session_) session_ = std::make_unique<NcclSession>(host_);
-    return communicators_[ranks] = id ? session_->join(*id, ranks, member) : nullptr;
+  NcclChannel* channel_of(const std::vector<int>& ranks, int member) {
+    cuda::Gpu::current();
+    if (const auto known = channels_.find(ranks); known != channels_.end()) return known->second;
+    const uint64_t key = mix_all(0, ranks);
+    const NcclHandshake handshake(host_, key, ranks, member);
+    advance_until([&] { return handshake.done(); });
+    const std::optional<ncclUniqueId> id = handshake.wait();
+    if (!id) return channels_[ranks] = nullptr;
+    NcclChannel& channel =
+        session().open(key, text("the start of NCCL among {}", describe_ranks(ranks)), *id,
+                       static_cast<int>(ranks.size()), member, false);
+    const auto has_joined = [&] {
+      advance();
+      return session_->has_joined(channel);
+    };
+    poll(has_joined, channel.name);
+    return channels_[ranks] = &channel;
   }
 
   Backend& host_;
   NcclSettings settings_;
   std::unique_ptr<NcclSession> session_;
-  std::map<std::vector<int>, ncclComm_t> communicators_;
-  /// By the peer's world rank.
-  std::map<int, Messages> held_;
+  std::map<std::vector<int>, NcclChannel*> channels_;
+  std::map<uint64_t, MessageQueue> queues_;
+  /// The collectives that have neither ended nor been waited for. Their `Work` may be gone.
+  std::vector<std::shared_ptr<NcclRequest>> under_way_;
 };
 
 }  // namespace

@@ -7,6 +7,8 @@ namespace tessera::detail {
 namespace {
 
 constexpr int kSequence = 2;
+/// Among the attributes.
+constexpr int kKeptDType = 4;
 
 /// The index structure of a call. It places the batch and the heads, its factors 0 to 2. A mesh dim
 /// that cuts two sequences at once is beyond a rule, so those are left to the methods.
@@ -177,6 +179,12 @@ Candidate lay_out(const Signature& call, const Arrangement& working, const Devic
 
 }  // namespace
 
+bool is_on_gpus(const DeviceMesh& mesh) {
+  const Kernels* counted = mesh.device() == Device::meta ? meta_kernels() : nullptr;
+  return mesh.device() == Device::cuda ||
+         (counted && is_half(counted->operand_type(DType::bfloat16)));
+}
+
 void check_operands(const Signature& call) {
   const Shape& q = call.shapes[0];
   const Shape& k = call.shapes[1];
@@ -210,14 +218,16 @@ Layout Arrangement::key_layout(const Shape& mesh_shape, int64_t depth) const {
 Rule attention_rule(const Signature& call) {
   Rule rule;
   const Terms terms(rule, call);
-  const DType wide = compute_type(call.dtypes[0]);
-  return rule.result(terms.out, call.dtypes[0]).result(terms.out, wide).result(terms.lse, wide);
+  return rule.result(terms.out, call.dtypes[0])
+      .result(terms.out, attribute_as<DType>(call, kKeptDType))
+      .result(terms.lse, compute_type(call.dtypes[0]));
 }
 
 Rule attention_backward_rule(const Signature& call) {
   Rule rule;
   const Terms terms(rule, call);
-  for (const Rule::Term& term : terms.operands) rule.result(term, compute_type(call.dtypes[0]));
+  for (const Rule::Term& term : terms.operands)
+    rule.result(term, attribute_as<DType>(call, kKeptDType));
   return rule;
 }
 

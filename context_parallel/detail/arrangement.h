@@ -41,6 +41,8 @@ struct AttentionSettings {
   /// Zero for none.
   int64_t window;
   int64_t max_gathered_bytes;
+  /// Of the result that backward gets, and of the gradients: a half type stays only on a GPU.
+  DType kept_dtype;
   bool has_documents;
   bool has_key_mask;
   double scale;
@@ -51,6 +53,7 @@ struct AttentionSettings {
     writer.for_rule("causal", causal);
     writer.for_rule("window", window);
     writer.for_rule("max_gathered_bytes", max_gathered_bytes);
+    writer.for_rule("kept_dtype", kept_dtype);
     writer.for_kernel("has_documents", has_documents);
     writer.for_kernel("has_key_mask", has_key_mask);
     writer.for_kernel("scale", scale);
@@ -71,6 +74,9 @@ struct AttentionSchedule {
   /// Of the result while it is computed.
   Layout computed;
 };
+
+/// Whether the mesh is on cuda, or in a dry run is meant to be.
+bool is_on_gpus(const DeviceMesh& mesh);
 
 /// Refuses q, k and v that do not fit together.
 void check_operands(const Signature& call);

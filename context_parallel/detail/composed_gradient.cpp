@@ -61,8 +61,11 @@ Tensors compose_attention_backward(const Tensors& operands, const AttentionSetti
   }
   const DTensor by_scores =
       weights * (by_weights - sum(by_weights * weights, -1, {.keepdim = true})) * settings.scale;
-  return {flatten(einsum("bhgij,bhjd->bhgid", {by_scores, k}), 1, 2),
-          einsum("bhgij,bhgid->bhjd", {by_scores, q}), einsum("bhgij,bhgid->bhjd", {kept, grad})};
+  Tensors gradients = {flatten(einsum("bhgij,bhjd->bhgid", {by_scores, k}), 1, 2),
+                       einsum("bhgij,bhgid->bhjd", {by_scores, q}),
+                       einsum("bhgij,bhgid->bhjd", {kept, grad})};
+  for (DTensor& gradient : gradients) gradient = as_type(gradient, settings.kept_dtype);
+  return gradients;
 }
 
 }  // namespace tessera::detail

@@ -23,8 +23,11 @@ Tensor as_rows(const Tensor& shard) {
   return readable ? wide : wide.clone();
 }
 
-Tensor wide_zeros_like(const Tensor& x) {
-  return Tensor::zeros(x.shape(), compute_type(x.dtype()), x.device());
+/// A [batch, heads, length, depth] whose heads lie side by side, so that merging them copies
+/// nothing.
+Tensor empty_by_token(const Shape& shape, const Tensor& like) {
+  return Tensor::empty({shape[0], shape[2], shape[1], shape[3]}, like.dtype(), like.device())
+      .transpose(1, 2);
 }
 
 }  // namespace
@@ -32,7 +35,8 @@ Tensor wide_zeros_like(const Tensor& x) {
 LocalAttention::LocalAttention(const Call& call, const AttentionSettings& settings)
     : schedule_(*static_cast<const AttentionSchedule*>(call.plan().chosen.schedule.get())),
       visibility_(schedule_, settings, call),
-      ring_(schedule_, visibility_),
+      ring_(is_on_gpus(schedule_.mesh) ? relay_ring(schedule_, visibility_)
+                                       : direct_ring(schedule_, visibility_)),
       query_positions_(
           visibility_.positions(schedule_.working.queries.indices(grid_of(schedule_.mesh).at))),
       scale_(settings.scale) {
@@ -46,9 +50,22 @@ LocalAttention::LocalAttention(const Call& call, const AttentionSettings& settin
 }
 
 AttentionProblem LocalAttention::problem(const Tensor& q, const KeysAndValues& block,
-                                         const std::vector<int64_t>& key_positions) const {
-  return {q,      as_rows(block.k),   as_rows(block.v), query_positions_, key_positions,
-          scale_, visibility_.mask(), dropout_};
+                                         const std::vector<int64_t>& key_positions,
+                                         bool alone) const {
+  return {q,
+          as_rows(block.k),
+          as_rows(block.v),
+          query_positions_,
+          key_positions,
+          scale_,
+          visibility_.mask(),
+          dropout_,
+          alone};
+}
+
+bool LocalAttention::is_alone(const Tensor& q, const KeysAndValues& own) const {
+  return is_half(q.dtype()) && q.numel() > 0 && own.v.numel() > 0 &&
+         schedule_.working.keys.mesh_dims().empty();
 }
 
 LocalAttention::Result LocalAttention::forward(const Tensor& q, const KeysAndValues& own) const {
@@ -57,12 +74,16 @@ LocalAttention::Result LocalAttention::forward(const Tensor& q, const KeysAndVal
   Shape shape = q.shape();
   shape[3] = own.v.shape()[3];
   const DType wide = compute_type(q.dtype());
-  const Result result{
-      Tensor::zeros(shape, wide, q.device()),
-      Tensor::full(shape.slice(0, 3), -std::numeric_limits<double>::infinity(), wide, q.device())};
-  ring_.forward(own, [&](const KeysAndValues& block, const Runs& keys) {
+  const bool alone = is_alone(queries, own);
+  const Result result =
+      alone ? Result{empty_by_token(shape, q), Tensor::empty(shape.slice(0, 3), wide, q.device())}
+            : Result{Tensor::zeros(shape, wide, q.device()),
+                     Tensor::full(shape.slice(0, 3), -std::numeric_limits<double>::infinity(), wide,
+                                  q.device())};
+  ring_->forward(own, [&](const KeysAndValues& block, const Runs& keys) {
     if (const auto* run = kernels(result.out)) {
-      run->fused().attention(problem(queries, block, keys.to_vector()), result.out, result.lse);
+      run->fused().attention(problem(queries, block, keys.to_vector(), alone), result.out,
+                             result.lse);
     }
     return KeysAndValues();
   });
@@ -102,12 +123,19 @@ std::vector<Tensor> LocalAttention::backward(const Tensor& q, const KeysAndValue
   const Scoped<std::string_view> serving(RankContext::current().current_op, kName);
   const Tensor queries = as_rows(q);
   const Tensor grad_rows = as_rows(grad);
-  const Tensor grad_q = wide_zeros_like(q);
+  const Tensor out =
+      is_half(queries.dtype()) ? result.out : result.out.to(queries.dtype()).contiguous();
+  const bool alone = is_alone(queries, own);
+  const auto gradient_of = [alone](const Tensor& x) {
+    return alone ? empty_by_token(x.shape(), x)
+                 : Tensor::zeros(x.shape(), compute_type(x.dtype()), x.device());
+  };
+  const Tensor grad_q = gradient_of(q);
   const KeysAndValues grads =
-      ring_.backward(own, [&](const KeysAndValues& block, const Runs& keys) {
-        KeysAndValues terms{wide_zeros_like(block.k), wide_zeros_like(block.v)};
+      ring_->backward(own, [&](const KeysAndValues& block, const Runs& keys) {
+        KeysAndValues terms{gradient_of(block.k), gradient_of(block.v)};
         if (const auto* run = kernels(result.out)) {
-          run->fused().attention_backward(problem(queries, block, keys.to_vector()), result.out,
+          run->fused().attention_backward(problem(queries, block, keys.to_vector(), alone), out,
                                           result.lse, grad_rows, grad_q, terms.k, terms.v);
         }
         return terms;

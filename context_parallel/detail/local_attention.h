@@ -23,12 +23,14 @@ class LocalAttention {
 
  private:
   AttentionProblem problem(const Tensor& q, const KeysAndValues& block,
-                           const std::vector<int64_t>& key_positions) const;
+                           const std::vector<int64_t>& key_positions, bool alone) const;
+  /// Whether one call of a kernel that keeps half types gives the results.
+  bool is_alone(const Tensor& q, const KeysAndValues& own) const;
   Result merge_across_ranks(const Result& own) const;
 
   const AttentionSchedule& schedule_;
   Visibility visibility_;
-  Ring ring_;
+  std::unique_ptr<Ring> ring_;
   std::vector<int64_t> query_positions_;
   double scale_;
   AttentionDropout dropout_;

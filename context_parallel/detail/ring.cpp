@@ -4,124 +4,34 @@
 #include "tessera/tensor/detail/local_ops.h"
 
 namespace tessera::detail {
-namespace {
 
-constexpr int kKeys = 2;
-
-Tensor part_of(const Tensor& block, const Runs& positions) {
-  Selection selection = select_all(block.shape());
-  selection[kKeys] = positions;
-  return block.select(selection);
-}
-
-/// The positions must lie in `total`, which nobody else may see.
-void add_at(const Tensor& total, const Runs& positions, const Tensor& terms) {
-  int64_t first = 0;
-  for (const Run run : positions) {
-    const Tensor from = terms.narrow(kKeys, std::exchange(first, first + run.size()), run.size());
-    const Tensor to = total.narrow(kKeys, run.begin, run.size());
-    const Tensor sum = local::map(MapOp::add, total.dtype(), {&to, &from});
-    if (const auto* device = kernels(sum)) device->copy(sum, to);
-  }
-}
-
-}  // namespace
-
-/// A pair of tensors that leaves, and a pair that arrives, either of which may have no keys.
-class Ring::Transfer {
- public:
-  Transfer() = default;
-  Transfer(const Communicator& group, const KeysAndValues& leaving, int to,
-           const KeysAndValues& like, int64_t arriving, int from) {
-    for (const Tensor& part : {leaving.k, leaving.v}) {
-      if (part.defined() && part.shape()[kKeys] > 0) sends_.push_back(group.send(part, to));
-    }
-    for (const Tensor& part : {like.k, like.v}) {
-      Shape shape = part.shape();
-      shape[kKeys] = arriving;
-      if (arriving > 0) {
-        receives_.push_back(group.receive(shape, part.dtype(), from, part.device()));
-      }
-    }
-  }
-
-  /// Undefined tensors if nothing was to arrive.
-  KeysAndValues finish() {
-    for (Work& send : std::exchange(sends_, {})) send.wait();
-    std::vector<Work> receives = std::exchange(receives_, {});
-    return receives.empty() ? KeysAndValues()
-                            : KeysAndValues{receives[0].wait(), receives[1].wait()};
-  }
-
- private:
-  std::vector<Work> sends_;
-  std::vector<Work> receives_;
-};
-
-Ring::Ring(const AttentionSchedule& schedule, const Visibility& visibility) {
-  const Arrangement& working = schedule.working;
-  const Coordinate& own = grid_of(schedule.mesh).at;
-  const Runs own_keys = working.keys.indices(own);
-  steps_.push_back({.incoming = own_keys});
-  if (working.ring_dims().empty() || !schedule.mesh.is_member()) return;
-
-  group_ = schedule.mesh.communicator(working.ring_dims());
+std::vector<Coordinate> Ring::members_of(const AttentionSchedule& schedule) {
   std::vector<Coordinate> members;
-  for_each_along(schedule.mesh.shape(), working.ring_dims(), own,
+  for_each_along(schedule.mesh.shape(), schedule.working.ring_dims(), grid_of(schedule.mesh).at,
                  [&](const Coordinate& at) { members.push_back(at); });
-  const Runs seen = visibility.keys_seen_by(working.queries.indices(own));
-  const int size = group_->size();
-  for (int step = 1; step < size; ++step) {
-    const int source = (group_->rank() + size - step) % size;
-    const int target = (group_->rank() + step) % size;
-    steps_.push_back(
-        {source, target, intersect(working.keys.indices(members[source]), seen),
-         own_keys.positions_of(visibility.keys_seen_by(working.queries.indices(members[target])))});
-  }
+  return members;
 }
 
-void Ring::forward(const KeysAndValues& own, const Visit& visit) const {
-  go_round(own, visit, false);
-}
-
-KeysAndValues Ring::backward(const KeysAndValues& own, const Visit& visit) const {
-  return go_round(own, visit, true);
-}
-
-KeysAndValues Ring::go_round(const KeysAndValues& own, const Visit& visit, bool returns) const {
-  KeysAndValues total;
-  Transfer returning;
-  const auto collect = [&](const Step& step) {
-    const KeysAndValues terms = returning.finish();
-    if (!terms.k.defined()) return;
-    add_at(total.k, step.outgoing, terms.k);
-    add_at(total.v, step.outgoing, terms.v);
+KeysAndValues Ring::part_of(const KeysAndValues& block, const Runs& positions) {
+  const auto part = [&](const Tensor& x) {
+    Selection selection = select_all(x.shape());
+    selection[kKeys] = positions;
+    return x.select(selection);
   };
-  KeysAndValues block = own;
-  for (size_t s = 0; s < steps_.size(); ++s) {
-    Transfer coming;
-    if (s + 1 < steps_.size()) {
-      const Step& next = steps_[s + 1];
-      coming = {*group_,
-                {part_of(own.k, next.outgoing), part_of(own.v, next.outgoing)},
-                next.target,
-                own,
-                next.incoming.size(),
-                next.source};
+  return {part(block.k), part(block.v)};
+}
+
+void Ring::add_at(const KeysAndValues& total, const Runs& positions, const KeysAndValues& terms) {
+  for (const auto part : {&KeysAndValues::k, &KeysAndValues::v}) {
+    int64_t first = 0;
+    for (const Run run : positions) {
+      const Tensor from =
+          (terms.*part).narrow(kKeys, std::exchange(first, first + run.size()), run.size());
+      const Tensor to = (total.*part).narrow(kKeys, run.begin, run.size());
+      const Tensor sum = local::map(MapOp::add, to.dtype(), {&to, &from});
+      if (const auto* device = kernels(sum)) device->copy(sum, to);
     }
-    const Step& step = steps_[s];
-    KeysAndValues grads =
-        block.k.defined() ? visit(std::exchange(block, {}), step.incoming) : KeysAndValues();
-    if (s == 0) {
-      total = std::move(grads);
-    } else if (returns) {
-      collect(steps_[s - 1]);
-      returning = {*group_, grads, step.source, total, step.outgoing.size(), step.target};
-    }
-    block = coming.finish();
   }
-  collect(steps_.back());
-  return total;
 }
 
 }  // namespace tessera::detail

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <functional>
-#include <optional>
+#include <memory>
 
 #include "tessera/context_parallel/detail/visibility.h"
 
@@ -13,37 +13,42 @@ struct KeysAndValues {
   Tensor v;
 };
 
-/// Brings each block of keys and values to the ranks whose queries see some of it.
-///
-/// In step s a rank works on the block of the rank s places before it, while the next one travels.
-/// Blocks come straight from their owners, cut down to the keys that the receiver sees, so a rank
-/// holds at most two beside its own. Every rank posts its sends and receives in the same order of
-/// steps, which is how they match.
+/// Brings each block of keys and values to the ranks whose queries see some of it. In step s a rank
+/// works on the block of the rank s places before it, while the next one travels. So it holds at
+/// most two beside its own.
 class Ring {
  public:
   /// Is given a block and the global positions of its keys. In backward it returns their gradients.
   using Visit = std::function<KeysAndValues(const KeysAndValues&, const Runs&)>;
 
-  Ring(const AttentionSchedule& schedule, const Visibility& visibility);
+  virtual ~Ring() = default;
 
-  void forward(const KeysAndValues& own, const Visit& visit) const;
-  /// The gradients of `own`: each visit's go back to the owner, who adds them in a fixed order.
-  KeysAndValues backward(const KeysAndValues& own, const Visit& visit) const;
+  void forward(const KeysAndValues& own, const Visit& visit) const { go_round(own, visit, false); }
+  /// The gradients of `own`, to which the visits' are added in a fixed order.
+  KeysAndValues backward(const KeysAndValues& own, const Visit& visit) const {
+    return go_round(own, visit, true);
+  }
+
+ protected:
+  static constexpr int kKeys = 2;
+
+  /// The coordinates of the ring's members, in their order.
+  static std::vector<Coordinate> members_of(const AttentionSchedule& schedule);
+  static KeysAndValues part_of(const KeysAndValues& block, const Runs& positions);
+  /// Nobody else may see `total`.
+  static void add_at(const KeysAndValues& total, const Runs& positions, const KeysAndValues& terms);
 
  private:
-  struct Step {
-    int source = 0;
-    int target = 0;
-    /// The keys that come from the source, and the positions in the own block of those that go.
-    Runs incoming;
-    Runs outgoing;
-  };
-  class Transfer;
-
-  KeysAndValues go_round(const KeysAndValues& own, const Visit& visit, bool returns) const;
-
-  std::optional<Communicator> group_;
-  std::vector<Step> steps_;
+  virtual KeysAndValues go_round(const KeysAndValues& own, const Visit& visit,
+                                 bool returns) const = 0;
 };
+
+/// Blocks come straight from their owners, cut down to the keys that the receiver sees, and their
+/// gradients go straight back. That moves the fewest bytes.
+std::unique_ptr<Ring> direct_ring(const AttentionSchedule& schedule, const Visibility& visibility);
+
+/// Blocks and their gradients pass from neighbour to neighbour. It suits GPUs, where each peer
+/// costs memory and the neighbours have the fastest links.
+std::unique_ptr<Ring> relay_ring(const AttentionSchedule& schedule, const Visibility& visibility);
 
 }  // namespace tessera::detail

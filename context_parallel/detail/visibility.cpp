@@ -15,6 +15,11 @@ Visibility::Visibility(const AttentionSchedule& schedule, const AttentionSetting
   };
   const Tensor ids = settings.has_documents ? call[AttentionSettings::documents()] : Tensor();
   const Tensor visible = settings.has_key_mask ? call[settings.key_mask()] : Tensor();
+  if (call.device() == Device::cuda) {
+    if (has_values(ids)) mask_.gpu_documents = ids;
+    if (has_values(visible)) mask_.gpu_visible = visible;
+    return;
+  }
   if (has_values(ids)) read_documents(ids);
   if (has_values(visible)) read_padding(visible);
 }

@@ -9,7 +9,8 @@
 namespace tessera::detail {
 
 /// The mask of a call, for the batch rows of this rank. Documents and padding are gathered along
-/// the sequence, so both ends of a transfer can work out alike which keys it must carry.
+/// the sequence, so both ends of a transfer can work out alike which keys it must carry. On cuda
+/// the host does not read them, and only the causal mask and the window spare transfers.
 class Visibility {
  public:
   Visibility(const AttentionSchedule& schedule, const AttentionSettings& settings,

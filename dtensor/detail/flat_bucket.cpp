@@ -2,6 +2,7 @@
 
 #include "tessera/base/detail/bounded_cache.h"
 #include "tessera/dtensor/detail/tensor_state.h"
+#include "tessera/tensor/cuda/device.h"
 #include "tessera/tensor/detail/kernels.h"
 
 namespace tessera::detail {
@@ -23,6 +24,13 @@ Tensor FlatBucket::pack(std::vector<Tensor> shards, DType dtype) {
   int64_t total = 0;
   for (const Tensor& shard : shards) total += shard.numel();
   Tensor buffer = Tensor::empty({total}, dtype, shards[0].device());
+  const auto is_floats = [](const Tensor& shard) { return is_floating(shard.dtype()); };
+  if (buffer.device() == Device::cuda && is_floating(dtype) &&
+      std::ranges::all_of(shards, is_floats)) {
+    for (Tensor& shard : shards) shard = shard.contiguous();
+    cuda::concatenate(shards, buffer);
+    return buffer;
+  }
   int64_t first = 0;
   for (Tensor& shard : shards) {
     const Tensor place = buffer.narrow(0, first, shard.numel()).reshape(shard.shape());

@@ -119,11 +119,15 @@ void assign(DTensor& x, const DTensor& result) {
   if (is_grad_enabled()) state.history = state_of(result).history;
 }
 
-const Tensor& writable_shard(DTensor& x) {
-  TensorState& state = state_of(x);
+void note_write(TensorState& state) {
   state.reduced = {};
   state.recipe.reset();
   state.version = next_write();
+}
+
+const Tensor& writable_shard(DTensor& x) {
+  TensorState& state = state_of(x);
+  note_write(state);
   state.shard.mutable_bytes();
   return state.shard;
 }

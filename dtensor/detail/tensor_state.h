@@ -87,6 +87,8 @@ void check_in_place(std::string_view op, const DTensor& x);
 /// Gives `x` the values of `result`, which is cut like it, and its history if gradients are being
 /// recorded. Outside strict mode, `x` keeps its pending reduction.
 void assign(DTensor& x, const DTensor& result);
+/// Before its shard is changed in place: forgets what was derived from the old values.
+void note_write(TensorState& state);
 /// The shard of `x`, contiguous and its own, to be written to.
 const Tensor& writable_shard(DTensor& x);
 

@@ -20,7 +20,8 @@ struct ShardableModel {
         blocks("model.layers.*"),
         vocabulary(config.vocabulary),
         key_heads(config.kv_heads),
-        shape(shape_in_words(config)) {}
+        shape(shape_in_words(config)),
+        has_dropout(config.training.dropout > 0) {}
 
   explicit ShardableModel(const Gpt2Config& config)
       : model(std::make_unique<Gpt2>(config)),
@@ -29,7 +30,8 @@ struct ShardableModel {
         blocks("transformer.h.*"),
         vocabulary(config.vocabulary),
         key_heads(config.heads),
-        shape(shape_in_words(config)) {}
+        shape(shape_in_words(config)),
+        has_dropout(config.training.dropout > 0) {}
 
   std::unique_ptr<LanguageModel> model;
   nn::Plan plan;
@@ -39,6 +41,7 @@ struct ShardableModel {
   int64_t vocabulary;
   int64_t key_heads;
   std::string shape;
+  bool has_dropout;
 };
 
 }  // namespace tessera::examples

@@ -36,6 +36,7 @@ Training::Training(const ShardableModel& model, const DeviceMesh& mesh, const St
     : model_(*model.model),
       mesh_(mesh),
       clip_(options.clip),
+      has_dropout_(model.has_dropout),
       parameters_(shard_and_fill(model, mesh, options, fill)),
       optimizer_(parameters_, {.lr = options.lr}) {}
 
@@ -52,10 +53,15 @@ DTensor Training::step_to_loss(const Batch& batch, double lr_factor) {
     if (has_dim(mesh_, name)) cuts.batch_dims.emplace_back(name);
   }
   const PlacedBatch placed = place_batch(batch, mesh_, cuts);
-  const DTensor loss = cross_entropy(flatten(to(model_(placed.tokens), DType::float32), 0, 1),
-                                     flatten(placed.labels));
+  const Packing packing =
+      batch.documents.defined() ? Packing{placed.positions, placed.documents} : Packing();
+  std::optional<SynchronizedDraws> draws;
+  if (has_dropout_) draws.emplace(mesh_);
+  const DTensor loss =
+      cross_entropy(flatten(to(model_(placed.tokens, nullptr, packing), DType::float32), 0, 1),
+                    flatten(placed.labels));
   backward(loss);
-  if (clip_ > 0) nn::clip_grad_norm_(parameters_, clip_);
+  if (clip_ > 0) nn::clip_grad_norm_async_(parameters_, clip_);
   optimizer_.step(lr_factor);
   optimizer_.zero_grad();
   return loss.detach();

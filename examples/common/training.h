@@ -42,6 +42,7 @@ class Training {
   const LanguageModel& model_;
   DeviceMesh mesh_;
   double clip_;
+  bool has_dropout_;
   std::vector<DTensor> parameters_;
   nn::AdamW optimizer_;
 };

@@ -28,18 +28,20 @@ Gpt2Block::Gpt2Block(const Gpt2Config& config, int layer)
   add("dropout", dropout_);
 }
 
-DTensor Gpt2Block::attend(const DTensor& x, KvCache* cache) const {
+DTensor Gpt2Block::attend(const DTensor& x, KvCache* cache, const DTensor& documents) const {
   const std::vector<DTensor> qkv = chunk(qkv_(x), 3, -1);
   const DTensor q = split_heads(qkv[0], depth_);
   DTensor k = split_heads(qkv[1], depth_);
   DTensor v = split_heads(qkv[2], depth_);
   if (cache) std::tie(k, v) = cache->extend(layer_, k, v);
-  return o_(merge_heads(attention(q, k, v, {.causal = true, .dropout = dropout_.probability()})));
+  return o_(merge_heads(attention(
+      q, k, v, {.causal = true, .documents = documents, .dropout = dropout_.probability()})));
 }
 
-DTensor Gpt2Block::operator()(const DTensor& input, KvCache* cache) const {
+DTensor Gpt2Block::operator()(const DTensor& input, KvCache* cache,
+                              const DTensor& documents) const {
   const nn::ModuleScope scope(*this);
-  const DTensor x = input + dropout_(attend(attention_norm_(input), cache));
+  const DTensor x = input + dropout_(attend(attention_norm_(input), cache, documents));
   return x + dropout_(down_(gelu(up_(mlp_norm_(x)), {.approximate = approximate_gelu_})));
 }
 
@@ -58,12 +60,12 @@ Gpt2::Gpt2(const Gpt2Config& config)
   add("lm_head", head_);
 }
 
-DTensor Gpt2::features(const DTensor& tokens, KvCache* cache) const {
+DTensor Gpt2::features(const DTensor& tokens, KvCache* cache, const Packing& packing) const {
   DTensor x = embed(embedding_, tokens);
-  x = x + positions_(arange_like(tokens, 1) + (cache ? cache->length : 0));
+  x = x + positions_(positions_of(tokens, cache, packing));
   for (int layer = 0; layer < blocks_.size(); ++layer) {
-    const auto block = [this, layer, cache](const std::vector<DTensor>& in) {
-      return blocks_[layer](in[0], cache);
+    const auto block = [this, layer, cache, packing](const std::vector<DTensor>& in) {
+      return blocks_[layer](in[0], cache, packing.documents);
     };
     x = recompute_ && !cache ? recompute(block, {x}) : block({x});
   }

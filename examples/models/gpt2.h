@@ -23,10 +23,11 @@ class Gpt2Block : public nn::Module {
  public:
   Gpt2Block(const Gpt2Config& config, int layer);
 
-  DTensor operator()(const DTensor& input, KvCache* cache = nullptr) const;
+  DTensor operator()(const DTensor& input, KvCache* cache = nullptr,
+                     const DTensor& documents = {}) const;
 
  private:
-  DTensor attend(const DTensor& x, KvCache* cache) const;
+  DTensor attend(const DTensor& x, KvCache* cache, const DTensor& documents) const;
 
   int layer_;
   int64_t depth_;
@@ -43,7 +44,8 @@ class Gpt2 : public LanguageModel {
  public:
   explicit Gpt2(const Gpt2Config& config);
 
-  DTensor features(const DTensor& tokens, KvCache* cache) const override;
+  using LanguageModel::features;
+  DTensor features(const DTensor& tokens, KvCache* cache, const Packing& packing) const override;
   DTensor logits(const DTensor& features) const override { return head_(features); }
 
   const Gpt2Block& block(int layer) const { return blocks_[layer]; }

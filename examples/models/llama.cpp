@@ -19,7 +19,9 @@ nn::LinearOptions projection(bool bias, const nn::Parameter& tied = {}) {
 
 Rotation::Rotation(const LlamaConfig& config, const DTensor& positions) {
   const DTensor exponents = arange(0, config.depth, 2, positions.mesh()) / config.depth;
-  const DTensor angles = unsqueeze(positions, 1) * reciprocal(pow(config.rope_theta, exponents));
+  const DTensor for_all_heads = positions.ndim() == 2 ? unsqueeze(positions, 1) : positions;
+  const DTensor angles =
+      unsqueeze(for_all_heads, -1) * reciprocal(pow(config.rope_theta, exponents));
   cosines = cos(angles);
   sines = sin(angles);
 }
@@ -51,17 +53,20 @@ LlamaBlock::LlamaBlock(const LlamaConfig& config, int layer)
   add("dropout", dropout_);
 }
 
-DTensor LlamaBlock::attend(const DTensor& x, const Rotation& rotate, KvCache* cache) const {
+DTensor LlamaBlock::attend(const DTensor& x, const Rotation& rotate, KvCache* cache,
+                           const DTensor& documents) const {
   const DTensor q = rotate(split_heads(q_(x), depth_));
   DTensor k = rotate(split_heads(k_(x), depth_));
   DTensor v = split_heads(v_(x), depth_);
   if (cache) std::tie(k, v) = cache->extend(layer_, k, v);
-  return o_(merge_heads(attention(q, k, v, {.causal = true, .dropout = dropout_.probability()})));
+  return o_(merge_heads(attention(
+      q, k, v, {.causal = true, .documents = documents, .dropout = dropout_.probability()})));
 }
 
-DTensor LlamaBlock::operator()(const DTensor& input, const Rotation& rotate, KvCache* cache) const {
+DTensor LlamaBlock::operator()(const DTensor& input, const Rotation& rotate, KvCache* cache,
+                               const DTensor& documents) const {
   const nn::ModuleScope scope(*this);
-  const DTensor x = input + dropout_(attend(attention_norm_(input), rotate, cache));
+  const DTensor x = input + dropout_(attend(attention_norm_(input), rotate, cache, documents));
   const DTensor h = mlp_norm_(x);
   const DTensor gate = gate_(h);
   return x + dropout_(down_(swiglu(gate, up_(h))));
@@ -82,12 +87,12 @@ Llama::Llama(const LlamaConfig& config)
   add("lm_head", head_);
 }
 
-DTensor Llama::features(const DTensor& tokens, KvCache* cache) const {
-  const Rotation rotate(config_, arange_like(tokens, 1) + (cache ? cache->length : 0));
+DTensor Llama::features(const DTensor& tokens, KvCache* cache, const Packing& packing) const {
+  const Rotation rotate(config_, positions_of(tokens, cache, packing));
   DTensor x = embed(embedding_, tokens);
   for (int layer = 0; layer < blocks_.size(); ++layer) {
-    const auto block = [this, layer, rotate, cache](const std::vector<DTensor>& in) {
-      return blocks_[layer](in[0], rotate, cache);
+    const auto block = [this, layer, rotate, cache, packing](const std::vector<DTensor>& in) {
+      return blocks_[layer](in[0], rotate, cache, packing.documents);
     };
     x = config_.training.recompute && !cache ? recompute(block, {x}) : block({x});
   }

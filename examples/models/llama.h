@@ -24,7 +24,8 @@ struct LlamaConfig {
   std::optional<int64_t> padding_token = {};
 };
 
-/// The cosines and sines by which queries and keys are turned, [length, depth / 2].
+/// The cosines and sines by which queries and keys are turned, for positions that are [length] or
+/// [batch, length].
 struct Rotation {
   Rotation(const LlamaConfig& config, const DTensor& positions);
 
@@ -38,10 +39,12 @@ class LlamaBlock : public nn::Module {
  public:
   LlamaBlock(const LlamaConfig& config, int layer);
 
-  DTensor operator()(const DTensor& input, const Rotation& rotate, KvCache* cache = nullptr) const;
+  DTensor operator()(const DTensor& input, const Rotation& rotate, KvCache* cache = nullptr,
+                     const DTensor& documents = {}) const;
 
  private:
-  DTensor attend(const DTensor& x, const Rotation& rotate, KvCache* cache) const;
+  DTensor attend(const DTensor& x, const Rotation& rotate, KvCache* cache,
+                 const DTensor& documents) const;
 
   int layer_;
   int64_t depth_;
@@ -57,7 +60,8 @@ class Llama : public LanguageModel {
  public:
   explicit Llama(const LlamaConfig& config);
 
-  DTensor features(const DTensor& tokens, KvCache* cache) const override;
+  using LanguageModel::features;
+  DTensor features(const DTensor& tokens, KvCache* cache, const Packing& packing) const override;
   DTensor logits(const DTensor& features) const override { return head_(features); }
 
   const LlamaBlock& block(int layer) const { return blocks_[layer]; }

@@ -12,11 +12,12 @@ namespace tessera::detail {
 namespace {
 
 constexpr std::string_view kSettings[] = {
-    "TESSERA_ALLOW_TF32",     "TESSERA_CHECK_FINITE", "TESSERA_CHECK_NCCL",
-    "TESSERA_CHECK_REPLICAS", "TESSERA_CUDA_CACHE",   "TESSERA_DRY_RANK",
-    "TESSERA_DRY_RUN",        "TESSERA_FLIGHT_DIR",   "TESSERA_HARDWARE",
-    "TESSERA_NCCL_SUMS",      "TESSERA_PIECE_BYTES",  "TESSERA_RANKS",
-    "TESSERA_SHARED_MEMORY",  "TESSERA_TIMEOUT",      "TESSERA_USE_NCCL"};
+    "TESSERA_ALLOW_TF32",     "TESSERA_CHECK_FINITE",  "TESSERA_CHECK_NCCL",
+    "TESSERA_CHECK_REPLICAS", "TESSERA_CUDA_CACHE",    "TESSERA_DRY_RANK",
+    "TESSERA_DRY_RUN",        "TESSERA_FLIGHT_DIR",    "TESSERA_FUSED_ATTENTION",
+    "TESSERA_HARDWARE",       "TESSERA_NCCL_SUMS",     "TESSERA_PIECE_BYTES",
+    "TESSERA_RANKS",          "TESSERA_SHARED_MEMORY", "TESSERA_TIMEOUT",
+    "TESSERA_USE_NCCL"};
 
 /// The fewest characters to add, drop or change, whatever the case of `given`.
 size_t edit_distance(std::string_view given, std::string_view wanted) {

@@ -81,7 +81,11 @@ const DTensor& as_tensor(std::string_view op, const TensorOrScalar& argument, co
   if (nearby == nullptr || !nearby->defined()) {
     fail("{}: at least one operand must be a defined tensor", op);
   }
-  return number = scalar_tensor(argument.scalar(), nearby->mesh());
+  const DeviceMesh& mesh = nearby->mesh();
+  const Scalar value = argument.scalar();
+  const Device device = shard_device(mesh) == Device::meta ? Device::meta : Device::cpu;
+  return number = wrap(Tensor::full({}, value, value.dtype(), device), mesh,
+                       grid_of(mesh).scalar_layout);
 }
 
 }  // namespace

@@ -73,7 +73,9 @@ DTensor scalar_tensor(Scalar value, const DeviceMesh& mesh);
 /// Two arguments as tensors, with their promoted dtype.
 class Pair {
  public:
-  /// Numbers are put on the mesh of the other argument, or else on that of `nearby`.
+  /// Numbers are put on the mesh of the other argument, or else on that of `nearby`. Their values
+  /// stay on the host and reach a GPU as a kernel's argument, so only pointwise ops and `to` take
+  /// them.
   Pair(std::string_view op, const TensorOrScalar& first, const TensorOrScalar& second,
        const DTensor* nearby = nullptr);
   Pair(const Pair&) = delete;

@@ -1,23 +1,57 @@
 #include "tessera/ops/detail/generator.h"
 
+#include <map>
+
 #include "tessera/collectives/detail/control.h"
 #include "tessera/dtensor/detail/mapped_shards.h"
 #include "tessera/ops/detail/making.h"
 #include "tessera/ops/detail/support.h"
+#include "tessera/ops/draw_scope.h"
 
-namespace tessera::detail {
+namespace tessera {
+namespace detail {
 namespace {
+
+/// A rank's `SynchronizedDraws`.
+struct DrawScopes {
+  int depth = 0;
+  DeviceMesh mesh;
+  uint64_t draws_at_entry = 0;
+  /// By the ranks of a mesh: the draws in its last scope, which they have not yet compared.
+  std::map<std::vector<int>, int64_t> unchecked;
+};
+
+DrawScopes& draw_scopes() { return RankContext::current().state<DrawScopes>(); }
 
 /// Some ranks of `mesh` may have drawn on a smaller mesh without the others knowing, so all go on
 /// from the highest count. The same message compares their seeds.
-GeneratorState agree_on_draw(std::string_view op, const DeviceMesh& mesh) {
+void synchronize_generators(std::string_view op, const DeviceMesh& mesh) {
   GeneratorState& state = RankContext::current().generator;
+  DrawScopes& scopes = draw_scopes();
+  if (scopes.depth > 0) {
+    if (mesh == scopes.mesh || mesh.ranks() == scopes.mesh.ranks()) return;
+    fail(
+        "{}: inside SynchronizedDraws for {}, a draw on {} could leave the other ranks behind; "
+        "draw on the "
+        "whole mesh, or outside the scope",
+        op, scopes.mesh, mesh);
+  }
   if (mesh.size() > 1 && shard_device(mesh) != Device::meta) {
     const auto seed = static_cast<int64_t>(state.seed);
     const auto draws = static_cast<int64_t>(state.draws);
+    const auto last_scope = scopes.unchecked.extract(mesh.ranks());
+    const int64_t unchecked = last_scope ? last_scope.mapped() : 0;
     // The greatest complement is that of the least number.
     const std::vector<int64_t> agreed =
-        reduce_numbers(op, mesh.communicator(), {draws, seed, ~seed, ~draws}, ReduceOp::max);
+        reduce_numbers(op, mesh.communicator(), {draws, seed, ~seed, ~draws, unchecked, ~unchecked},
+                       ReduceOp::max);
+    if (agreed[4] != ~agreed[5]) {
+      fail(
+          "{}: in their last SynchronizedDraws, ranks of {} made {} and {} draws, so what they "
+          "drew since "
+          "does not fit together; make the same draws on all",
+          op, mesh, ~agreed[5], agreed[4]);
+    }
     if (agreed[1] != ~agreed[2]) {
       fail(
           "{}: the ranks of {} have different seeds, such as {} and {}; give manual_seed the same "
@@ -33,7 +67,6 @@ GeneratorState agree_on_draw(std::string_view op, const DeviceMesh& mesh) {
     }
     state.draws = static_cast<uint64_t>(agreed[0]);
   }
-  return {state.seed, state.draws++};
 }
 
 struct Serving {
@@ -46,7 +79,9 @@ const BuiltIn<Serving> kNextDraw(
     {.name = "next_draw",
      .composition = [](const Tensors& x, const Serving& a) -> Tensors {
        const DeviceMesh& mesh = x[0].mesh();
-       const GeneratorState state = agree_on_draw(a.op, mesh);
+       synchronize_generators(a.op, mesh);
+       GeneratorState& generator = RankContext::current().generator;
+       const GeneratorState state{generator.seed, generator.draws++};
        const auto numbers = {static_cast<int64_t>(state.seed), static_cast<int64_t>(state.draws)};
        return {wrap(Tensor::from<int64_t>(numbers), mesh, Layout::replicated({2}, mesh.shape()))};
      }},
@@ -94,6 +129,14 @@ const BuiltIn<Draw> kDraw({
 
 DTensor next_draw(std::string_view op, const DTensor& x) { return kNextDraw({x}, {op}); }
 
+void refuse_in_draw_scope(std::string_view op) {
+  if (draw_scopes().depth > 0)
+    fail(
+        "{}: inside SynchronizedDraws nothing would compare the ranks' seeds; seed before the "
+        "scope",
+        op);
+}
+
 GeneratorState state_in(const Tensor& draw) {
   const auto* numbers = draw.data<int64_t>();
   return {static_cast<uint64_t>(numbers[0]), static_cast<uint64_t>(numbers[1])};
@@ -119,4 +162,21 @@ void check_is_whole(std::string_view op, const Shape& shape, const DeviceMesh& m
   }
 }
 
-}  // namespace tessera::detail
+}  // namespace detail
+
+SynchronizedDraws::SynchronizedDraws(const DeviceMesh& mesh) {
+  detail::synchronize_generators("SynchronizedDraws", mesh);
+  detail::DrawScopes& scopes = detail::draw_scopes();
+  if (scopes.depth++ > 0) return;
+  scopes.mesh = mesh;
+  scopes.draws_at_entry = RankContext::current().generator.draws;
+}
+
+SynchronizedDraws::~SynchronizedDraws() {
+  detail::DrawScopes& scopes = detail::draw_scopes();
+  if (--scopes.depth > 0) return;
+  scopes.unchecked[std::exchange(scopes.mesh, {}).ranks()] =
+      static_cast<int64_t>(RankContext::current().generator.draws - scopes.draws_at_entry);
+}
+
+}  // namespace tessera

@@ -13,6 +13,8 @@ DTensor next_draw(std::string_view op, const DTensor& x);
 
 GeneratorState state_in(const Tensor& draw);
 
+void refuse_in_draw_scope(std::string_view op);
+
 /// The numbers of that `draw`, in the shape and with the cuts of `model`.
 DTensor draw_with(const DTensor& draw, const Distribution& distribution, const DTensor& model,
                   DType dtype);

@@ -40,7 +40,7 @@ class CpuKernels final : public Kernels, public FusedKernels {
   void sum_exponentials(const Tensor& x, const Tensor& shift, const Tensor& out) const override;
   void cross_entropy_backward(const CrossEntropyGradient& problem,
                               const Tensor& out) const override;
-  void rotate(const Tensor& x, const Tensor& cosines, const Tensor& sines,
+  void rotate(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool backwards,
               const Tensor& out) const override;
   void attention(const AttentionProblem& problem, const Tensor& out,
                  const Tensor& lse) const override;

@@ -66,7 +66,7 @@ void norm_backward_as(const NormProblem& problem, const T* grad, T* grad_x, T* g
   });
   for (int64_t i = 0; i < width; ++i) {
     for (int t = 1; t < threads; ++t) totals[i] += totals[t * width + i];
-    grad_weight[i] += static_cast<T>(totals[i]);
+    grad_weight[i] = static_cast<T>(totals[i]);
   }
 }
 

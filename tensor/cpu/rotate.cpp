@@ -6,12 +6,13 @@ namespace tessera::detail::cpu {
 namespace {
 
 template <class T>
-[[gnu::flatten]] void rotate_row(const T* x, const T* cosines, const T* sines, int64_t half, T* y) {
+[[gnu::flatten]] void rotate_row(const T* x, const T* cosines, const T* sines, T sign, int64_t half,
+                                 T* y) {
   in_vectors<T>(half, [&](int64_t i, int64_t n) {
     const Vector<T> a = load(x + i, n);
     const Vector<T> b = load(x + half + i, n);
     const Vector<T> cosine = load(cosines + i, n);
-    const Vector<T> sine = load(sines + i, n);
+    const Vector<T> sine = sign * load(sines + i, n);
     store(a * cosine - b * sine, y + i, n);
     store(b * cosine + a * sine, y + half + i, n);
   });
@@ -19,7 +20,7 @@ template <class T>
 
 }  // namespace
 
-void CpuKernels::rotate(const Tensor& x, const Tensor& cosines, const Tensor& sines,
+void CpuKernels::rotate(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool backwards,
                         const Tensor& out) const {
   const Shape& shape = x.shape();
   with_float_type(x.dtype(), [&]<class T>(T) {
@@ -35,7 +36,7 @@ void CpuKernels::rotate(const Tensor& x, const Tensor& cosines, const Tensor& si
           };
           to.write(offset(out), [&](T* y) {
             rotate_row(from.read(offset(x)), input<T>(cosines) + offset(cosines),
-                       input<T>(sines) + offset(sines), shape[3] / 2, y);
+                       input<T>(sines) + offset(sines), T(backwards ? -1 : 1), shape[3] / 2, y);
           });
         }
       }

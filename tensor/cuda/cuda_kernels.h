@@ -3,6 +3,7 @@
 #include "tessera/tensor/cuda/runtime.h"
 #include "tessera/tensor/detail/fused_kernels.h"
 #include "tessera/tensor/detail/kernels.h"
+#include "tessera/tensor/detail/region.h"
 #include "tessera/tensor/detail/with_type.h"
 
 namespace tessera::detail::cuda {
@@ -43,7 +44,7 @@ class CudaKernels final : public Kernels, public FusedKernels {
   void sum_exponentials(const Tensor& x, const Tensor& shift, const Tensor& out) const override;
   void cross_entropy_backward(const CrossEntropyGradient& problem,
                               const Tensor& out) const override;
-  void rotate(const Tensor& x, const Tensor& cosines, const Tensor& sines,
+  void rotate(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool backwards,
               const Tensor& out) const override;
   void attention(const AttentionProblem& problem, const Tensor& out,
                  const Tensor& lse) const override;
@@ -53,6 +54,18 @@ class CudaKernels final : public Kernels, public FusedKernels {
   void adamw(const AdamWStep& step, std::span<const Update> updates) const override;
   void sgd(const SgdStep& step, std::span<const Update> updates) const override;
 };
+
+/// `gemm` for a batch of one, at most `kFewRows` rows, and `b` of a half type.
+constexpr int kFewRows = 8;
+void multiply_few_rows(const Tensor& a, const Tensor& b, bool adds, const Tensor& out);
+
+/// A region, and where its elements lie in dense memory.
+struct PackedRegion {
+  Region region;
+  int64_t first;
+};
+/// `pack` or else `unpack` for whole regions of one dtype. Those of one storage take one launch.
+void move_regions(std::span<const PackedRegion> regions, std::byte* dense, bool packing);
 
 /// `combine` for the rows of a contiguous [members, count]. It allocates nothing, and so may run on
 /// any stream.

@@ -31,6 +31,12 @@ __device__ T converted(From value) {
   }
 }
 
+/// Neighbours that one instruction moves.
+template <class T, int width>
+struct alignas(sizeof(T) * width) Pack {
+  T values[width];
+};
+
 /// Elements of any dtype on the GPU.
 struct Elements {
   Elements() = default;
@@ -52,16 +58,32 @@ struct Elements {
     return converted<T>(dtype == DType::int32 ? at<int32_t>(i) : int32_t{at<uint8_t>(i)});
   }
 
+  /// This and the next are shorter than `load` and `store`, for a floating dtype.
   template <class T>
-  __device__ void store(int64_t i, T value) const {
+  __device__ T load_float(int64_t i) const {
+    if (dtype == DType::bfloat16) return __bfloat162float(at<__nv_bfloat16>(i));
+    if (dtype == DType::float16) return __half2float(at<__half>(i));
+    return dtype == DType::float32 ? at<float>(i) : static_cast<T>(at<double>(i));
+  }
+
+  template <class T>
+  __device__ void store_float(int64_t i, T value) const {
     if (dtype == DType::float32) {
       at<float>(i) = static_cast<float>(value);
     } else if (dtype == DType::bfloat16) {
       at<__nv_bfloat16>(i) = __float2bfloat16(static_cast<float>(value));
     } else if (dtype == DType::float16) {
       at<__half>(i) = __float2half(static_cast<float>(value));
-    } else if (dtype == DType::float64) {
+    } else {
       at<double>(i) = static_cast<double>(value);
+    }
+  }
+
+  template <class T>
+  __device__ void store(int64_t i, T value) const {
+    if (dtype == DType::float32 || dtype == DType::bfloat16 || dtype == DType::float16 ||
+        dtype == DType::float64) {
+      store_float(i, value);
     } else if (dtype == DType::int64) {
       at<int64_t>(i) = to_integer(value);
     } else if (dtype == DType::int32) {
@@ -75,6 +97,16 @@ struct Elements {
   std::byte* data = nullptr;
   DType dtype = DType::float32;
 };
+
+/// For the few kernels that are worth an instance for each floating dtype: calls
+/// `body.template operator()<Stored, T>()` with that type and its compute type.
+template <class Body>
+void with_stored_float(DType dtype, const Body& body) {
+  if (dtype == DType::bfloat16) return body.template operator()<__nv_bfloat16, float>();
+  if (dtype == DType::float16) return body.template operator()<__half, float>();
+  if (dtype == DType::float32) return body.template operator()<float, float>();
+  body.template operator()<double, double>();
+}
 
 /// One step of a reduction, as `step_of` names it.
 template <class T>

@@ -29,6 +29,10 @@ __global__ void integer_product_kernel(const __grid_constant__ IntegerProduct p)
 }  // namespace
 
 void CudaKernels::gemm(const Tensor& a, const Tensor& b, bool adds, const Tensor& out) const {
+  // From a few rows of halves on, the tensor cores are quicker. They take no float32 with halves.
+  const int64_t few = is_half(a.dtype()) ? 2 : kFewRows;
+  if (is_half(b.dtype()) && a.size(0) == 1 && a.size(1) <= few)
+    return multiply_few_rows(a, b, adds, out);
   if (is_floating(out.dtype())) {
     const DType dtype = promote_types(a.dtype(), b.dtype());
     return Gpu::current().blas().multiply(a.to(dtype), b.to(dtype), out, 1, adds ? 1 : 0);

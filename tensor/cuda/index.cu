@@ -1,4 +1,5 @@
 #include "tessera/tensor/cuda/device.h"
+#include "tessera/tensor/cuda/elements.cuh"
 #include "tessera/tensor/cuda/report.cuh"
 #include "tessera/tensor/cuda/walk.cuh"
 #include "tessera/tensor/detail/local_ops.h"
@@ -9,7 +10,7 @@ namespace {
 
 struct LocateArguments {
   /// Each run's first index and first position, and then a pair for the end.
-  Table runs;
+  Table<> runs;
   int64_t run_count;
   int64_t extent;
   Check check;
@@ -96,6 +97,8 @@ struct ScatterArguments {
   Indexing<T> indexing;
   /// Each line's j, in a stable sort by position.
   Positions order;
+  /// The dense side, which may be of a half type.
+  Elements terms;
   bool adds;
 };
 
@@ -116,7 +119,8 @@ __global__ void scatter_kernel(const __grid_constant__ ScatterArguments<T> argum
     const int64_t late = sums_floats ? place + kDirectTerms : a.length;
     double rest = 0;
     for (; place < a.length && position_at(place) == position; ++place) {
-      const T term = a.dense[(o * a.length + arguments.order.at(o, place, i)) * a.inner + i];
+      const T term = arguments.terms.template load<T>(
+          (o * a.length + arguments.order.at(o, place, i)) * a.inner + i);
       if (place < late) {
         value = arguments.adds ? apply<MapOp::add, T>(value, term, 0) : term;
       } else {
@@ -145,7 +149,7 @@ void CudaKernels::locate(std::string_view op, const Tensor& indices, const Runs&
   runs.insert(runs.end(), {extent, position});
   Tensor table;
   launch(locate_kernel, thread_each(out.numel()),
-         {Table(runs, table), held.run_count(), extent, Gpu::current().checks().of_indices(op),
+         {Table<>(runs, table), held.run_count(), extent, Gpu::current().checks().of_indices(op),
           on_gpu<int64_t>(indices), on_gpu<int64_t>(out), out.numel()});
 }
 
@@ -166,7 +170,7 @@ void CudaKernels::scatter(const Tensor& source, const Tensor& positions, bool ad
       local::sort(distinct, 1, positions.shape()[1], false).expand(positions.shape());
   with_compute_type(out.dtype(), [&]<class T>(T) {
     launch(scatter_kernel<T>, thread_each(source.numel()),
-           {Indexing<T>(positions, source, out), Positions(order), adds});
+           {Indexing<T>(positions, source, out), Positions(order), Elements(source), adds});
   });
 }
 

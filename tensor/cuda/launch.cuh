@@ -14,10 +14,14 @@ constexpr int kWarp = 32;
 constexpr int kBlockThreads = 256;
 /// Enough to fill any GPU many times over. Kernels loop over the work that is left.
 constexpr int64_t kMostBlocks = int64_t{1} << 20;
+constexpr int kSharedBytesWithoutAsking = 48 << 10;
 
 struct Grid {
   int64_t blocks;
   dim3 threads;
+  /// A kernel with dynamic shared memory has no registers to spare for a loop, and gets all its
+  /// blocks.
+  int shared_bytes = 0;
 };
 
 /// Queues `kernel(arguments)`. Every kernel takes one struct.
@@ -27,9 +31,16 @@ void launch(void (*kernel)(Arguments), Grid grid, const Arguments& arguments,
   static_assert(sizeof(Arguments) <= 4096 && std::is_trivially_copyable_v<Arguments>);
   if (grid.blocks == 0) return;
   cudaLaunchConfig_t config = {};
-  config.gridDim = dim3(static_cast<unsigned>(std::min(grid.blocks, kMostBlocks)));
+  config.gridDim = dim3(static_cast<unsigned>(
+      grid.shared_bytes > 0 ? grid.blocks : std::min(grid.blocks, kMostBlocks)));
   config.blockDim = grid.threads;
   config.stream = stream;
+  config.dynamicSmemBytes = grid.shared_bytes;
+  if (grid.shared_bytes > kSharedBytesWithoutAsking) {
+    check(cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel),
+                               cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes),
+          "asking for shared memory");
+  }
   check(cudaLaunchKernelEx(&config, kernel, arguments), "starting a kernel");
 }
 

@@ -1,5 +1,7 @@
 // Elementwise ops, conversions and fills. One kernel for each compute type holds all ops.
 
+#include <cstring>
+
 #include "tessera/tensor/cuda/elements.cuh"
 #include "tessera/tensor/detail/region.h"
 
@@ -14,17 +16,14 @@ constexpr MapOp kIdentity = MapOp::count;
 template <class T>
 constexpr int kWidth = std::is_same_v<T, float> ? 4 : 1;
 
-template <class T, int width>
-struct alignas(sizeof(T) * width) Pack {
-  T values[width];
-};
-
 struct MapOperand {
   Elements elements;
   /// Innermost first.
   int64_t strides[kMapDims];
   /// Each thread's neighbours are dense and aligned, and are floats of at most four bytes.
   bool packs;
+  /// An operand without elements is this number, as float, double or int64.
+  Pack<std::byte, 8> number;
 };
 
 struct MapArguments {
@@ -41,6 +40,10 @@ struct MapArguments {
 template <class T, int width>
 __device__ void load_pack(const MapOperand& from, int64_t offset, int count, T (&values)[width]) {
   const Elements& elements = from.elements;
+  if (elements.data == nullptr) {
+    for (T& value : values) memcpy(&value, &from.number, sizeof value);
+    return;
+  }
   if constexpr (width > 1) {
     if (from.packs && count == width) {
       if (elements.dtype == DType::float32) {
@@ -167,12 +170,18 @@ void run_map(MapOp op, DType compute, std::span<const Tensor> tensors) {
   MapArguments a{.count = static_cast<int>(tensors.size()), .op = op};
   if (!merge_dims(tensors, a)) {
     std::vector<Tensor> dense = {Tensor::empty(out.shape(), out.dtype(), Device::cuda)};
-    for (const Tensor& x : tensors.subspan(1)) dense.push_back(x.expand(out.shape()).contiguous());
+    for (const Tensor& x : tensors.subspan(1))
+      dense.push_back(x.ndim() == 0 ? x : x.expand(out.shape()).contiguous());
     run_map(op, compute, dense);
     return copy_region(Region(dense[0]), Region(out));
   }
   with_compute_type(compute, [&]<class T>(T) {
     for (int t = 0; t < a.count; ++t) {
+      if (t > 0 && tensors[t].ndim() == 0 && tensors[t].device() == Device::cpu) {
+        const T number = tensors[t].item<T>();
+        std::memcpy(&a.operands[t].number, &number, sizeof number);
+        continue;
+      }
       a.operands[t].elements = Elements(tensors[t]);
       a.operands[t].packs = is_packed(a.operands[t], kWidth<T>);
     }

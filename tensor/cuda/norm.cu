@@ -1,3 +1,6 @@
+// A row is read more than once, the later times from the cache.
+
+#include "tessera/tensor/cuda/elements.cuh"
 #include "tessera/tensor/cuda/teams.cuh"
 
 namespace tessera::detail::cuda {
@@ -11,11 +14,12 @@ struct RowStatistics {
   __device__ T normalized(T x) const { return (x - mean) * scale; }
 };
 
-template <class T>
+/// `Stored` is the type of x and of all tensors of its shape, and `T` that of the arithmetic.
+template <class Stored, class T>
 struct NormRows {
   explicit NormRows(const NormProblem& problem)
-      : x(on_gpu<T>(problem.x)),
-        weight(on_gpu<T>(problem.weight)),
+      : x(on_gpu<Stored>(problem.x)),
+        weight(problem.weight),
         rows(problem.x.shape()[0]),
         width(problem.x.shape()[1]),
         eps(static_cast<T>(problem.eps)),
@@ -26,83 +30,85 @@ struct NormRows {
     return row_sum<T>(width, term) / static_cast<T>(width);
   }
 
-  __device__ RowStatistics<T> statistics(const T* row) const {
-    const T mean = centered ? mean_of([&](int64_t i) { return row[i]; }) : T(0);
-    const T variance = mean_of([&](int64_t i) { return (row[i] - mean) * (row[i] - mean); });
+  __device__ RowStatistics<T> statistics(const Stored* row) const {
+    const T mean = centered ? mean_of([&](int64_t i) { return T(row[i]); }) : T(0);
+    const T variance = mean_of([&](int64_t i) { return (T(row[i]) - mean) * (T(row[i]) - mean); });
     return {mean, 1 / std::sqrt(variance + eps)};
   }
 
   __device__ T weighted(T value, int64_t column) const {
-    return weight ? value * weight[column] : value;
+    return weight.data ? value * weight.load_float<T>(column) : value;
   }
 
-  const T* x;
-  const T* weight;
+  const Stored* x;
+  Elements weight;
   int64_t rows;
   int64_t width;
   T eps;
   bool centered;
 };
 
-template <class T>
+template <class Stored, class T>
 struct NormArguments {
-  NormRows<T> norm;
-  const T* bias;
-  T* out;
+  NormRows<Stored, T> norm;
+  Elements bias;
+  Stored* out;
 };
 
-template <class T>
-__global__ void norm_kernel(const __grid_constant__ NormArguments<T> a) {
-  const NormRows<T>& norm = a.norm;
+template <class Stored, class T>
+__global__ void norm_kernel(const __grid_constant__ NormArguments<Stored, T> a) {
+  const NormRows<Stored, T>& norm = a.norm;
   for_each_row(norm.rows, [&](int64_t row) {
-    const T* x = norm.x + row * norm.width;
+    const Stored* x = norm.x + row * norm.width;
     const RowStatistics<T> statistics = norm.statistics(x);
     for_each_column(norm.width, [&](int64_t i) {
-      const T value = norm.weighted(statistics.normalized(x[i]), i);
-      a.out[row * norm.width + i] = a.bias ? value + a.bias[i] : value;
+      const T value = norm.weighted(statistics.normalized(T(x[i])), i);
+      a.out[row * norm.width + i] =
+          Stored(a.bias.data ? value + a.bias.template load_float<T>(i) : value);
     });
   });
 }
 
-constexpr int64_t kRowsInBand = 32;
-
-template <class T>
+template <class Stored, class T>
 struct NormBackwardArguments {
-  NormRows<T> norm;
-  const T* grad;
-  T* grad_x;
+  NormRows<Stored, T> norm;
+  const Stored* grad;
+  Stored* grad_x;
   RowStatistics<T>* statistics;
+  int64_t rows_in_band;
   /// [bands, width]: what each band of rows adds to the weight's gradient.
   T* band_sums;
 };
 
-template <class T>
-__global__ void norm_backward_kernel(const __grid_constant__ NormBackwardArguments<T> a) {
-  const NormRows<T>& norm = a.norm;
+template <class Stored, class T>
+__global__ void norm_backward_kernel(const __grid_constant__ NormBackwardArguments<Stored, T> a) {
+  const NormRows<Stored, T>& norm = a.norm;
   for_each_row(norm.rows, [&](int64_t row) {
-    const T* x = norm.x + row * norm.width;
+    const Stored* x = norm.x + row * norm.width;
     const RowStatistics<T> statistics = norm.statistics(x);
     if (threadIdx.x == 0) a.statistics[row] = statistics;
-    const auto grad = [&](int64_t i) { return norm.weighted(a.grad[row * norm.width + i], i); };
-    const T along = norm.mean_of([&](int64_t i) { return grad(i) * statistics.normalized(x[i]); });
+    const auto grad = [&](int64_t i) { return norm.weighted(T(a.grad[row * norm.width + i]), i); };
+    const T along =
+        norm.mean_of([&](int64_t i) { return grad(i) * statistics.normalized(T(x[i])); });
     const T mean = norm.centered ? norm.mean_of(grad) : T(0);
     for_each_column(norm.width, [&](int64_t i) {
       a.grad_x[row * norm.width + i] =
-          (grad(i) - mean - statistics.normalized(x[i]) * along) * statistics.scale;
+          Stored((grad(i) - mean - statistics.normalized(T(x[i])) * along) * statistics.scale);
     });
   });
 }
 
-template <class T>
-__global__ void norm_weight_kernel(const __grid_constant__ NormBackwardArguments<T> a) {
+template <class Stored, class T>
+__global__ void norm_weight_kernel(const __grid_constant__ NormBackwardArguments<Stored, T> a) {
   const int64_t width = a.norm.width;
-  for_each_item(ceil_div(a.norm.rows, kRowsInBand) * width, [&](int64_t element) {
-    const int64_t first = element / width * kRowsInBand;
+  for_each_item(ceil_div(a.norm.rows, a.rows_in_band) * width, [&](int64_t element) {
+    const int64_t first = element / width * a.rows_in_band;
     const int64_t column = element % width;
     T sum = 0;
-    for (int64_t row = first; row < lesser(first + kRowsInBand, a.norm.rows); ++row) {
-      sum += a.grad[row * width + column] *
-             a.statistics[row].normalized(a.norm.x[row * width + column]);
+#pragma unroll 8
+    for (int64_t row = first; row < lesser(first + a.rows_in_band, a.norm.rows); ++row) {
+      sum += T(a.grad[row * width + column]) *
+             a.statistics[row].normalized(T(a.norm.x[row * width + column]));
     }
     a.band_sums[element] = sum;
   });
@@ -111,10 +117,10 @@ __global__ void norm_weight_kernel(const __grid_constant__ NormBackwardArguments
 }  // namespace
 
 void CudaKernels::norm(const NormProblem& problem, const Tensor& bias, const Tensor& out) const {
-  with_float_type(out.dtype(), [&]<class T>(T) {
-    const NormRows<T> rows(problem);
-    launch(norm_kernel<T>, team_each(rows.rows, rows.width),
-           {rows, on_gpu<T>(bias), on_gpu<T>(out)});
+  with_stored_float(out.dtype(), [&]<class Stored, class T> {
+    const NormRows<Stored, T> rows(problem);
+    launch(norm_kernel<Stored, T>, team_each(rows.rows, rows.width),
+           {rows, Elements(bias), on_gpu<Stored>(out)});
   });
 }
 
@@ -122,19 +128,19 @@ void CudaKernels::norm_backward(const NormProblem& problem, const Tensor& grad,
                                 const Tensor& grad_x, const Tensor& grad_weight) const {
   const int64_t rows = problem.x.shape()[0];
   const int64_t width = problem.x.shape()[1];
-  const DType dtype = grad.dtype();
-  const Tensor statistics = Tensor::empty({rows, 2}, dtype, Device::cuda);
-  const Tensor bands = Tensor::empty({1, ceil_div(rows, kRowsInBand), width}, dtype, Device::cuda);
-  with_float_type(dtype, [&]<class T>(T) {
-    const NormBackwardArguments<T> a{NormRows<T>(problem), on_gpu<T>(grad), on_gpu<T>(grad_x),
-                                     on_gpu<RowStatistics<T>>(statistics), on_gpu<T>(bands)};
-    launch(norm_backward_kernel<T>, team_each(rows, width), a);
-    launch(norm_weight_kernel<T>, thread_each(bands.numel()), a);
+  // One launch sums up to 512 bands. No band is so long that its sum loses much.
+  const int64_t rows_in_band = std::clamp<int64_t>(ceil_div(rows, 512), 32, 256);
+  const DType wide = grad_weight.dtype();
+  const Tensor statistics = Tensor::empty({rows, 2}, wide, Device::cuda);
+  const Tensor bands = Tensor::empty({1, ceil_div(rows, rows_in_band), width}, wide, Device::cuda);
+  with_stored_float(grad.dtype(), [&]<class Stored, class T> {
+    const NormBackwardArguments<Stored, T> a{
+        NormRows<Stored, T>(problem),         on_gpu<Stored>(grad), on_gpu<Stored>(grad_x),
+        on_gpu<RowStatistics<T>>(statistics), rows_in_band,         on_gpu<T>(bands)};
+    launch(norm_backward_kernel<Stored, T>, team_each(rows, width), a);
+    launch(norm_weight_kernel<Stored, T>, thread_each(bands.numel()), a);
   });
-  const Tensor total = Tensor::empty(grad_weight.shape(), dtype, Device::cuda);
-  reduce(ReduceOp::sum, 0, bands, total);
-  const Tensor* terms[] = {&grad_weight, &total};
-  map(MapOp::add, dtype, terms, grad_weight);
+  reduce(ReduceOp::sum, 0, bands, grad_weight);
 }
 
 }  // namespace tessera::detail::cuda

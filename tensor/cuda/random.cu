@@ -6,7 +6,7 @@ namespace tessera::detail::cuda {
 namespace {
 
 struct RandomArguments {
-  Walk global_indices;
+  Table<> global_indices;
   Draw draw;
   bool whole_numbers;
   Elements out;
@@ -18,7 +18,7 @@ __global__ void random_kernel(const __grid_constant__ RandomArguments a) {
   for_each_item(ceil_div(a.count, 2), [&](int64_t pair) {
     Draw draw = a.draw;
     for (int64_t i = 2 * pair; i < lesser(2 * pair + 2, a.count); ++i) {
-      const int64_t index = a.global_indices.offset_of(i);
+      const int64_t index = offset_of(a.global_indices.data(), i);
       a.whole_numbers ? a.out.store(i, draw.integer(index)) : a.out.store(i, draw.real(index));
     }
   });
@@ -32,9 +32,11 @@ void CudaKernels::random(const Distribution& distribution, GeneratorState state,
   const Shape strides = row_major_strides(global_shape);
   std::vector<Region::Level> levels(held.size());
   for (int dim = 0; dim < global_shape.size(); ++dim) levels[dim] = {held[dim], strides[dim]};
+  std::vector<int64_t> walk;
+  encode_walk(levels, walk);
   Tensor table;
   launch(random_kernel, thread_each(ceil_div(out.numel(), 2)),
-         {Walk(levels, table), Draw(distribution, state, out.dtype()),
+         {Table<>(walk, table), Draw(distribution, state, out.dtype()),
           distribution.kind >= Distribution::Kind::integers, Elements(out), out.numel()});
 }
 

@@ -25,6 +25,7 @@ struct RotateArguments {
   int64_t j_extent;
   int64_t k_extent;
   int64_t half;
+  float sign;
 };
 
 template <class T>
@@ -40,7 +41,7 @@ __global__ void rotate_kernel(const __grid_constant__ RotateArguments a) {
     const T first = a.x.elements.load<T>(at(a.x));
     const T second = a.x.elements.load<T>(at(a.x) + a.half);
     const T cosine = a.cosines.elements.at<T>(at(a.cosines));
-    const T sine = a.sines.elements.at<T>(at(a.sines));
+    const T sine = a.sign * a.sines.elements.at<T>(at(a.sines));
     a.out.elements.store(at(a.out), first * cosine - second * sine);
     a.out.elements.store(at(a.out) + a.half, second * cosine + first * sine);
   });
@@ -49,11 +50,11 @@ __global__ void rotate_kernel(const __grid_constant__ RotateArguments a) {
 }  // namespace
 
 void CudaKernels::rotate(const Tensor& x, const Tensor& cosines, const Tensor& sines,
-                         const Tensor& out) const {
+                         bool backwards, const Tensor& out) const {
   const Shape& shape = out.shape();
   const RotateArguments a{StridedRows(x),   StridedRows(cosines), StridedRows(sines),
                           StridedRows(out), out.numel() / 2,      shape[1],
-                          shape[2],         shape[3] / 2};
+                          shape[2],         shape[3] / 2,         backwards ? -1.0F : 1.0F};
   with_float_type(x.dtype(),
                   [&]<class T>(T) { launch(rotate_kernel<T>, thread_each(a.pairs), a); });
 }

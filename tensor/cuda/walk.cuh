@@ -6,6 +6,7 @@
 namespace tessera::detail::cuda {
 
 /// Numbers for a kernel. A few travel with its arguments, which must be `__grid_constant__`.
+template <size_t kFew = 48>
 class Table {
  public:
   /// `keep` holds a long table, and must live until the kernel is queued.
@@ -22,7 +23,7 @@ class Table {
 
  private:
   const int64_t* many_ = nullptr;
-  int64_t few_[48] = {};
+  int64_t few_[kFew] = {};
 };
 
 /// Of `count` pairs whose first numbers ascend, the last that starts at or below `value`, or else
@@ -37,48 +38,37 @@ __device__ inline const int64_t* pair_at_or_below(const int64_t* pairs, int64_t 
   return pairs;
 }
 
-/// Finds the elements of a product of index sets by their row-major number.
-class Walk {
- public:
-  /// `levels` are outermost first, and none is empty.
-  Walk(std::span<const Region::Level> levels, Tensor& keep)
-      : levels_(static_cast<int>(levels.size())), table_(encode(levels), keep) {}
-
-  __device__ int64_t offset_of(int64_t number) const {
-    const int64_t* level = table_.data();
-    int64_t offset = 0;
-    for (int left = levels_; left > 0; --left) {
-      const int64_t size = level[0];
-      const int64_t runs = level[2];
-      const int64_t above = left == 1 ? 0 : number / size;
-      const int64_t position = number - above * size;
-      const int64_t* run = pair_at_or_below(level + 3, runs, position);
-      offset += (run[1] + position - run[0]) * level[1];
-      number = above;
-      level += 3 + 2 * runs;
+/// Adds a product of index sets to a table, so that `offset_of` finds its elements. `levels` are
+/// outermost first, and none is empty. The table gets their number, and then for each, innermost
+/// first: size, stride, number of runs, and each run's first position and first index.
+inline void encode_walk(std::span<const Region::Level> levels, std::vector<int64_t>& table) {
+  table.push_back(std::ssize(levels));
+  for (size_t left = levels.size(); left > 0; --left) {
+    const Region::Level& level = levels[left - 1];
+    table.insert(table.end(), {level.indices.size(), level.stride, level.indices.run_count()});
+    int64_t position = 0;
+    for (const Run run : level.indices) {
+      table.insert(table.end(), {position, run.begin});
+      position += run.size();
     }
-    return offset;
   }
+}
 
- private:
-  /// Innermost first: size, stride, number of runs, and each run's first position and first index.
-  static std::vector<int64_t> encode(std::span<const Region::Level> levels) {
-    std::vector<int64_t> numbers;
-    for (size_t left = levels.size(); left > 0; --left) {
-      const Region::Level& level = levels[left - 1];
-      numbers.insert(numbers.end(),
-                     {level.indices.size(), level.stride, level.indices.run_count()});
-      int64_t position = 0;
-      for (const Run run : level.indices) {
-        numbers.insert(numbers.end(), {position, run.begin});
-        position += run.size();
-      }
-    }
-    return numbers;
+/// Of the element with that row-major number.
+__device__ inline int64_t offset_of(const int64_t* walk, int64_t number) {
+  const int64_t* level = walk + 1;
+  int64_t offset = 0;
+  for (int64_t left = walk[0]; left > 0; --left) {
+    const int64_t size = level[0];
+    const int64_t runs = level[2];
+    const int64_t above = left == 1 ? 0 : number / size;
+    const int64_t position = number - above * size;
+    const int64_t* run = pair_at_or_below(level + 3, runs, position);
+    offset += (run[1] + position - run[0]) * level[1];
+    number = above;
+    level += 3 + 2 * runs;
   }
-
-  int levels_;
-  Table table_;
-};
+  return offset;
+}
 
 }  // namespace tessera::detail::cuda

@@ -1,5 +1,6 @@
 #include "tessera/base/detail/format.h"
 #include "tessera/tensor/cuda.h"
+#include "tessera/tensor/cuda/attention.h"
 #include "tessera/tensor/cuda/device.h"
 #include "tessera/tensor/detail/kernels.h"
 
@@ -38,6 +39,10 @@ Tensor upload(const Tensor& /*on_host*/) { refuse(); }
 Tensor download(const Tensor& /*on_device*/) { refuse(); }
 void await_other_ranks(const Tensor& /*x*/) { refuse(); }
 void refuse_if(const Tensor& /*fault*/, std::string_view /*message*/) { refuse(); }
+AttentionCalls& attention_calls() { refuse(); }
+void concatenate(std::span<const Tensor> /*tensors*/, const Tensor& /*out*/) { refuse(); }
+void scale_all(std::span<const Tensor> /*tensors*/, const Tensor& /*factor*/) { refuse(); }
+Tensor total_magnitude(std::span<const Tensor> /*tensors*/, bool /*largest*/) { refuse(); }
 std::function<void()> after_queued_work(const std::function<void()>& /*release*/) { refuse(); }
 
 }  // namespace detail::cuda

@@ -8,7 +8,9 @@
 
 namespace tessera::detail {
 
-/// Layer norm if `centered`, else RMS norm, of the rows of a contiguous [rows, width].
+/// Layer norm if `centered`, else RMS norm, of the rows of a contiguous [rows, width]. Where the
+/// device keeps half types, the tensors of that shape share any floating dtype, and the weight and
+/// the bias each have any.
 struct NormProblem {
   Tensor x;
   /// [width], or undefined.
@@ -27,6 +29,9 @@ struct AttentionMask {
   /// [batch, all keys], or empty: where each key's document starts, and whether it may be seen.
   std::span<const int64_t> documents = {};
   std::span<const uint8_t> visible = {};
+  /// On cuda they never come to the host: these are the ids and the bools as they were given.
+  Tensor gpu_documents = {};
+  Tensor gpu_visible = {};
 
   /// The keys that a query at `position` can see at most.
   Run reach(int64_t position) const {
@@ -61,6 +66,10 @@ struct AttentionProblem {
   double scale;
   AttentionMask mask;
   AttentionDropout dropout;
+  /// The block has keys, there is no other, and the device keeps half types. The results are then
+  /// written, not added to. But for the log-sum-exp they have the operands' dtype, and any strides
+  /// of dense rows.
+  bool alone = false;
 };
 
 /// The gradient of cross-entropy for the classes that a rank holds:
@@ -98,7 +107,7 @@ class FusedKernels {
 
   /// `bias` may be undefined.
   virtual void norm(const NormProblem& problem, const Tensor& bias, const Tensor& out) const = 0;
-  /// Adds to `grad_weight`.
+  /// `grad_weight` has the compute type.
   virtual void norm_backward(const NormProblem& problem, const Tensor& grad, const Tensor& grad_x,
                              const Tensor& grad_weight) const = 0;
 
@@ -116,10 +125,11 @@ class FusedKernels {
   virtual void cross_entropy_backward(const CrossEntropyGradient& problem,
                                       const Tensor& out) const = 0;
 
-  /// Turns the halves (a, b) of each row into (a cos - b sin, b cos + a sin). `x` and `out` are
-  /// [i, j, k, depth] of one floating dtype, and the others [i, j, k, depth / 2] of its compute
-  /// type. All four are strided, with stride 1 in the last dim unless that has one element.
-  virtual void rotate(const Tensor& x, const Tensor& cosines, const Tensor& sines,
+  /// Turns the halves (a, b) of each row into (a cos - b sin, b cos + a sin), or with `backwards`
+  /// by the opposite angles. `x` and `out` are [i, j, k, depth] of one floating dtype, and the
+  /// others [i, j, k, depth / 2] of its compute type. All four are strided, with stride 1 in the
+  /// last dim unless that has one element.
+  virtual void rotate(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool backwards,
                       const Tensor& out) const = 0;
 
   /// Merges the block into `out` and its log-sum-exp `lse`, [batch, heads, queries]. Before the

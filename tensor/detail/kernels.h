@@ -37,7 +37,8 @@ class Kernels {
   virtual void unpack(const std::byte* from, const Region& out, int64_t first,
                       int64_t count) const = 0;
 
-  /// Broadcasts up to three inputs of any dtypes and works in `compute`. `out` may be an input.
+  /// Broadcasts up to three inputs of any dtypes and works in `compute`. `out` may be an input. An
+  /// input without dims may lie on the host.
   virtual void map(MapOp op, DType compute, std::span<const Tensor* const> inputs,
                    const Tensor& out) const = 0;
   /// Reduces dense arrays of `count` elements into one, in their order and rounding once.
@@ -72,8 +73,8 @@ class Kernels {
                       const Shape& global_shape, const Selection& held,
                       const Tensor& out) const = 0;
 
-  /// The type in which attention takes operands of `dtype`. A device that multiplies half
-  /// types as they are keeps them; it still accumulates in float32.
+  /// The type in which attention, norms and the source of a scatter take `dtype`. A device that
+  /// reads half types as they are keeps them; it still accumulates in float32.
   virtual DType operand_type(DType dtype) const { return compute_type(dtype); }
 
   virtual const FusedKernels& fused() const = 0;

@@ -92,7 +92,8 @@ void scatter(Tensor& target, int dim, const Tensor& positions, const Tensor& sou
   const DType compute = compute_type(target.dtype());
   const DType dtype = target.dtype();
   const Shape flat = around(source.shape(), dim, dim);
-  const Tensor terms = source.to(compute).contiguous().reshape(flat);
+  const Tensor terms =
+      source.to(is_half(dtype) ? run->operand_type(dtype) : compute).contiguous().reshape(flat);
   target = target.to(compute);
   target.mutable_bytes();
   run->scatter(terms, positions.expand(source.shape()).reshape(flat), adds,

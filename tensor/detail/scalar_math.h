@@ -25,7 +25,8 @@ enum class MapOp : uint8_t {
   add, sub, mul, pow, maximum, minimum, eq, ne, lt, le, gt, ge, logical_and, logical_or,
   remainder, floor_divide, where,
   // For floats only.
-  div, reciprocal, sqrt, rsqrt, exp, expm1, log, log1p, sin, cos, tanh, erf, sigmoid, silu, gelu, gelu_tanh,
+  div, scaled_product,                               // a * b * c
+  reciprocal, sqrt, rsqrt, exp, expm1, log, log1p, sin, cos, tanh, erf, sigmoid, silu, gelu, gelu_tanh,
   silu_backward, gelu_backward, gelu_tanh_backward,  // of (x, gradient)
   scaled_exp_difference,                             // exp(a - b) * c
   swiglu,                                            // silu(a) * b
@@ -158,6 +159,7 @@ TESSERA_HOST_DEVICE T apply(T a, [[maybe_unused]] T b, [[maybe_unused]] T c) {
   if constexpr (op == floor_divide) return floor_division(a, b).first;
   if constexpr (op == where) return a != 0 ? b : c;
   if constexpr (op == div) return a / b;
+  if constexpr (op == scaled_product) return a * b * c;
   if constexpr (op == reciprocal) return 1 / a;
   if constexpr (op == sqrt) return std::sqrt(a);
   if constexpr (op == rsqrt) return 1 / std::sqrt(a);

@@ -134,7 +134,8 @@ class MetaKernels final : public Kernels, public FusedKernels {
                               const Tensor& out) const override {
     touch(problem.logits, out);
   }
-  void rotate(const Tensor& x, const Tensor&, const Tensor&, const Tensor& out) const override {
+  void rotate(const Tensor& x, const Tensor&, const Tensor&, bool,
+              const Tensor& out) const override {
     touch(x, out);
   }
   void attention(const AttentionProblem& problem, const Tensor& out, const Tensor&) const override {

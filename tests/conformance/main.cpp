@@ -5,6 +5,8 @@
 #include <cmath>
 #include <fstream>
 
+#include "tessera/tensor/cuda/attention.h"
+
 #include "tests/conformance/default_device.h"
 #include "tests/conformance/step.h"
 
@@ -79,6 +81,10 @@ Json answer(const Json& request, World& world, Device device) {
   const Trace trace;
   for (const Json& step : request["steps"]) run_step(step, tensors);
   Json own = {{"received", trace.received_bytes()}, {"locals", Json::object()}};
+  if (device == Device::cuda) {
+    const auto [fused, tiled] = std::exchange(detail::cuda::attention_calls(), {});
+    own["attention_calls"] = {{"fused", fused}, {"tiled", tiled}};
+  }
   Json reported = Json::object();
   for (const std::string name : request["report"]) {
     const DTensor& x = tensors.at(name);

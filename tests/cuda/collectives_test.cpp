@@ -1,9 +1,10 @@
 // Collectives on cuda give the bits that they give on the CPU: staged in the simulator and where
-// ranks share a GPU, and else over NCCL.
+// ranks share a GPU, and else over NCCL. Only NCCL's own sums round otherwise.
 
 #include <cmath>
 #include <numeric>
 
+#include "tessera/collectives/detail/job_settings.h"
 #include "tessera/tessera.h"
 
 #include "tests/cuda/support.h"
@@ -21,7 +22,18 @@ int64_t total(const Communicator::Rows& rows) {
   return std::accumulate(rows.begin(), rows.end(), int64_t{0});
 }
 
-RANKS_TEST("reductions on cuda have the CPU's bits for every dtype and op") {
+bool reduces_alike(int members, ReduceOp op, const OnDevice& compute) {
+  const Tensor found = compute(Device::cuda);
+  const Tensor wanted = compute(Device::cpu);
+  if (!found.defined() || !wanted.defined()) return found.defined() == wanted.defined();
+  const bool in_any_order = find_launcher() && detail::JobSettings().nccl.sums_in_any_order &&
+                            members > 2 && (op == ReduceOp::sum || op == ReduceOp::avg);
+  // Each hop rounds a sum of up to twice the members.
+  return in_any_order ? deviation(found, wanted) <= members * tolerance(wanted.dtype())
+                      : identical(found.to(Device::cpu), wanted);
+}
+
+RANKS_TEST("reductions on cuda have the CPU's results for every dtype and op") {
   on_ranks({1, 2, 3, 4}, [](World& world) {
     const Communicator all = world.communicator();
     const Communicator::Rows rows = uneven_rows(all.size());
@@ -33,15 +45,15 @@ RANKS_TEST("reductions on cuda have the CPU's bits for every dtype and op") {
         const auto own = [&](const Shape& shape, Device on) {
           return noise(shape, dtype, world.rank()).to(on);
         };
-        CHECK(gpu_gives_same_bits([&](Device on) {
+        CHECK(reduces_alike(all.size(), op, [&](Device on) {
           return all.all_reduce(own({50, 3}, on).transpose(0, 1), op).wait();
         }));
         CHECK(gpu_gives_same_bits(
             [&](Device on) { return all.reduce(own({77}, on), all.size() - 1, op).wait(); }));
-        CHECK(gpu_gives_same_bits([&](Device on) {
+        CHECK(reduces_alike(all.size(), op, [&](Device on) {
           return all.reduce_scatter(own({12, 9}, on), op).wait();
         }));
-        CHECK(gpu_gives_same_bits([&](Device on) {
+        CHECK(reduces_alike(all.size(), op, [&](Device on) {
           return all.reduce_scatter(own({total(rows), 5}, on), op, rows).wait();
         }));
       }
@@ -53,10 +65,29 @@ RANKS_TEST("large reductions on cuda are shared out, evenly or not") {
   on_ranks({2, 3}, [](World& world) {
     for (const int64_t count : {96 * 1024, 96 * 1024 + 5}) {
       const Tensor x = noise({count}, DType::float64, world.rank());
-      CHECK(gpu_gives_same_bits([&](Device on) {
+      CHECK(reduces_alike(world.size(), ReduceOp::avg, [&](Device on) {
         return world.communicator().all_reduce(x.to(on), ReduceOp::avg).wait();
       }));
     }
+  });
+}
+
+RANKS_TEST(
+    "an average of halves on cuda does not overflow, and very uneven shares are not padded") {
+  on_ranks({2, 3}, [](World& world) {
+    const Communicator all = world.communicator();
+    const Tensor large = Tensor::full({3}, 60000, DType::float16, Device::cuda);
+    CHECK(identical(all.all_reduce(large, ReduceOp::avg).wait(), large));
+    Communicator::Rows rows(all.size(), 1);
+    rows[1] = 150000;
+    const auto own = [&](int64_t count, Device on) {
+      return noise({count}, DType::int64, all.rank()).to(on);
+    };
+    CHECK(gpu_gives_same_bits(
+        [&](Device on) { return all.all_gather(own(rows[all.rank()], on), rows).wait(); }));
+    CHECK(gpu_gives_same_bits([&](Device on) {
+      return all.reduce_scatter(own(total(rows), on), ReduceOp::sum, rows).wait();
+    }));
   });
 }
 
@@ -84,7 +115,8 @@ RANKS_TEST("collectives on cuda move even, uneven and empty pieces") {
       const auto own = [&](int64_t count, Device on) {
         return noise({width, count}, DType::bfloat16, rank).to(on).transpose(0, 1);
       };
-      CHECK(gpu_gives_same_bits([&](Device on) { return all.all_reduce(own(4, on)).wait(); }));
+      CHECK(reduces_alike(size, ReduceOp::sum,
+                          [&](Device on) { return all.all_reduce(own(4, on)).wait(); }));
       CHECK(gpu_gives_same_bits(
           [&](Device on) { return all.broadcast(own(4, on), size - 1).wait(); }));
       CHECK(gpu_gives_same_bits([&](Device on) { return all.all_gather(own(4, on)).wait(); }));

@@ -1,10 +1,8 @@
 #include <cmath>
-#include <numeric>
 
-#include "tessera/tensor/cuda/attention.h"
+#include "tessera/tensor/detail/fused_kernels.h"
 
 #include "tests/cuda/support.h"
-#include "tests/support/dice.h"
 
 namespace tessera::testing {
 namespace {
@@ -42,6 +40,50 @@ TEST_CASE("the GPU's norms equal the CPU's") {
               return r;
             },
             tolerance(dtype));
+      }
+    }
+  }
+}
+
+TEST_CASE("the GPU's norms take half types as they are, with a weight of any") {
+  for (const Shape& shape : kRowShapes) {
+    for (const DType dtype : {DType::bfloat16, DType::float16}) {
+      INFO(to_string(shape), " of ", to_string(dtype));
+      check_all(
+          [&](const FusedKernels& run, Device on) {
+            const DType rows = on == Device::cuda ? dtype : DType::float32;
+            const Tensor weight =
+                noise({shape[1]}, dtype, 1).to(on).to(shape[0] == 3 ? DType::float32 : rows);
+            const NormProblem problem{noise(shape, dtype).to(on).to(rows), weight, 1e-2,
+                                      shape[0] > 3};
+            Results r = {empty_like(problem.x), empty_like(problem.x),
+                         Tensor::empty({shape[1]}, DType::float32, on)};
+            run.norm(problem, weight, r[0]);
+            run.norm_backward(problem, noise(shape, dtype, 2).to(on).to(rows), r[1], r[2]);
+            return Results{r[0].to(dtype), r[1].to(dtype), r[2]};
+          },
+          tolerance(dtype));
+    }
+  }
+}
+
+TEST_CASE("a few rows times a matrix of halves equal the CPU's in every memory order") {
+  for (const DType dtype : {DType::bfloat16, DType::float16}) {
+    for (const Shape& sizes : {Shape{1, 520, 9}, Shape{2, 16, 35}, Shape{8, 264, 5},
+                               Shape{1, 301, 17}, Shape{9, 8, 3}}) {
+      for (const DType rows : {dtype, DType::float32}) {
+        INFO(to_string(sizes), " of ", to_string(rows), " and ", to_string(dtype));
+        check_all(
+            [&](const FusedKernels& /*run*/, Device on) {
+              const Tensor x = noise({1, sizes[0], sizes[1]}, rows).to(on);
+              const Tensor linear = noise({1, sizes[2], sizes[1]}, dtype, 1).to(on).transpose(1, 2);
+              Results r = {local::batched_matmul(x, linear),
+                           local::batched_matmul(x, linear.clone()),
+                           noise({1, sizes[0], sizes[2]}, rows, 2).to(on)};
+              local::add_batched_matmul(r[2], x, linear);
+              return r;
+            },
+            std::max(tolerance(rows), 1e-4));
       }
     }
   }
@@ -94,8 +136,10 @@ TEST_CASE("the GPU rotates strided rows as the CPU does") {
             return noise({7, 5}, compute_type(dtype), seed).to(on).expand({2, 3, 7, 5});
           };
           const Tensor out = Tensor::empty({2, 7, 3, 10}, dtype, on).transpose(1, 2);
-          run.rotate(x, table(1), table(2), out);
-          return Results{out};
+          const Tensor back = empty_like(x);
+          run.rotate(x, table(1), table(2), false, out);
+          run.rotate(x, table(1), table(2), true, back);
+          return Results{out, back};
         },
         tolerance(dtype));
   }
@@ -125,116 +169,6 @@ TEST_CASE("the GPU updates more parameters than one launch takes") {
         return r;
       },
       1e-5);
-}
-
-/// Some queries against two blocks of keys, with everything about the mask drawn.
-class DrawnAttention {
- public:
-  explicit DrawnAttention(int seed)
-      : dice_(seed),
-        dtype(
-            dice_.pick<DType>({DType::float32, DType::float64, DType::bfloat16, DType::float16})) {
-    const bool wide = seed == 0;
-    const int64_t keys = wide ? 1300 : 5 + dice_.below(40);
-    for (int64_t i = 0; i < keys; ++i) {
-      if (i == keys - 1 || (!wide && !dice_.one_in(3) && (i < 4 || i > 15))) queries_.push_back(i);
-      blocks_[i == 0 || (i > 1 && dice_.one_in(2)) ? 0 : 1].push_back(i);
-    }
-    for (int64_t i = 0; i < 2 * keys; ++i) {
-      documents_.push_back(i % keys == 0 || dice_.one_in(12) ? i % keys : documents_.back());
-      visible_.push_back(dice_.one_in(4) || i < 9 ? 0 : 1);
-    }
-    mask_ = {dice_.one_in(2), dice_.one_in(2) ? 0 : 1 + dice_.below(9), keys};
-    if (dice_.one_in(2) && !wide) mask_.documents = documents_;
-    if (dice_.one_in(2)) mask_.visible = visible_;
-    if (wide) mask_.causal = false;
-    heads_.resize(dice_.pick<size_t>({2, 6}));
-    std::iota(heads_.begin(), heads_.end(), 1);
-    if (dice_.one_in(3)) dropout_ = {0.25, {5, 2}, 8, keys, batch_, heads_};
-    if (!wide && !dice_.one_in(4))
-      tiling_ = {.queries = 1 + dice_.below(8),
-                 .scores = 8 + dice_.below(200),
-                 .keys = 1 + dice_.below(12)};
-  }
-
-  /// The CPU takes the compute type, and its own tiles.
-  Results run(Device on) const {
-    const DType wide = compute_type(dtype);
-    const auto operand = [&](int64_t heads, int64_t rows, int64_t depth, uint64_t seed) {
-      return noise({2, rows, heads, depth}, dtype, seed)
-          .to(on)
-          .to(on == Device::cpu ? wide : dtype)
-          .transpose(1, 2);
-    };
-    const auto zeros = [&](const Shape& shape) { return Tensor::full(shape, 0, wide, on); };
-    const Tensor q = operand(std::ssize(heads_), std::ssize(queries_), 4, 1);
-    const Tensor grad = operand(std::ssize(heads_), std::ssize(queries_), 3, 2);
-    Results r = {zeros(grad.shape()), Tensor::full(q.shape().slice(0, 3), -INFINITY, wide, on),
-                 zeros(q.shape())};
-    std::vector<AttentionProblem> problems;
-    for (const std::vector<int64_t>& keys : blocks_) {
-      const AttentionProblem& p = problems.emplace_back(AttentionProblem{
-          q, operand(2, std::ssize(keys), 4, 3), operand(2, std::ssize(keys), 3, 4), queries_, keys,
-          0.5, mask_, dropout_});
-      on == Device::cpu ? cpu_kernels().fused().attention(p, r[0], r[1])
-                        : detail::cuda::attend(p, tiling_, r[0], r[1]);
-    }
-    for (const AttentionProblem& p : problems) {
-      const Tensor of_k = r.emplace_back(zeros(p.k.shape()));
-      const Tensor of_v = r.emplace_back(zeros(p.v.shape()));
-      on == Device::cpu
-          ? cpu_kernels().fused().attention_backward(p, r[0], r[1], grad, r[2], of_k, of_v)
-          : detail::cuda::attend_backward(p, tiling_, r[0], r[1], grad, r[2], of_k, of_v);
-    }
-    return r;
-  }
-
- private:
-  Dice dice_;
-  std::vector<int64_t> queries_;
-  std::vector<int64_t> blocks_[2];
-  std::vector<int64_t> documents_;
-  std::vector<uint8_t> visible_;
-  std::vector<int64_t> batch_ = {0, 2};
-  std::vector<int64_t> heads_;
-  AttentionMask mask_;
-  AttentionDropout dropout_;
-  detail::cuda::AttentionTiling tiling_;
-
- public:
-  const DType dtype;
-};
-
-TEST_CASE("the GPU's attention equals the CPU's with any mask and tiling") {
-  for (int seed = 0; seed < seed_count(60); ++seed) {
-    INFO("seed ", seed);
-    const DrawnAttention attention(seed);
-    check_all([&](const FusedKernels& /*run*/, Device on) { return attention.run(on); },
-              8 * tolerance(attention.dtype));
-  }
-}
-
-TEST_CASE("attention on the GPU skips masked tiles, and no tile grows with the length") {
-  constexpr int64_t kLength = 1 << 17;
-  std::vector<int64_t> positions(kLength);
-  std::iota(positions.begin(), positions.end(), 0);
-  const Tensor x = Tensor::empty({2, 8, kLength, 64}, DType::bfloat16, Device::meta);
-  const auto share_computed = [&](const AttentionMask& mask) {
-    const detail::cuda::AttentionTiling tiling;
-    int64_t total = 0;
-    int64_t largest = 0;
-    for (const auto& tile :
-         detail::cuda::tiles_of({x, x, x, positions, positions, 1, mask, {}}, tiling)) {
-      const int64_t scores = tile.pairs.size() * tile.queries.size() * tile.keys.size();
-      largest = std::max(largest, scores);
-      total += scores;
-    }
-    CHECK_LE(largest, tiling.scores);
-    return static_cast<double>(total) / (16.0 * kLength * kLength);
-  };
-  CHECK_EQ(share_computed({false, 0, kLength}), 1);
-  CHECK_LT(share_computed({true, 0, kLength}), 0.51);
-  CHECK_LT(share_computed({true, 1024, kLength}), 0.02);
 }
 
 }  // namespace

@@ -62,7 +62,7 @@ foreach(program tessera-train tessera-generate tessera-packed-attention tessera-
 endforeach()
 add_emulated(tessera-cuda-scenes cuda/emulated/scenes.cpp)
 add_emulated(tessera-cuda-tests $<TARGET_OBJECTS:tessera-cuda-cases> cuda/emulated/emulation_test.cpp
-             cuda/emulated/waits_test.cpp)
+             cuda/emulated/waits_test.cpp cuda/emulated/costs_test.cpp)
 target_link_libraries(tessera-cuda-tests-emulated PRIVATE tessera-test-support)
 
 # The cache hides accesses out of bounds, and doing without it hides missing waits.
@@ -86,7 +86,14 @@ function(add_emulated_job name ranks)
 endfunction()
 
 add_emulated_job(emulated-nccl-2 2)
-add_emulated_job(emulated-nccl-3 3 TESSERA_CHECK_NCCL=1)
+add_emulated_job(emulated-nccl-3 3 TESSERA_CHECK_NCCL=1 TESSERA_NCCL_SUMS=0)
 add_emulated_job(emulated-nccl-4 4)
+add_test(NAME emulated-nccl-uncached COMMAND ${mpirun} 4 $<TARGET_FILE:tessera-cuda-tests-emulated>
+                                             --source-file=*/costs_test.cpp)
+set_tests_properties(emulated-nccl-uncached PROPERTIES ENVIRONMENT TESSERA_CUDA_CACHE=0)
+# Before 2.26, NCCL cannot order the launches of several streams.
+add_test(NAME emulated-old-nccl COMMAND ${mpirun} 4 $<TARGET_FILE:tessera-cuda-tests-emulated>
+                                        --source-file=*/training_test.cpp,*/messages_test.cpp)
+set_tests_properties(emulated-old-nccl PROPERTIES ENVIRONMENT EMULATED_NCCL=22501)
 add_emulated_job(emulated-shared-gpus 3 EMULATED_GPUS=2)
 add_emulated_job(emulated-without-nccl 2 TESSERA_USE_NCCL=0)

@@ -1,5 +1,7 @@
 #include "tests/cuda/training.h"
 
+#include <cmath>
+
 #include "tests/cuda/support.h"
 #include "tests/support/files.h"
 
@@ -33,6 +35,56 @@ RANKS_TEST("training on cuda has the CPU's losses, with dropout, on each kind of
   });
   on_ranks({3}, [&](World& world) { check(world, {{"cp", 3}}, true); });
   on_ranks({4}, [&](World& world) { check(world, {{"fsdp", 2}, {"tp", 2}}, true); });
+}
+
+RANKS_TEST("clipping on cuda equals the CPU's, and leaves alone a gradient that someone holds") {
+  on_ranks({1, 2}, [](World& world) {
+    const auto clipped = [&](Device device, double limit, double ord) {
+      const DeviceMesh mesh(world, {world.size()}, {.device = device});
+      std::vector<DTensor> leaves;
+      const DTensor rows = distribute_tensor(noise({3, 1}), mesh, {Shard(0)});
+      DTensor loss = zeros({}, mesh);
+      // More than one launch takes, of which most share a bucket.
+      for (int64_t i = 0; i < 100; ++i) {
+        const DType dtype = i == 3 ? DType::float64 : i == 4 ? DType::float16 : DType::float32;
+        const Tensor values = noise({i == 50 ? 9001 : i % 5}, dtype, i);
+        leaves.push_back(distribute_tensor(values, mesh, {Replicate()}, {.from_own_copy = true})
+                             .requires_grad());
+        loss = loss + sum(square(leaves.back()) * rows);
+      }
+      backward(loss);
+      const Tensor held = ord == 2 ? leaves[1].grad().local() : leaves[3].grad().local();
+      const Tensor before = held.clone();
+      const Tensor norm = nn::clip_grad_norm_async_(leaves, limit, {ord});
+      CHECK(norm.device() == device);
+      CHECK(identical(held, before));
+      std::vector<double> all = {norm.item<double>()};
+      for (const DTensor& leaf : leaves) {
+        for (const double value : leaf.grad().local().to_vector<double>()) all.push_back(value);
+      }
+      return Tensor::from(all);
+    };
+    for (const auto& [limit, ord] : {std::pair(2.0, 2.0), {1e9, 2}, {0.5, INFINITY}, {3, 1}}) {
+      CHECK_LE(deviation(clipped(Device::cuda, limit, ord), clipped(Device::cpu, limit, ord)),
+               2e-3);
+    }
+  });
+}
+
+TEST_CASE("a captured step with numbers as operands replays on cuda and on the CPU") {
+  simulate(2, [](World& world) {
+    const auto on = [&](Device device) {
+      return distribute_tensor(noise({5}), DeviceMesh(world, {2}, {.device = device}), {Shard(0)});
+    };
+    const auto step = [](const std::vector<DTensor>& x) {
+      return std::vector{where(x[0] > 0.5, 2, pow(3, x[0]) * 0.25)};
+    };
+    const Tensor wanted = step({on(Device::cpu)})[0].full_tensor().local();
+    const auto captured = graph::capture(step, {on(Device::cuda)});
+    for (const Device device : {Device::cuda, Device::cpu}) {
+      CHECK_LE(deviation(captured({on(device)})[0].full_tensor().local(), wanted), 1e-5);
+    }
+  });
 }
 
 TEST_CASE("a checkpoint goes from cuda to the CPU and back") {

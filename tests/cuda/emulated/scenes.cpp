@@ -36,6 +36,19 @@ void play(const std::string& scene, World& world) {
     std::printf("GPU %d\n", cuda::current_device());
     return;
   }
+  if (scene == "wrong-tensor-cores") {
+    emulation::controls.tensor_cores_are_wrong = true;
+    const DeviceMesh mesh(world, {1}, {.device = Device::cuda});
+    const DTensor x = ones({1, 1, 16, 16}, mesh, {}, {.dtype = DType::bfloat16});
+    std::printf("the result is %g\n", amin(attention(x, x, x)).item<double>());
+    return;
+  }
+  if (scene == "crowded") {
+    // The cache holds all but less than NCCL takes.
+    ones_on_gpu(1 << 20);
+    emulation::controls.memory_of_a_gpu = 9 << 19;
+  }
+  if (scene == "first-gpu") cuda::set_device(0);
   const Communicator all = world.communicator();
   const bool odd = world.rank() == 1;
   all.all_reduce(ones_on_gpu(4)).wait().to_vector<double>();
@@ -84,7 +97,13 @@ void play(const std::string& scene, World& world) {
     odd ? all.receive({3}, DType::float32, 0, Device::cuda).wait()
         : all.send(ones_on_gpu(4), 1).wait();
     result = all.all_reduce(ones_on_gpu(7)).wait();
-  } else if (scene == "sums") {
+  } else if (scene == "unanswered") {
+    if (odd) std::this_thread::sleep_for(std::chrono::minutes(1));
+    result = all.receive({3}, DType::float32, 1, Device::cuda).wait();
+  } else if (scene == "stuck-in-call") {
+    emulation::controls.nccl_calls_block = true;
+    result = all.all_reduce(ones_on_gpu(7)).wait();
+  } else if (scene == "sums" || scene == "crowded" || scene == "first-gpu") {
     const int64_t before = memory_stats(Device::cuda).allocations;
     result = all.all_reduce(ones_on_gpu(7)).wait();
     std::printf("%d buffers\n", static_cast<int>(memory_stats(Device::cuda).allocations - before));

@@ -37,6 +37,8 @@ expect 0 "GPU 0" -- env LOCAL_RANK=3 EMULATED_GPUS=1 "$program" choice
 expect 0 "GPU 3" "guesses GPU 3 of 8" -- env PMI_RANK=11 "$program" choice
 expect 1 "no GPU" 'CUDA_VISIBLE_DEVICES is "9"' -- \
   env EMULATED_GPUS=0 CUDA_VISIBLE_DEVICES=9 "$program" choice
+expect 0 "the result is 1" "fused attention for bfloat16 at depth 64 fails its check" -- \
+  "$program" wrong-tensor-cores
 
 if ((${#mpirun[@]})); then
   expect 0 "GPU 5" -- "${mpirun[@]}" 2 "$program" chosen
@@ -47,7 +49,12 @@ if ((${#mpirun[@]})); then
   expect 1 "gave up after 3 s" "did not answer" -- \
     env TESSERA_TIMEOUT=3 "${mpirun[@]}" 2 "$program" locked
   expect 0 "the result is 2" -- env EMULATED_MIG=1 "${mpirun[@]}" 2 "$program" sums
-  expect 0 "NCCL 2.26.2 is known" -- env EMULATED_NCCL=22602 "${mpirun[@]}" 2 "$program" sums
+  expect 0 "the result is 2" "ranks 0 and 1 have picked the same GPU" "they see 8 GPUs" -- \
+    "${mpirun[@]}" 2 "$program" first-gpu
+  expect 0 "the result is 2" -- "${mpirun[@]}" 2 "$program" crowded
+  expect 1 "gave up after 2 s" "all_reduce(float32[7]" -- \
+    env TESSERA_TIMEOUT=2 "${mpirun[@]}" 2 "$program" stuck-in-call
+  expect 1 "gave up after 2 s" "rank 1" -- env TESSERA_TIMEOUT=2 "${mpirun[@]}" 2 "$program" unanswered
   expect 1 "NCCL failed in all_reduce(float32[7]" -- "${mpirun[@]}" 2 "$program" network
   expect 1 "NCCL failed in all_reduce(float32[7]" -- \
     env TESSERA_TIMEOUT=20 "${mpirun[@]}" 2 "$program" network-then-wait
@@ -60,7 +67,7 @@ if ((${#mpirun[@]})); then
   expect 1 "disagree" "rank 0 sends 2 elements where rank 1 expects 3" -- "${checked[@]}" rows
   expect 1 "disagree" "send(float32[4]" "receive(float32[3]" -- "${checked[@]}" message
   # The term and the result, and for a sum in order the members' terms too.
-  expect 0 "3 buffers" "the result is 3" -- "${mpirun[@]}" 3 "$program" sums
-  expect 0 "2 buffers" "the result is 3" -- env TESSERA_NCCL_SUMS=1 "${mpirun[@]}" 3 "$program" sums
+  expect 0 "3 buffers" "the result is 3" -- env TESSERA_NCCL_SUMS=0 "${mpirun[@]}" 3 "$program" sums
+  expect 0 "2 buffers" "the result is 3" -- "${mpirun[@]}" 3 "$program" sums
 fi
 ((failures == 0))

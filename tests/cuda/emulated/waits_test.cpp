@@ -6,21 +6,11 @@
 #include "tessera/collectives/cuda/gpu_request.h"
 #include "tessera/collectives/detail/job_settings.h"
 
-#include "tests/cuda/emulation/emulation.h"
-#include "tests/cuda/support.h"
+#include "tests/cuda/emulated/support.h"
 #include "tests/cuda/training.h"
 
 namespace tessera::testing {
 namespace {
-
-using emulation::controls;
-
-/// The counters are the process's, so simulated ranks would mix theirs up.
-bool has_nccl(World& world) {
-  const int64_t before = controls.nccl_calls;
-  world.communicator().all_reduce(Tensor::full({1}, 1, DType::int64, Device::cuda)).wait();
-  return controls.nccl_calls > before;
-}
 
 void check_steady_step(const DeviceMesh& mesh) {
   const examples::ShardableModel model(small_llama());
@@ -74,6 +64,47 @@ RANKS_TEST("without the waits between the two streams, a collective over NCCL gi
               .wait()
               .item<bool>());
     cudaDeviceSynchronize();
+  });
+}
+
+RANKS_TEST("a group's collective does not queue behind that of another group") {
+  on_ranks({4}, [](World& world) {
+    if (!has_nccl(world) || detail::JobSettings().nccl.checks_agreement) return;
+    const DeviceMesh mesh(world, {{"fsdp", 2}, {"tp", 2}});
+    const Tensor one = Tensor::full({1}, 1, DType::float32, Device::cuda);
+    for (const char* dim : {"fsdp", "tp"})
+      mesh[dim].communicator().all_reduce(one).wait().item<double>();
+    // The first row's gathers cannot end before the second row has passed the barrier.
+    const bool is_early = mesh.coordinate()[0] == 0;
+    if (!is_early) world.communicator().barrier().wait();
+    Work prefetch = mesh["fsdp"].communicator().all_gather(one);
+    CHECK_EQ(mesh["tp"].communicator().all_reduce(one).wait().item<double>(), 2);
+    if (is_early) world.communicator().barrier().wait();
+    CHECK_EQ(prefetch.wait().numel(), 2);
+  });
+}
+
+RANKS_TEST("sums and uneven shards use NCCL's own collectives, and a ring only its neighbours") {
+  on_ranks({4}, [](World& world) {
+    if (!has_nccl(world) || !detail::JobSettings().nccl.sums_in_any_order) return;
+    const DeviceMesh mesh(world, {4}, {.device = Device::cuda});
+    const TensorOptions halves{.dtype = DType::bfloat16};
+    controls.nccl_direct_peers = 0;
+    const DTensor x = randn({7, 5}, mesh, {Shard(0)}, halves);
+    const DTensor product = matmul(transpose(x, 0, 1), x);
+    product.detach().redistribute({Shard(0)}).full_tensor();
+    CHECK_EQ(controls.nccl_reduced_item.load(), 2);
+    const DTensor weight = randn({5}, mesh, {}, halves).requires_grad();
+    backward(sum(x * weight));
+    CHECK_EQ(controls.nccl_reduced_item.load(), 4);
+    CHECK_EQ(controls.nccl_direct_peers.load(), 0);
+
+    const DTensor q = randn({1, 1, 32, 4}, mesh, {Shard(2, Split::zigzag())}).requires_grad();
+    const auto ring = [&] {
+      backward(sum(attention(q, q, q, {.causal = true, .method = AttentionMethod::ring})));
+    };
+    CHECK_EQ(growth(controls.nccl_communicators, ring), 0);
+    CHECK_EQ(controls.nccl_direct_peers.load(), 1U << (world.rank() + 1) % 4);
   });
 }
 

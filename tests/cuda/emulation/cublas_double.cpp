@@ -186,6 +186,7 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
     return CUBLAS_STATUS_INVALID_VALUE;
   }
   if (size_of(c_type) == 2 && !handle->keeps_sums_wide) violation("cuBLAS may round partial sums");
+  ++controls.launches;
   queue->push(arithmetic == CUBLAS_COMPUTE_64F ? task_of<double>(product, alpha, beta)
                                                : task_of<float>(product, alpha, beta));
   return CUBLAS_STATUS_SUCCESS;

@@ -2,6 +2,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <utility>
 
 #include "tests/cuda/emulation/machine.h"
 
@@ -25,6 +26,7 @@ struct Memory {
   Allocations on_gpus;
   Allocations pinned;
   std::map<int, int64_t> used;
+  std::vector<int64_t> sizes;
 };
 
 Memory& memory() {
@@ -75,8 +77,14 @@ void* allocate_on_gpu(size_t bytes) {
   if (address == 0) return nullptr;
   used += static_cast<int64_t>(bytes);
   ++controls.device_allocations;
+  memory().sizes.push_back(static_cast<int64_t>(bytes));
   memory().on_gpus[address | kTag] = {bytes, current_gpu()};
   return pointer_to(address | kTag);
+}
+
+std::vector<int64_t> take_allocations() {
+  const Lock lock = lock_machine();
+  return std::exchange(memory().sizes, {});
 }
 
 void free_on_gpu(void* address) {

@@ -108,6 +108,7 @@ using namespace emulation;
 ncclResult_t ncclSend(const void* from, size_t count, ncclDataType_t type, int peer,
                       ncclComm_t handle, cudaStream_t stream) {
   if (!is_member(handle, peer)) return ncclInvalidArgument;
+  controls.nccl_direct_peers |= uint64_t{1} << peer;
   return submit({handle->state,
                  stream,
                  name_of("a message", count, type),
@@ -153,6 +154,7 @@ ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataTyp
                            ncclRedOp_t op, ncclComm_t handle, cudaStream_t stream) {
   const size_t bytes = count * size_of(type);
   check_overlap(from, bytes, to, 1, 0);
+  controls.nccl_reduced_item = static_cast<int64_t>(size_of(type));
   return collective(handle, stream, name_of("an all-reduce", count, type, op), count, from, bytes,
                     0, [=](const Payloads& terms) { deliver(reduce(terms, type, op), to); });
 }
@@ -160,6 +162,7 @@ ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataTyp
 ncclResult_t ncclReduceScatter(const void* from, void* to, size_t count, ncclDataType_t type,
                                ncclRedOp_t op, ncclComm_t handle, cudaStream_t stream) {
   const size_t bytes = count * size_of(type);
+  controls.nccl_reduced_item = static_cast<int64_t>(size_of(type));
   check_overlap(to, bytes, from, handle->state->size, handle->state->rank);
   return collective(handle, stream, name_of("a reduce-scatter", count, type, op), count, from,
                     bytes, bytes,

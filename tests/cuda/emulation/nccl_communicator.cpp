@@ -1,4 +1,4 @@
-// NCCL's communicators and groups, in their non-blocking form.
+// NCCL's communicators and groups, in their blocking form.
 
 #include "tests/cuda/emulation/nccl_communicator.h"
 
@@ -40,13 +40,28 @@ bool read_packets(Operation& operation) {
   return true;
 }
 
+bool is_set(const char* name, std::string_view value) {
+  const char* set = std::getenv(name);
+  return set != nullptr && set == value;
+}
+
+/// A group's kernel on its stream.
+struct Launch {
+  std::shared_ptr<Queue> queue;
+  uint64_t position;
+  bool is_broadcast;
+  bool started = false;
+};
+
 /// The calls of a group make progress together, and block their stream until all are done.
 struct GroupTask {
   bool operator()() {
     Communicator& communicator = *operations[0].communicator;
-    if (communicator.stage == Stage::aborted) return true;
+    if (communicator.stage == Stage::aborted) return launch->started = true;
     if (controls.network_is_down) return false;
-    if (!std::exchange(started, true)) std::ranges::for_each(operations, write_packets);
+    if (previous && !previous->started) previous->queue->advance(previous->position);
+    if (previous && !previous->started) return false;
+    if (!std::exchange(launch->started, true)) std::ranges::for_each(operations, write_packets);
     bool complete = true;
     {
       const Lock lock(communicator.links.mutex);
@@ -59,12 +74,14 @@ struct GroupTask {
   }
 
   std::vector<Operation> operations;
-  bool started = false;
+  std::shared_ptr<Launch> launch = {};
+  /// With NCCL_LAUNCH_ORDER_IMPLICIT, it cannot start before this one has.
+  std::shared_ptr<Launch> previous = {};
 };
 
 ncclResult_t end_group() {
   if (open_group.empty()) return ncclSuccess;
-  const GroupTask task{std::exchange(open_group, {})};
+  GroupTask task{std::exchange(open_group, {})};
   const Operation& first = task.operations[0];
   for (const Operation& operation : task.operations) {
     if (operation.stream != first.stream || operation.communicator != first.communicator) {
@@ -77,13 +94,20 @@ ncclResult_t end_group() {
   if (communicator.gpu != current_gpu()) violation("NCCL: the communicator is another GPU's");
   const std::shared_ptr<Queue> queue = queue_of(first.stream, "NCCL");
   if (!queue) return ncclInvalidArgument;
-  communicator.stage = Stage::issuing;
-  communicator.polls = 0;
-  communicator.launch = [queue, task, &communicator] {
-    queue->push(task);
-    communicator.under_way.emplace_back(queue, queue->queued);
-  };
-  return ncclInProgress;
+  ++controls.nccl_groups;
+  static auto* const latest = new std::map<int, std::shared_ptr<Launch>>;
+  task.launch = std::make_shared<Launch>(
+      Launch{queue, queue->queued + 1, first.call.starts_with("a broadcast")});
+  const std::shared_ptr<Launch> before = std::exchange((*latest)[communicator.gpu], task.launch);
+  if (is_set("NCCL_LAUNCH_ORDER_IMPLICIT", "1")) {
+    task.previous = before;
+  } else if (before && before->queue != queue && before->queue->finished < before->position &&
+             !before->is_broadcast && !task.launch->is_broadcast) {
+    violation("NCCL: collectives on two streams at once, without an order of launches");
+  }
+  queue->push(task);
+  communicator.under_way.emplace_back(queue, queue->queued);
+  return ncclSuccess;
 }
 
 bool all_said_goodbye(Communicator& communicator) {
@@ -94,23 +118,7 @@ bool all_said_goodbye(Communicator& communicator) {
   return true;
 }
 
-ncclResult_t poll_state(Communicator& communicator) {
-  if (communicator.links.is_broken()) return ncclRemoteError;
-  if (controls.network_is_down) return ncclSystemError;
-  if (communicator.stage == Stage::starting) {
-    if (!communicator.links.connect()) return ncclInProgress;
-    if (communicator.links.shares_a_gpu()) return ncclInvalidUsage;
-    communicator.stage = Stage::ready;
-  } else if (communicator.stage == Stage::issuing) {
-    if (++communicator.polls < 2) return ncclInProgress;
-    std::exchange(communicator.launch, nullptr)();
-    communicator.stage = Stage::ready;
-  } else if (communicator.stage == Stage::finalizing) {
-    if (!all_said_goodbye(communicator)) return ncclInProgress;
-    communicator.stage = Stage::finalized;
-  }
-  return ncclSuccess;
-}
+void sleep_briefly() { std::this_thread::sleep_for(std::chrono::microseconds(200)); }
 
 void pump(ncclComm& handle) {
   Communicator& communicator = *handle.state;
@@ -126,13 +134,13 @@ void pump(ncclComm& handle) {
 void dispose(ncclComm_t handle) {
   handle->stops = true;
   handle->pump.join();
+  cudaFree(handle->state->buffers);
   delete handle;
 }
 
 }  // namespace
 
 ncclResult_t submit(Operation operation) {
-  ++controls.nccl_calls;
   open_group.push_back(std::move(operation));
   return group_depth > 0 ? ncclSuccess : end_group();
 }
@@ -160,33 +168,43 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int size, ncclUniqueId id, int rank,
                                     ncclConfig_t* config) {
   if (config->magic != 0xcafebeef || rank < 0 || rank >= size) return ncclInvalidArgument;
-  if (config->blocking != 0) violation("NCCL: a blocking communicator cannot be aborted safely");
+  if (config->blocking == 0)
+    violation("NCCL: a non-blocking communicator starts a thread for every call");
+  if (!is_set("NCCL_RUNTIME_CONNECT", "0"))
+    violation("NCCL: connecting at first use, which is not emulated");
   if (group_depth > 0) violation("NCCL: a start inside a group, which is not emulated");
-  *handle = new ncclComm{std::make_shared<Communicator>(id.internal, rank, size)};
+  const auto state = std::make_shared<Communicator>(id.internal, rank, size);
+  while (!state->links.connect()) sleep_briefly();
+  if (state->links.shares_a_gpu()) return ncclInvalidUsage;
+  if (cudaMalloc(&state->buffers, 1 << 20) != cudaSuccess) return ncclUnhandledCudaError;
+  state->stage = Stage::ready;
+  ++controls.nccl_communicators;
+  *handle = new ncclComm{state};
   (*handle)->pump = std::thread(pump, std::ref(**handle));
-  return ncclInProgress;
+  return ncclSuccess;
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* state) {
-  const Lock lock = lock_machine();
-  *state = poll_state(*handle->state);
+  *state = controls.network_is_down ? ncclSystemError : ncclSuccess;
+  if (handle->state->links.is_broken()) *state = ncclRemoteError;
   return ncclSuccess;
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t handle) {
-  const Lock lock = lock_machine();
+  Lock lock = lock_machine();
   Communicator& communicator = *handle->state;
   if (communicator.stage != Stage::ready || !communicator.under_way.empty())
     violation("NCCL: finalized while it is busy");
-  communicator.stage = Stage::finalizing;
+  communicator.stage = Stage::finalized;
+  lock.unlock();
   for (int peer = 0; peer < communicator.size; ++peer)
     communicator.links.send(peer, Links::Channel::goodbye, {});
-  return ncclInProgress;
+  while (!all_said_goodbye(communicator)) sleep_briefly();
+  return ncclSuccess;
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t handle) {
-  if (handle->state->stage != Stage::finalized)
-    violation("NCCL: destroyed before it is finalized, which blocks");
+  if (handle->state->stage != Stage::finalized) violation("NCCL: destroyed before it is finalized");
   dispose(handle);
   return ncclSuccess;
 }
@@ -195,7 +213,6 @@ ncclResult_t ncclCommAbort(ncclComm_t handle) {
   {
     const Lock lock = lock_machine();
     handle->state->stage = Stage::aborted;
-    handle->state->launch = nullptr;
     handle->state->under_way.clear();
   }
   // Tests look for this line, since the process is about to end.
@@ -211,6 +228,7 @@ ncclResult_t ncclGroupStart() {
 
 ncclResult_t ncclGroupEnd() {
   if (group_depth == 0) return ncclInvalidUsage;
+  controls.nccl_calls_block.wait(true);
   return --group_depth > 0 ? ncclSuccess : end_group();
 }
 

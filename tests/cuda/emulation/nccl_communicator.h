@@ -9,7 +9,7 @@ namespace emulation {
 
 /// All of it but the links is under the machine's lock.
 struct Communicator {
-  enum class Stage : uint8_t { starting, ready, issuing, finalizing, finalized, aborted };
+  enum class Stage : uint8_t { starting, ready, finalized, aborted };
 
   Communicator(const std::string& name, int own, int members)
       : rank(own), size(members), links(name, own, members, gpu) {}
@@ -19,9 +19,8 @@ struct Communicator {
   int gpu = current_gpu();
   Links links;
   Stage stage = Stage::starting;
-  /// Puts the last group on its stream. As in NCCL, that happens some time after ncclGroupEnd.
-  std::function<void()> launch;
-  int polls = 0;
+  /// NCCL takes memory of the GPU for itself.
+  void* buffers = nullptr;
   /// Where its unfinished groups end on their streams.
   std::deque<std::pair<std::shared_ptr<Queue>, uint64_t>> under_way;
 };

@@ -12,7 +12,9 @@
 // Blocks run one after the other, so one copy serves them all.
 #undef __shared__
 #define __shared__ static
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
+#undef __forceinline__
+#define __forceinline__ inline
 
 #include <cuda_runtime.h>
 
@@ -34,6 +36,12 @@ T __shfl_xor_sync(unsigned lanes, T value, int distance) {
   return value;
 }
 
+inline unsigned __ballot_sync(unsigned lanes, bool vote) {
+  return emulation::vote_in_warp(lanes, vote);
+}
+
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
+
 inline int atomicCAS(int* address, int expected, int value) {
   const int found = *address;
   if (found == expected) *address = value;
@@ -45,13 +53,14 @@ inline long long __double_as_longlong(double value) { return std::bit_cast<long 
 namespace emulation {
 
 /// Queues `run(a copy of the arguments)` for every thread of the grid.
-cudaError_t queue_kernel(const cudaLaunchConfig_t& config, const void* arguments, size_t bytes,
+cudaError_t queue_kernel(const cudaLaunchConfig_t& config, const void* kernel,
+                         const void* arguments, size_t bytes,
                          const std::function<void(const void*)>& run);
 
 template <class Arguments>
 cudaError_t launch_kernel(const cudaLaunchConfig_t* config, void (*kernel)(Arguments),
                           const Arguments& arguments) {
-  return queue_kernel(*config, &arguments, sizeof arguments,
+  return queue_kernel(*config, reinterpret_cast<const void*>(kernel), &arguments, sizeof arguments,
                       [kernel](const void* copy) { kernel(*static_cast<const Arguments*>(copy)); });
 }
 

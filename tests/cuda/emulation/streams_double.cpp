@@ -1,6 +1,7 @@
 // The runtime's streams and events, and the work that is queued on them.
 
 #include <cstring>
+#include <map>
 #include <set>
 #include <thread>
 #include <vector>
@@ -23,6 +24,7 @@ struct Streams {
   std::set<cudaStream_t> alive;
   /// A destroyed stream still does what it had queued.
   std::vector<std::shared_ptr<Queue>> destroyed;
+  std::map<std::pair<int, const void*>, size_t> shared_bytes;
 };
 
 Streams& streams() {
@@ -71,7 +73,8 @@ std::shared_ptr<Queue> queue_of(cudaStream_t stream, const char* call) {
   return nullptr;
 }
 
-cudaError_t queue_kernel(const cudaLaunchConfig_t& config, const void* arguments, size_t bytes,
+cudaError_t queue_kernel(const cudaLaunchConfig_t& config, const void* kernel,
+                         const void* arguments, size_t bytes,
                          const std::function<void(const void*)>& run) {
   const Lock lock = lock_machine();
   const std::shared_ptr<Queue> queue = queue_of(config.stream, "cudaLaunchKernelEx");
@@ -83,13 +86,19 @@ cudaError_t queue_kernel(const cudaLaunchConfig_t& config, const void* arguments
     violation("cudaLaunchKernelEx: the grid or the arguments pass the limits");
     return cudaErrorInvalidConfiguration;
   }
-  if (const char* most = std::getenv("EMULATED_MOST_BLOCKS"))
+  const size_t shared_bytes = config.dynamicSmemBytes;
+  if (shared_bytes > std::max<size_t>(48 << 10, streams().shared_bytes[{current_gpu(), kernel}])) {
+    violation("cudaLaunchKernelEx: more shared memory than the kernel has asked for");
+    return cudaErrorInvalidValue;
+  }
+  ++controls.launches;
+  if (const char* most = std::getenv("EMULATED_MOST_BLOCKS"); most && shared_bytes == 0)
     blocks.x = std::min<unsigned>(blocks.x, std::stoi(most));
   std::vector<uint64_t> words((bytes + 7) / 8);
   std::memcpy(words.data(), arguments, bytes);
   queue->push([=, words = std::move(words)]() mutable {
     resolve_words(words.data(), words.size());
-    run_grid(blocks, threads, [&] { run(words.data()); });
+    run_grid(blocks, threads, shared_bytes, [&] { run(words.data()); });
     return true;
   });
   return cudaSuccess;
@@ -100,6 +109,15 @@ cudaError_t queue_kernel(const cudaLaunchConfig_t& config, const void* arguments
 using namespace emulation;
 
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+
+cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute, int value) {
+  // The least that a GPU since Ampere gives a block.
+  if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize || value > 99 << 10)
+    return cudaErrorInvalidValue;
+  const Lock lock = lock_machine();
+  streams().shared_bytes[{current_gpu(), kernel}] = value;
+  return cudaSuccess;
+}
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
   *least = 0;
@@ -200,6 +218,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   const bool from_gpu = kind != cudaMemcpyHostToDevice;
   const void* on_host = to_gpu ? from : to;
   const bool pinned = is_pinned(on_host, bytes);
+  ++controls.launches;
   if (!to_gpu) controls.downloaded_bytes += static_cast<int64_t>(bytes);
   queue->push([=] {
     if (pinned && !is_pinned(on_host, bytes)) violation("pinned memory was freed before its copy");
@@ -222,6 +241,7 @@ cudaError_t cudaMemsetAsync(void* address, int value, size_t bytes, cudaStream_t
   const Lock lock = lock_machine();
   const std::shared_ptr<Queue> queue = queue_of(stream, "cudaMemsetAsync");
   if (!queue) return cudaErrorInvalidResourceHandle;
+  ++controls.launches;
   queue->push([=] {
     if (std::byte* target = resolve(address, bytes, "cudaMemsetAsync"))
       std::memset(target, value, bytes);

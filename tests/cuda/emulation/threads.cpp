@@ -31,7 +31,7 @@ struct Fiber {
 struct Warp {
   std::vector<Fiber*> waiting;
   /// By the parity of the round, since a lane may be a round ahead of the slowest.
-  uint64_t bits[2][kWarp] = {};
+  alignas(64) std::byte boards[2][kWarpBoardBytes] = {};
   unsigned round = 0;
 };
 
@@ -48,6 +48,7 @@ struct Scheduler {
   std::deque<Fiber*> ready;
   std::vector<Fiber*> at_barrier;
   std::array<Warp, 1024 / kWarp> warps;
+  std::vector<std::byte> shared;
 };
 
 Scheduler& scheduler() {
@@ -130,7 +131,7 @@ bool run_block() {
 
 }  // namespace
 
-void run_grid(dim3 blocks, dim3 threads, const std::function<void()>& body) {
+void run_grid(dim3 blocks, dim3 threads, size_t shared_bytes, const std::function<void()>& body) {
   Scheduler& s = scheduler();
   s.body = &body;
   s.backwards = !s.backwards;
@@ -143,6 +144,7 @@ void run_grid(dim3 blocks, dim3 threads, const std::function<void()>& body) {
     place.block = {static_cast<unsigned>(number % blocks.x),
                    static_cast<unsigned>(number / blocks.x % blocks.y),
                    static_cast<unsigned>(number / blocks.x / blocks.y)};
+    s.shared.assign(shared_bytes, std::byte{0xFF});
     if (run_block()) continue;
     s = Scheduler();
     return violation(
@@ -152,16 +154,47 @@ void run_grid(dim3 blocks, dim3 threads, const std::function<void()>& body) {
 
 void block_barrier() { meet(scheduler().at_barrier, scheduler().threads); }
 
-uint64_t exchange_in_warp(unsigned lanes, uint64_t bits, int distance) {
-  if (lanes != 0xffffffffU) violation("a shuffle among part of a warp, which is not emulated");
-  const unsigned number =
-      (place.thread.z * place.threads.y + place.thread.y) * place.threads.x + place.thread.x;
-  Warp& warp = scheduler().warps[number / kWarp];
-  uint64_t* of_lanes = warp.bits[warp.round % 2];
-  of_lanes[number % kWarp] = bits;
+unsigned thread_number() {
+  return (place.thread.z * place.threads.y + place.thread.y) * place.threads.x + place.thread.x;
+}
+
+std::span<std::byte> dynamic_shared_memory() { return scheduler().shared; }
+
+void* warp_board() {
+  Warp& warp = scheduler().warps[thread_number() / kWarp];
+  return warp.boards[warp.round % 2];
+}
+
+void warp_barrier() {
+  Warp& warp = scheduler().warps[thread_number() / kWarp];
   if (warp.waiting.size() + 1 == kWarp) ++warp.round;
   meet(warp.waiting, kWarp);
-  return of_lanes[(number ^ static_cast<unsigned>(distance)) % kWarp];
+}
+
+namespace {
+
+/// By lane.
+const uint64_t* share_in_warp(unsigned lanes, uint64_t bits) {
+  if (lanes != 0xffffffffU)
+    violation("a shuffle or vote among part of a warp, which is not emulated");
+  auto* of_lanes = static_cast<uint64_t*>(warp_board());
+  of_lanes[thread_number() % kWarp] = bits;
+  warp_barrier();
+  return of_lanes;
+}
+
+}  // namespace
+
+unsigned vote_in_warp(unsigned lanes, bool vote) {
+  const uint64_t* votes = share_in_warp(lanes, vote ? 1 : 0);
+  unsigned ballot = 0;
+  for (unsigned lane = 0; lane < kWarp; ++lane)
+    ballot |= static_cast<unsigned>(votes[lane]) << lane;
+  return ballot;
+}
+
+uint64_t exchange_in_warp(unsigned lanes, uint64_t bits, int distance) {
+  return share_in_warp(lanes, bits)[(thread_number() ^ static_cast<unsigned>(distance)) % kWarp];
 }
 
 }  // namespace emulation

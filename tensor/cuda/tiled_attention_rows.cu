@@ -1,13 +1,10 @@
-#include "tessera/tensor/cuda/attention.h"
+#include "tessera/tensor/cuda/attention_mask.cuh"
 #include "tessera/tensor/cuda/elements.cuh"
 #include "tessera/tensor/cuda/teams.cuh"
+#include "tessera/tensor/cuda/tiled_attention.h"
 
 namespace tessera::detail::cuda {
 namespace {
-
-__device__ int64_t entry_of(const IndexList& indices, int64_t i) {
-  return indices.list ? indices.list[i] : indices.first + i;
-}
 
 /// A tile as its kernels see it.
 struct TileRows {
@@ -31,53 +28,37 @@ struct TileRows {
 class QueryRow {
  public:
   __device__ QueryRow(const TileRows& rows, int64_t row)
-      : mask_(rows.mask), first_key_(rows.tile.keys.begin), kept_(mask_.kept) {
+      : pair_{rows.mask}, first_key_(rows.tile.keys.begin), kept_(rows.mask.kept) {
+    const GpuMask& mask = rows.mask;
     const int64_t pair = rows.tile.pairs.begin + row / rows.in_pair;
-    const int64_t within = rows.tile.queries.begin * mask_.group + row % rows.in_pair;
-    const int64_t batch = pair / mask_.key_heads;
-    number_ = pair * mask_.queries * mask_.group + within;
-    position_ = entry_of(mask_.query_positions, within / mask_.group);
-    table_row_ = batch * mask_.all_keys;
-    if (mask_.documents) document_ = mask_.documents[table_row_ + position_];
-    if (!mask_.drops) return;
-    const int64_t head = pair % mask_.key_heads * mask_.group + within % mask_.group;
-    const int64_t plane =
-        entry_of(mask_.batch_indices, batch) * mask_.all_heads + entry_of(mask_.head_indices, head);
-    first_weight_ = (plane * mask_.all_queries + position_ - (mask_.all_keys - mask_.all_queries)) *
-                    mask_.all_keys;
+    const int64_t within = rows.tile.queries.begin * mask.group + row % rows.in_pair;
+    pair_.batch = static_cast<int>(pair / mask.key_heads);
+    pair_.key_head = static_cast<int>(pair % mask.key_heads);
+    number_ = pair * mask.queries * mask.group + within;
+    query_ = within / mask.group;
+    head_ = within % mask.group;
   }
 
   /// Among the rows of the whole problem.
   __device__ int64_t number() const { return number_; }
 
-  __device__ bool sees(int64_t column) const {
-    const int64_t key = key_at(column);
-    if (mask_.causal && (key > position_ || (mask_.window > 0 && position_ - key >= mask_.window)))
-      return false;
-    if (mask_.documents && mask_.documents[table_row_ + key] != document_) return false;
-    return !mask_.visible || mask_.visible[table_row_ + key] != 0;
-  }
+  __device__ bool sees(int64_t column) const { return pair_.sees(query_, first_key_ + column); }
 
   /// Zero for a dropped weight, and else 1 / (1 - p).
   template <class T>
   __device__ T dropout_factor(int64_t column) {
-    if (!mask_.drops) return 1;
-    return kept_.happens(first_weight_ + key_at(column)) ? static_cast<T>(mask_.gain) : T(0);
+    if (!pair_.mask.drops) return 1;
+    const bool is_kept = kept_.happens(pair_.weight_index(query_, head_, first_key_ + column));
+    return is_kept ? static_cast<T>(pair_.mask.gain) : T(0);
   }
 
  private:
-  __device__ int64_t key_at(int64_t column) const {
-    return entry_of(mask_.key_positions, first_key_ + column);
-  }
-
-  const GpuMask& mask_;
+  PairMask pair_;
   int64_t first_key_;
   Draw kept_;
   int64_t number_;
-  int64_t position_;
-  int64_t table_row_;
-  int64_t document_ = 0;
-  int64_t first_weight_ = 0;
+  int64_t query_;
+  int64_t head_;
 };
 
 template <class T>
@@ -109,7 +90,7 @@ struct WeighArguments {
 };
 
 template <class T>
-__global__ void __launch_bounds__(kLargestTeam)
+__global__ void __launch_bounds__(kLargestTeam, 1)
     weigh_kernel(const __grid_constant__ WeighArguments<T> a) {
   for_each_row(a.rows.count, [&](int64_t r) {
     QueryRow row(a.rows, r);
@@ -173,7 +154,7 @@ struct ThroughSoftmaxArguments {
 };
 
 template <class T>
-__global__ void __launch_bounds__(kLargestTeam)
+__global__ void __launch_bounds__(kLargestTeam, 1)
     through_softmax_kernel(const __grid_constant__ ThroughSoftmaxArguments<T> a) {
   for_each_row(a.rows.count, [&](int64_t r) {
     QueryRow row(a.rows, r);

@@ -1,0 +1,93 @@
+#pragma once
+
+// Attention on the tensor cores, for the half types. Scores and weights never leave the registers.
+
+#include "tessera/tensor/cuda/attention_mask.h"
+
+namespace tessera::detail::cuda {
+
+/// Whether the fused kernels take such a problem.
+bool fits_fused_attention(const AttentionProblem& problem);
+
+/// As in `FusedKernels`, for a problem that fits.
+void attend_fused(const AttentionProblem& problem, const Tensor& out, const Tensor& lse);
+void attend_fused_backward(const AttentionProblem& problem, const Tensor& out, const Tensor& lse,
+                           const Tensor& grad, const Tensor& grad_q, const Tensor& grad_k,
+                           const Tensor& grad_v);
+
+/// The depth for which the problem's kernels were compiled: 64, 128 or 256.
+int compiled_depth(const AttentionProblem& problem);
+
+// The rest is for the kernels' own files.
+
+/// A [batch, heads, length, depth] whose rows are whole, aligned chunks of eight elements.
+struct HeadRows {
+  explicit HeadRows(const Tensor& x);
+
+  std::byte* data;
+  /// In bytes.
+  int64_t strides[3];
+  int depth;
+  /// Of float32, and else of the operands' half type.
+  bool is_wide;
+};
+
+struct FusedOperands {
+  GpuMask mask;
+  HeadRows q;
+  HeadRows k;
+  HeadRows v;
+  int batch;
+  /// Of a pair: queries * group.
+  int rows;
+  float scale;
+};
+
+/// Whole tiles at every depth.
+constexpr int kKeysInPartUnit = 192;
+
+struct FusedForward {
+  FusedOperands in;
+  /// With too few queries to fill the GPU, the keys within reach are shared out over `parts`. Each
+  /// has results of its own, as further batch rows of `out` and `lse`.
+  int parts;
+  int first_key;
+  int keys_in_part;
+  HeadRows out;
+  float* lse;
+};
+
+/// What the gradient of the keys needs to know of a query's row.
+struct alignas(8) RowStatistic {
+  /// In units of log(2).
+  float lse;
+  /// The dot product of the row's result and gradient.
+  float expected;
+};
+
+/// A block of the backward kernels takes this many rows, or this many keys.
+constexpr int kBackwardRows = 64;
+
+struct FusedBackward {
+  FusedOperands in;
+  HeadRows out;
+  const float* lse;
+  HeadRows grad;
+  /// [pairs, rows], with the rows padded to a multiple of `kBackwardRows`.
+  RowStatistic* statistics;
+  HeadRows grad_q;
+  HeadRows grad_k;
+  HeadRows grad_v;
+  /// Whether the gradients are added to, which only wide ones are.
+  bool adds;
+};
+
+void launch_fused(const FusedForward& arguments, DType dtype, int depth);
+void launch_fused(const FusedBackward& arguments, DType dtype, int depth);
+
+/// Merges the contiguous [parts, batch, heads, queries, ...] into `out` and `lse`, or with
+/// `overwrites` puts their merger there.
+void merge_parts(const Tensor& part_outs, const Tensor& part_lses, bool overwrites,
+                 const Tensor& out, const Tensor& lse);
+
+}  // namespace tessera::detail::cuda

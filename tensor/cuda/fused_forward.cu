@@ -1,0 +1,183 @@
+// The forward pass of fused attention. A warp takes some rows of queries, and keeps for each the
+// highest score so far, the sum of the weights under it and their product with the values. When a
+// tile brings a higher score, the two sums shrink by exp(old - new).
+
+#include "tessera/tensor/cuda/fused_tiles.cuh"
+#include "tessera/tensor/cuda/teams.cuh"
+
+namespace tessera::detail::cuda {
+namespace {
+
+/// As large as the registers allow, since a warp uses each block of keys for all its rows.
+template <int kDepth>
+struct ForwardTile {
+  static constexpr int kWarpRows = kDepth > 128 ? 16 : 32;
+  static constexpr int kRows = 4 * kWarpRows;
+  static constexpr int kKeys = kDepth == 64 ? 64 : kDepth == 128 ? 48 : 32;
+  static_assert(kKeysInPartUnit % kKeys == 0);
+  /// The queries, and two stages of keys and values.
+  static constexpr int kSharedBytes = (kRows + 4 * kKeys) * 2 * kDepth;
+};
+
+template <int kRows, int kDepth>
+struct RunningSums {
+  static constexpr int kOwnRows = kRows / 8;
+
+  __device__ __forceinline__ RunningSums() {
+#pragma unroll
+    for (float& x : highest) x = -kInfinity<float>;
+  }
+
+  /// Turns scores into weights under the highest score so far.
+  template <class Scores>
+  __device__ __forceinline__ void weigh(Scores& scores) {
+#pragma unroll
+    for (int i = 0; i < kOwnRows; ++i) {
+      float top = highest[i];
+#pragma unroll
+      for (int j = 0; j < Scores::kOwnColumns; ++j) top = fmaxf(top, scores.at(i, j));
+      top = quad_maximum(top);
+      // A finite shift gives a row that has seen nothing weights of zero in place of NaN.
+      const float shift = top == -kInfinity<float> ? 0 : top;
+      const float shrink = fast_exp2(highest[i] - shift);
+      highest[i] = top;
+      total[i] *= shrink;
+#pragma unroll
+      for (int j = 0; j < kDepth / 4; ++j) out.at(i, j) *= shrink;
+#pragma unroll
+      for (int j = 0; j < Scores::kOwnColumns; ++j)
+        total[i] += scores.at(i, j) = fast_exp2(scores.at(i, j) - shift);
+    }
+  }
+
+  Fragments<kRows, kDepth> out;
+  float highest[kOwnRows];
+  /// Of the lane's own columns.
+  float total[kOwnRows] = {};
+};
+
+template <class Half, int kDepth>
+__device__ __forceinline__ void attend_rows(const FusedForward& a, const FusedPair& pair,
+                                            int first_row, int part) {
+  using Tile = ForwardTile<kDepth>;
+  using Scores = Fragments<Tile::kWarpRows, Tile::kKeys>;
+  const SharedRows<kDepth> queries{shared_memory()};
+  const auto keys = [&](int stage) {
+    return queries.from_row(Tile::kRows + 2 * stage * Tile::kKeys);
+  };
+  const auto values = [&](int stage) { return keys(stage).from_row(Tile::kKeys); };
+  const int own_row = first_row + warp() * Tile::kWarpRows;
+  const int begin = a.first_key + part * a.keys_in_part;
+  RunningSums<Tile::kWarpRows, kDepth> running;
+
+  pair.fetch_queries<Tile::kRows>(queries, a.in.q, first_row);
+  for_each_seen_tile<Tile::kKeys>(
+      begin, lesser(begin + a.keys_in_part, pair.keys()),
+      [&](int key) { return tile_coverage(pair, first_row, Tile::kRows, key, Tile::kKeys); },
+      [&](int key, int stage) {
+        pair.fetch_keys<Tile::kKeys>(keys(stage), a.in.k, key);
+        pair.fetch_keys<Tile::kKeys>(values(stage), a.in.v, key);
+      },
+      [&](int key, int stage, bool needs_mask) {
+        if (own_row >= a.in.rows) return;
+        const uint64_t seen = needs_mask ? seen_scores<Scores, false>(pair, own_row, key) : 0;
+        const uint64_t undropped =
+            a.in.mask.drops ? undropped_scores<Scores, false>(pair, own_row, key) : 0;
+        Scores scores;
+        add_row_products<Half>(scores, queries.from_row(warp() * Tile::kWarpRows), keys(stage));
+        scores.for_each([&](float& x, int, int) { x *= a.in.scale * kLog2E; });
+        if (needs_mask) scores.keep(seen, -kInfinity<float>);
+        running.weigh(scores);
+        if (a.in.mask.drops) scores.keep(undropped, 0);
+        add_product<Half>(running.out, scores, values(stage));
+      });
+
+#pragma unroll
+  for (int i = 0; i < Scores::kOwnRows; ++i) {
+    const float total = quad_sum(running.total[i]);
+    const int row = own_row + Scores::row(i);
+    if (row >= a.in.rows) continue;
+    store_row<Half>(running.out, i, total == 0 ? 0 : static_cast<float>(a.in.mask.gain) / total,
+                    a.out, pair.query_row(a.out, row, part), 0, false);
+    if (lane() % 4 == 0)
+      a.lse[pair.query_index(row, part)] = running.highest[i] / kLog2E + logf(total);
+  }
+}
+
+template <class Half, int kDepth>
+__global__ void __launch_bounds__(kFusedThreads)
+    fused_forward_kernel(const __grid_constant__ FusedForward a) {
+  constexpr int kRows = ForwardTile<kDepth>::kRows;
+  const int tiles = (a.in.rows + kRows - 1) / kRows;
+  const auto block = static_cast<int>(blockIdx.x);
+  // Blocks that run together share keys in the cache. Late rows see the most, so they start first.
+  attend_rows<Half, kDepth>(a, FusedPair(a.in, block / tiles / a.parts),
+                            (tiles - 1 - block % tiles) * kRows, block / tiles % a.parts);
+}
+
+struct MergeArguments {
+  const float* part_outs;
+  const float* part_lses;
+  int64_t parts;
+  int64_t rows;
+  int64_t part_depth;
+  bool overwrites;
+  Elements out;
+  int64_t shape[4];
+  int64_t strides[3];
+  float* lse;
+};
+
+__global__ void merge_parts_kernel(const __grid_constant__ MergeArguments a) {
+  for_each_row(a.rows, [&](int64_t row) {
+    const auto lse_of = [&](int64_t part) { return a.part_lses[part * a.rows + row]; };
+    const float before = a.overwrites ? -kInfinity<float> : a.lse[row];
+    const float top = row_maximum(a.parts, before, lse_of);
+    const float shift = top == -kInfinity<float> ? 0 : top;
+    const float total = expf(before - shift) + row_sum<float>(a.parts, [&](int64_t part) {
+                          return expf(lse_of(part) - shift);
+                        });
+    const int64_t first = row / a.shape[2] / a.shape[1] * a.strides[0] +
+                          row / a.shape[2] % a.shape[1] * a.strides[1] +
+                          row % a.shape[2] * a.strides[2];
+    for_each_column(a.shape[3], [&](int64_t i) {
+      float sum = a.overwrites ? 0 : a.out.load<float>(first + i) * expf(before - shift);
+      for (int64_t part = 0; part < a.parts; ++part)
+        sum += a.part_outs[(part * a.rows + row) * a.part_depth + i] * expf(lse_of(part) - shift);
+      a.out.store(first + i, total == 0 ? 0 : sum / total);
+    });
+    if (threadIdx.x == 0) a.lse[row] = shift + logf(total);
+  });
+}
+
+}  // namespace
+
+void launch_fused(const FusedForward& arguments, DType dtype, int depth) {
+  const FusedOperands& in = arguments.in;
+  with_fused_types(dtype, depth, [&]<class Half, int kDepth> {
+    using Tile = ForwardTile<kDepth>;
+    const int64_t blocks =
+        in.batch * in.mask.key_heads * arguments.parts * ceil_div(in.rows, Tile::kRows);
+    launch(fused_forward_kernel<Half, kDepth>, {blocks, dim3(kFusedThreads), Tile::kSharedBytes},
+           arguments);
+  });
+}
+
+void merge_parts(const Tensor& part_outs, const Tensor& part_lses, bool overwrites,
+                 const Tensor& out, const Tensor& lse) {
+  const Shape& shape = out.shape();
+  const Shape& strides = out.strides();
+  launch(merge_parts_kernel, team_each(lse.numel(), shape[3]),
+         {on_gpu<float>(part_outs),
+          on_gpu<float>(part_lses),
+          part_lses.numel() / lse.numel(),
+          lse.numel(),
+          part_outs.size(3),
+          overwrites,
+          Elements(out),
+          {shape[0], shape[1], shape[2], shape[3]},
+          {strides[0], strides[1], strides[2]},
+          on_gpu<float>(lse)});
+}
+
+}  // namespace tessera::detail::cuda
