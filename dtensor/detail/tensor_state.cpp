@@ -1,5 +1,7 @@
 #include "tessera/dtensor/detail/tensor_state.h"
 
+#include <map>
+
 #include "tessera/base/detail/format.h"
 #include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/detail/engine_mode.h"
@@ -67,13 +69,25 @@ Shape shard_shape(const DeviceMesh& mesh, const Layout& layout) {
   return layout.local_shape(grid_of(mesh).at);
 }
 
+namespace {
+
+/// On a GPU, where a new one would cost a launch, a rank keeps one of each dtype.
+Tensor zero(DType dtype, Device device) {
+  if (device != Device::cuda) return Tensor::zeros({}, dtype, device);
+  struct Zeros : std::map<DType, Tensor> {};
+  Tensor& kept = RankContext::current().state<Zeros>()[dtype];
+  if (!kept.defined()) kept = Tensor::zeros({}, dtype, device);
+  return kept;
+}
+
+}  // namespace
+
 DTensor zeros_view(const DeviceMesh& mesh, const Layout& layout, DType dtype) {
   const Layout reduced = layout.reduced();
   // A dry run must not charge a rank for a mesh that it is not in.
   std::optional<Scoped<std::vector<EventSink*>>> unwatched;
   if (!mesh.is_member()) unwatched.emplace(RankContext::current().sinks, std::vector<EventSink*>());
-  return wrap(Tensor::zeros({}, dtype, shard_device(mesh)).expand(shard_shape(mesh, reduced)), mesh,
-              reduced);
+  return wrap(zero(dtype, shard_device(mesh)).expand(shard_shape(mesh, reduced)), mesh, reduced);
 }
 
 void check_layout(std::string_view op, const Layout& layout, const DeviceMesh& mesh, DType dtype) {
