@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -48,6 +49,12 @@ class CheckpointState {
   std::vector<std::function<void(detail::Entries&)>> parts_;
 };
 
+struct SaveCheckpointOptions {
+  /// How many checkpoints the folder keeps, with the new one. By default as many as its last save
+  /// asked for, and at first one.
+  std::optional<int> keep = {};
+};
+
 /// A save that goes on in the background. Dropping or replacing one lets this rank's part finish,
 /// but only `wait` can throw a failure; without it, that is printed.
 class [[nodiscard]] PendingSave {
@@ -62,7 +69,8 @@ class [[nodiscard]] PendingSave {
 
  private:
   friend PendingSave save_checkpoint_async(const World& world, const std::string& dir,
-                                           const CheckpointState& state);
+                                           const CheckpointState& state,
+                                           const SaveCheckpointOptions& options);
 
   std::shared_ptr<detail::SaveJob> job_;
 };
@@ -70,9 +78,18 @@ class [[nodiscard]] PendingSave {
 /// Replaces the checkpoint in `dir`, which is made if need be. Whatever happens, the folder holds
 /// either the whole previous checkpoint or the whole new one. Replicas that differ are an error.
 void save_checkpoint(const World& world, const std::string& dir, const CheckpointState& state);
+void save_checkpoint(const World& world, const std::string& dir, const CheckpointState& state,
+                     const SaveCheckpointOptions& options);
 /// The same from a snapshot, so that the state may change at once. An earlier save ends first.
 PendingSave save_checkpoint_async(const World& world, const std::string& dir,
                                   const CheckpointState& state);
+PendingSave save_checkpoint_async(const World& world, const std::string& dir,
+                                  const CheckpointState& state,
+                                  const SaveCheckpointOptions& options);
+
+/// The paths from which the checkpoints in `dir` load, whole or damaged: `dir` itself for the
+/// newest, and then the older ones. Empty if nothing has been saved there. Local.
+std::vector<std::string> kept_checkpoints(const std::string& dir);
 
 /// Loads onto any mesh and layout; each rank reads only its own shards. Names, shapes, dtypes and
 /// checksums are all checked before anything changes.

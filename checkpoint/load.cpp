@@ -7,6 +7,7 @@
 #include "tessera/checkpoint/detail/entries.h"
 #include "tessera/checkpoint/detail/fit.h"
 #include "tessera/checkpoint/detail/name_matcher.h"
+#include "tessera/checkpoint/detail/older_checkpoints.h"
 #include "tessera/checkpoint/detail/pieces.h"
 #include "tessera/checkpoint/detail/save_job.h"
 #include "tessera/dtensor/detail/tensor_state.h"
@@ -20,27 +21,40 @@ using namespace detail;
 
 constexpr std::string_view kName = "load_checkpoint";
 
-Index open_checkpoint(const std::string& dir) {
-  const std::string path = index_path(dir);
-  if (std::error_code error; !std::filesystem::exists(path, error) && !error) {
-    fail("{}: there is no checkpoint here: {} is missing", dir, path);
+/// Runs `read`, whose failure means that the checkpoint in `dir` is damaged.
+void naming_older(const std::string& dir, int64_t save, const std::function<void()>& read) {
+  try {
+    read();
+  } catch (const Error& error) {
+    throw Error(error.what() + advice_on_damage(dir, save));
   }
-  return read_index(path);
 }
 
-GeneratorState generator_for(const World& world, const std::string& path, const Index& index) {
+Index open_checkpoint(const std::string& dir) {
+  const std::string path = is_older_checkpoint(dir) ? older_index_path(dir) : index_path(dir);
+  Index index;
+  naming_older(dir, INT64_MAX, [&] {
+    if (std::error_code error; !std::filesystem::exists(path, error) && !error) {
+      fail("{}: there is no checkpoint here: {} is missing", dir, path);
+    }
+    index = read_index(path);
+  });
+  return index;
+}
+
+GeneratorState generator_for(const World& world, const Index& index) {
   const std::vector<GeneratorState>& saved = index.generators;
   if (std::ssize(saved) == world.size()) return saved[world.rank()];
   if (std::ranges::count(saved, saved[0].seed, &GeneratorState::seed) != std::ssize(saved)) {
-    fail("{}: the {} ranks that saved it had different seeds; load it on as many, not on {}", path,
-         saved.size(), world.size());
+    fail("{}: the {} ranks that saved it had different seeds; load it on as many, not on {}",
+         index.path, saved.size(), world.size());
   }
   // The next draw on a mesh of all ranks would have gone on from the highest count too.
   return std::ranges::max(saved, {}, &GeneratorState::draws);
 }
 
-std::map<std::string, Selection> own_indices(const Entries& entries) {
-  std::map<std::string, Selection> indices;
+WantedElements own_indices(const Entries& entries) {
+  WantedElements indices;
   for (const auto& [name, entry] : entries.tensors) {
     if (entry.mesh().is_member()) indices[name] = entry.layout().indices(entry.mesh().coordinate());
   }
@@ -68,9 +82,20 @@ std::map<std::string, DTensor> stage(const Entries& entries, const Index& index,
 struct Load {
   Load(const World& world, const std::string& dir, Entries wanted, const PartialLoadOptions& part)
       : entries(std::move(wanted)), index(open_checkpoint(dir)) {
-    const std::string path = index_path(dir);
-    omitted = fit_to_index(path, part, entries, index);
-    if (!omitted.by_option) generator = generator_for(world, path, index);
+    Fit fit = fit_to_index(part, entries, index);
+    omitted = std::move(fit.omitted);
+    shared_targets = std::move(fit.shared_targets);
+    if (!omitted.by_option) generator = generator_for(world, index);
+  }
+
+  /// One tensor has one layout, so equal values give equal tallies.
+  void check_shared_targets(const std::vector<ReadTally>& tallies) const {
+    std::map<std::string_view, uint64_t> sums;
+    auto tally = tallies.begin();
+    for (const auto& entry : index.tensors) sums[entry.first] = tally++->checksum.wrapped();
+    for (const SharedTarget& shared : shared_targets) {
+      if (sums.at(shared.first) != sums.at(shared.second)) throw Error(shared.refusal);
+    }
   }
 
   SkippedNames commit(const std::map<std::string, DTensor>& staged) {
@@ -101,6 +126,7 @@ struct Load {
   Entries entries;
   Index index;
   Omissions omitted;
+  std::vector<SharedTarget> shared_targets;
   std::optional<GeneratorState> generator;
 };
 
@@ -126,14 +152,24 @@ SkippedNames load_checkpoint(const World& world, const std::string& dir,
   }
   require_same(world, kName, lines);
 
+  WantedElements wanted;
   ReadShards read;
   std::map<std::string, DTensor> staged;
   on_every_rank(world, [&] {
-    read = read_shards(dir, load.index, own_indices(load.entries));
+    wanted = own_indices(load.entries);
+    naming_older(dir, load.index.save, [&] { read = read_shards(load.index, wanted); });
     staged = stage(load.entries, load.index, read.shards);
   });
-  const Tensor tallies = world.communicator().all_reduce(Tensor::from(read.tallies)).wait();
-  on_every_rank(world, [&] { check_tallies(dir, load.index, tallies.to_vector<int64_t>()); });
+  reduce_rows(world, read.tallies);
+  check_read_whole(load.index, read.tallies);
+  if (const std::string name = first_corrupt_tensor(load.index, read.tallies); !name.empty()) {
+    on_every_rank(world, [&] {
+      naming_older(dir, load.index.save, [&] { check_pieces(load.index, wanted, name); });
+    });
+    fail("{}: the tensor '{}' was corrupt when it was read, but no longer is; load it again", dir,
+         name);
+  }
+  on_every_rank(world, [&] { load.check_shared_targets(read.tallies); });
   load.entries.warn_of_abandoned(world);
   return load.commit(staged);
 }
@@ -142,11 +178,26 @@ void load_checkpoint(const World& world, const std::string& dir, const Checkpoin
   load_checkpoint(world, dir, state, {});
 }
 
+std::vector<std::string> kept_checkpoints(const std::string& dir) {
+  if (is_older_checkpoint(dir)) return {dir};
+  const std::vector<int64_t> older = older_saves(dir);
+  std::error_code error;
+  if (older.empty() && !std::filesystem::exists(index_path(dir), error) && !error) return {};
+  int64_t newest = 0;
+  // A damaged one is still listed, and loading it says what is wrong.
+  failure_of([&] { newest = read_index(index_path(dir)).save; });
+  std::vector<std::string> paths = {dir};
+  for (const int64_t save : older) {
+    if (save != newest) paths.push_back(path_in(dir, data_folder(save)));
+  }
+  return paths;
+}
+
 std::string read_checkpoint_text(const std::string& dir, const std::string& name) {
   const Index index = open_checkpoint(dir);
   const auto found = index.values.find(name);
   if (found == index.values.end() || !std::holds_alternative<std::string>(found->second)) {
-    fail("{}: there is no string '{}'", index_path(dir), name);
+    fail("{}: there is no string '{}'", index.path, name);
   }
   return std::get<std::string>(found->second);
 }

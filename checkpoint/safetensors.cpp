@@ -5,9 +5,8 @@
 #include <filesystem>
 
 #include "tessera/base/detail/format.h"
-#include "tessera/checkpoint/detail/atomic_file.h"
 #include "tessera/checkpoint/detail/json.h"
-#include "tessera/checkpoint/detail/safetensors_header.h"
+#include "tessera/checkpoint/detail/safetensors_data.h"
 #include "tessera/tensor/detail/region.h"
 
 namespace tessera {
@@ -82,68 +81,6 @@ Entries open_index(const std::string& path) {
   return entries;
 }
 
-/// Reads the selected elements in row-major order, with one call for each stretch of the file.
-class SelectionReader {
- public:
-  SelectionReader(const std::string& name, const Entry& entry, const Selection& selection)
-      : what_(detail::text("the tensor '{}'", name)),
-        entry_(entry),
-        selection_(selection),
-        item_(item_size(*entry.stored.dtype)),
-        strides_(detail::row_major_strides(entry.stored.shape)),
-        last_cut_(entry.stored.shape.size() - 1) {
-    while (last_cut_ >= 0 && selection[last_cut_].size() == entry.stored.shape[last_cut_]) {
-      --last_cut_;
-    }
-  }
-
-  void read(std::byte* into) {
-    into_ = into;
-    if (last_cut_ < 0) {
-      add({0, numel(entry_.stored.shape)});
-    } else {
-      walk(0, 0);
-    }
-    flush();
-  }
-
- private:
-  void walk(int dim, int64_t base) {
-    const int64_t stride = strides_[dim];
-    for (const Run run : selection_[dim]) {
-      if (dim == last_cut_) {
-        add({base + run.begin * stride, base + run.end * stride});
-      } else {
-        for (int64_t i = run.begin; i < run.end; ++i) walk(dim + 1, base + i * stride);
-      }
-    }
-  }
-
-  void add(Run elements) {
-    if (elements.begin != pending_.end) {
-      flush();
-      pending_.begin = elements.begin;
-    }
-    pending_.end = elements.end;
-  }
-
-  void flush() {
-    const int64_t count = pending_.size() * item_;
-    entry_.file->read(entry_.stored.bytes.begin + pending_.begin * item_, count, into_, what_);
-    into_ += count;
-  }
-
-  std::string what_;
-  const Entry& entry_;
-  const Selection& selection_;
-  int64_t item_;
-  Shape strides_;
-  /// The dims after this one are selected whole.
-  int last_cut_;
-  Run pending_;
-  std::byte* into_ = nullptr;
-};
-
 }  // namespace
 
 struct SafetensorsReader::State {
@@ -199,15 +136,8 @@ Tensor SafetensorsReader::read(const std::string& name, const Selection& selecti
   const TensorInfo whole = info(name);
   detail::check_selection(detail::text("{}: the tensor '{}'", file_of(name), name), selection,
                           whole.shape);
-  Tensor part = Tensor::empty(shape_of(selection), whole.dtype);
-  if (part.numel() == 0) return part;
-  std::byte* bytes = part.mutable_bytes();
-  SelectionReader(name, state_->at(name), selection).read(bytes);
-  if (whole.dtype == DType::boolean) {
-    // Kernels rely on a bool being 0 or 1.
-    std::replace_if(
-        bytes, bytes + part.nbytes(), [](std::byte b) { return b > std::byte{1}; }, std::byte{1});
-  }
+  const Entry& entry = state_->at(name);
+  Tensor part = detail::read_selection(*entry.file, name, entry.stored, selection);
   state_->bytes_read += part.nbytes();
   return part;
 }
@@ -215,14 +145,7 @@ Tensor SafetensorsReader::read(const std::string& name, const Selection& selecti
 int64_t SafetensorsReader::bytes_read() const { return state_->bytes_read; }
 
 void save_safetensors(const std::string& path, const std::map<std::string, Tensor>& tensors) {
-  const detail::SafetensorsPlan plan = detail::plan_safetensors(path, tensors);
-  detail::AtomicFile file(path);
-  file.write(plan.prefix.data(), std::ssize(plan.prefix));
-  for (const Tensor* tensor : plan.data) {
-    const Tensor dense = tensor->to(Device::cpu).contiguous();
-    file.write(dense.bytes(), dense.nbytes());
-  }
-  file.commit();
+  detail::write_safetensors(path, detail::plan_safetensors(path, tensors));
 }
 
 }  // namespace tessera

@@ -1,6 +1,7 @@
 #include "tessera/inspect/dry_run.h"
 
 #include "tessera/base/detail/format.h"
+#include "tessera/checkpoint/detail/foreseen_size.h"
 #include "tessera/collectives/dry_run/dry_backend.h"
 #include "tessera/inspect/detail/memory_tracker.h"
 #include "tessera/inspect/detail/work_estimator.h"
@@ -49,6 +50,9 @@ DryRunReport dry_run(int ranks, const std::function<void(World&)>& program,
   DryRunReport report{.ranks = ranks, .rank = options.rank, .hardware = hardware};
   work.fill_in(report);
   memory.fill_in(report);
+  const auto& checkpoint = context.state<detail::ForeseenCheckpoint>();
+  report.checkpoint_bytes = checkpoint.bytes;
+  report.checkpoint_index_bytes = checkpoint.index_bytes;
   return report;
 }
 

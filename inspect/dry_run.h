@@ -54,6 +54,9 @@ struct DryRunReport {
   /// What the rank's device holds at the moment that it holds most.
   MemoryUse peak;
   std::map<std::string, MemoryUse> peak_by_module;
+  /// Of the last checkpoint that the program saves, or zero: all its files, and its index alone.
+  int64_t checkpoint_bytes = 0;
+  int64_t checkpoint_index_bytes = 0;
 
   bool fits() const { return peak.total() <= hardware.memory_bytes; }
 };

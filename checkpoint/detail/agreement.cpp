@@ -1,6 +1,7 @@
 #include "tessera/checkpoint/detail/agreement.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "tessera/base/detail/format.h"
 
@@ -36,6 +37,14 @@ std::string broadcast_text(const World& world, const std::string& text, int root
   bytes.resize(size);
   bytes = all.broadcast(Tensor::from(bytes), root).wait().to_vector<uint8_t>();
   return {bytes.begin(), bytes.end()};
+}
+
+void reduce_over_world(const World& world, void* numbers, size_t count, ReduceOp op) {
+  if (count == 0) return;
+  Tensor own = Tensor::empty({static_cast<int64_t>(count)}, DType::int64);
+  std::memcpy(own.mutable_bytes(), numbers, own.nbytes());
+  const Tensor all = world.communicator().all_reduce(own, op).wait();
+  std::memcpy(numbers, all.bytes(), all.nbytes());
 }
 
 void require_same(const World& world, std::string_view op, const std::vector<std::string>& lines) {

@@ -59,21 +59,20 @@ Omissions match_names(const std::string& path, const PartialLoadOptions& part, E
 }
 
 /// Makes a followed variable get a new tensor, unless nobody else sees its own or an optimizer
-/// trains that. Refuses to load two different values into one tensor.
-void choose_targets(const std::string& path, Entries& entries, const Index& index,
-                    const std::vector<TensorEntry>& skipped) {
-  const auto whole_checksum = [&](const std::string& name) {
-    uint64_t sum = 0;
-    for (const StoredPiece& piece : index.tensors.at(name).pieces) sum += piece.checksum;
-    return sum;
-  };
+/// trains that. Returns the names that then share a tensor.
+std::vector<SharedTarget> choose_targets(const std::string& path, Entries& entries,
+                                         const std::vector<TensorEntry>& skipped) {
+  std::vector<SharedTarget> shared;
   std::map<const TensorState*, std::string> taken;
   for (const auto& [name, entry] : entries.tensors) {
     if (!entry.tensor.defined() || entry.variable != nullptr) continue;
     const std::string& first = taken.emplace(&state_of(entry.tensor), name).first->second;
-    if (whole_checksum(first) == whole_checksum(name)) continue;
-    fail("{}: '{}' and '{}' differ, but are one tensor in the state; give one a copy, by detach()",
-         path, first, name);
+    if (first == name) continue;
+    shared.push_back(
+        {first, name,
+         text("{}: '{}' and '{}' differ, but are one tensor in the state; give one a copy, by "
+              "detach()",
+              path, first, name)});
   }
   // A tensor that the state lists as such belongs to that name, even if the load skips it.
   std::set<const TensorState*> listed;
@@ -91,14 +90,15 @@ void choose_targets(const std::string& path, Entries& entries, const Index& inde
       continue;
     }
     const std::string& first = taken.emplace(own, name).first->second;
-    if (skipped_variables.contains(own) || whole_checksum(first) != whole_checksum(name)) {
-      fail(
-          "{}: '{}' and another followed variable need different values, but are one tensor that "
-          "an optimizer trains; list that with add, or give the other a copy, by detach()",
-          path, name);
-    }
+    const std::string refusal = text(
+        "{}: '{}' and another followed variable need different values, but are one tensor that an "
+        "optimizer trains; list that with add, or give the other a copy, by detach()",
+        path, name);
+    if (skipped_variables.contains(own)) throw Error(refusal);
+    if (first != name) shared.push_back({first, name, refusal});
     entry.variable = nullptr;
   }
+  return shared;
 }
 
 void check_types(const std::string& path, const Entries& entries, const Index& index) {
@@ -129,12 +129,11 @@ void check_types(const std::string& path, const Entries& entries, const Index& i
 
 }  // namespace
 
-Omissions fit_to_index(const std::string& path, const PartialLoadOptions& part, Entries& entries,
-                       Index& index) {
-  Omissions omitted = match_names(path, part, entries, index);
-  check_types(path, entries, index);
-  choose_targets(path, entries, index, omitted.tensors);
-  return omitted;
+Fit fit_to_index(const PartialLoadOptions& part, Entries& entries, Index& index) {
+  Fit fit{match_names(index.path, part, entries, index), {}};
+  check_types(index.path, entries, index);
+  fit.shared_targets = choose_targets(index.path, entries, fit.omitted.tensors);
+  return fit;
 }
 
 }  // namespace tessera::detail

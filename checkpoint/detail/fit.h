@@ -20,10 +20,21 @@ struct Omissions {
   std::vector<int64_t*> frozen_steps;
 };
 
-/// Refuses a state that does not fit the index at `path`. Afterwards `entries` and the index's
+/// Two stored tensors that are loaded into one, and the error if their values turn out to differ.
+struct SharedTarget {
+  std::string first;
+  std::string second;
+  std::string refusal;
+};
+
+struct Fit {
+  Omissions omitted;
+  std::vector<SharedTarget> shared_targets;
+};
+
+/// Refuses a state that does not fit the index. Afterwards `entries` and the index's
 /// tensors hold only what is loaded, under its stored name, and an entry still has its variable
 /// only if that is to get a new tensor.
-Omissions fit_to_index(const std::string& path, const PartialLoadOptions& part, Entries& entries,
-                       Index& index);
+Fit fit_to_index(const PartialLoadOptions& part, Entries& entries, Index& index);
 
 }  // namespace tessera::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 // A checkpoint's folder: index.json, and a folder data-N for each save, with files rank-R.*.
+// The data folder of an older checkpoint also has the index that it had, as kept-index.json.
 
 #include <cstdint>
 #include <filesystem>
@@ -20,18 +21,23 @@ std::string data_folder(int64_t save);
 std::string rank_file(int64_t save, int rank, RankFile kind);
 /// Whether `name` is what `rank_file` gives for data, and so cannot leave the folder.
 bool is_data_file(std::string_view name);
+/// Whether a save writes a file of this name into its data folder, as data or in passing.
+bool is_rank_file(std::string_view name, bool counting_data);
+/// The N of a path that starts with data-N, or 0.
+int64_t save_of(std::string_view path);
+/// In no order.
+std::vector<int64_t> saves_in(const std::string& dir);
+/// In the data folder of an older checkpoint.
+std::string older_index_path(const std::string& folder);
+/// Where the data file `name` of the index at `path_of_index` lies.
+std::string data_path(const std::string& path_of_index, const std::string& name);
 
+void sync_file(const std::string& path);
 /// Puts the names in a folder on the disk.
 void sync_folder(const std::string& path);
 void make_folders(const std::filesystem::path& path);
 /// None if the folder cannot be read.
 std::vector<std::string> names_in(const std::string& folder);
-
-/// Refuses a folder whose index.json belongs to something else.
-void refuse_foreign_index(const std::string& dir);
-/// Makes the new folder `into` a checkpoint like that in `dir`, which later saves into `dir` leave
-/// alone. The two share their data where the file system has hard links.
-void copy_checkpoint(const std::string& dir, const std::string& into);
 
 /// Makes a folder if need be, and keeps other jobs from saving into it.
 class FolderLock {
@@ -43,27 +49,6 @@ class FolderLock {
 
  private:
   int descriptor_;
-};
-
-/// The right to replace the checkpoint in a folder, which the first rank holds during a save.
-/// Unless it is committed, the save's files go when this does.
-class FolderUpdate {
- public:
-  /// Makes `dir`, and in it the data folder of a new save.
-  explicit FolderUpdate(std::string dir);
-  FolderUpdate(const FolderUpdate&) = delete;
-  FolderUpdate& operator=(const FolderUpdate&) = delete;
-  ~FolderUpdate();
-
-  int64_t save() const { return save_; }
-  /// Makes the save's `RankFile::index` the folder's index, and then removes all other saves.
-  void commit();
-
- private:
-  std::string dir_;
-  FolderLock lock_;
-  int64_t save_ = 0;
-  bool committed_ = false;
 };
 
 }  // namespace tessera::detail

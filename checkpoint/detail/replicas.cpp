@@ -10,9 +10,9 @@ namespace {
 
 /// Replica i adds a hash of its bytes with i, and takes away one with the next replica's number.
 /// So equal replicas cancel, and one sum over the world compares all groups of all meshes.
-int64_t imbalance(const DTensor& x) {
+int64_t imbalance(const DTensor& x, WholeMeshes& meshes) {
   if (!x.mesh().is_member() || x.local().numel() == 0) return 0;
-  const Replicas replicas(x);
+  const Replicas replicas(x, meshes);
   if (replicas.count == 1) return 0;
   const Tensor dense = x.local().to(Device::cpu).contiguous();
   const std::string_view bytes(reinterpret_cast<const char*>(dense.bytes()), dense.nbytes());
@@ -28,7 +28,8 @@ int64_t imbalance(const DTensor& x) {
 }
 
 [[noreturn]] void refuse_replicas(std::string_view op, const std::string& name, const DTensor& x) {
-  const Replicas replicas(x);
+  WholeMeshes meshes;
+  const Replicas replicas(x, meshes);
   std::vector<std::string> dims;
   for (const int dim : replicas.dims) {
     if (replicas.mesh.shape()[dim] > 1) dims.push_back(replicas.mesh.names()[dim]);
@@ -43,7 +44,13 @@ int64_t imbalance(const DTensor& x) {
 
 }  // namespace
 
-Replicas::Replicas(const DTensor& x) : mesh(with_other_slices(x.mesh())) {
+const DeviceMesh& WholeMeshes::of(const DeviceMesh& mesh) {
+  const auto [known, is_new] = known_.try_emplace({mesh.hash(), mesh.root().hash()});
+  if (is_new) known->second = with_other_slices(mesh);
+  return known->second;
+}
+
+Replicas::Replicas(const DTensor& x, WholeMeshes& meshes) : mesh(meshes.of(x.mesh())) {
   const int added = mesh.ndim() - x.mesh().ndim();
   for (int dim = 0; dim < mesh.ndim(); ++dim) {
     if (dim < added || !x.layout().cut_dims().contains(dim - added)) dims.push_back(dim);
@@ -60,9 +67,12 @@ void reduce_and_compare(const World& world, Entries& entries) {
   }
   std::vector<int64_t> sums;
   on_every_rank(world, [&] {
-    for (const auto& [name, entry] : entries.tensors) sums.push_back(imbalance(entry.tensor));
+    WholeMeshes meshes;
+    for (const auto& [name, entry] : entries.tensors) {
+      sums.push_back(imbalance(entry.tensor, meshes));
+    }
   });
-  sums = world.communicator().all_reduce(Tensor::from(sums)).wait().to_vector<int64_t>();
+  reduce_rows(world, sums);
   auto sum = sums.begin();
   for (const auto& named : entries.tensors) {
     if (*sum++ == 0) continue;

@@ -1,20 +1,20 @@
 #include "tessera/checkpoint/detail/save_job.h"
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <chrono>
 #include <cstdio>
-#include <set>
+#include <mutex>
 
 #include <fcntl.h>
 #include <unistd.h>
 
 #include "tessera/base/detail/format.h"
 #include "tessera/checkpoint/detail/agreement.h"
-#include "tessera/checkpoint/detail/checksum.h"
-#include "tessera/checkpoint/safetensors.h"
 #include "tessera/collectives/detail/job_settings.h"
 #include "tessera/collectives/detail/wait_clock.h"
+#include "tessera/collectives/flight/store.h"
 
 namespace tessera::detail {
 namespace {
@@ -33,47 +33,26 @@ void make_empty_file(const std::string& path) {
   ::close(descriptor);
 }
 
-/// The ranks have agreed on names, shapes and values.
-Index merge(const std::vector<Index>& manifests) {
-  Index index = manifests.front();
-  index.generators.clear();
-  for (auto& entry : index.tensors) entry.second.pieces.clear();
-  std::set<std::pair<std::string_view, uint64_t>> written;
-  for (const Index& manifest : manifests) {
-    index.generators.push_back(manifest.generators.front());
-    for (const auto& [name, tensor] : manifest.tensors) {
-      for (const StoredPiece& piece : tensor.pieces) {
-        // Ranks on unrelated meshes cannot know that they write the same.
-        if (written.emplace(name, piece.checksum).second) {
-          index.tensors.at(name).pieces.push_back(piece);
-        }
-      }
-    }
-  }
-  for (const auto& [name, tensor] : index.tensors) {
-    if (coverage_fault(tensor).empty()) continue;
-    fail(
-        "save_checkpoint: the tensor '{}' differs between the meshes that the ranks have for it; "
-        "put it on one mesh that spans them",
-        name);
-  }
-  if (std::ranges::count(index.generators, index.generators.front()) == std::ssize(manifests)) {
-    index.generators.resize(1);
-  }
-  return index;
+/// Thousands of simulated ranks share a process and its limit on open files, so they take turns.
+std::mutex& turn_to_write(int rank) {
+  static std::array<std::mutex, 64> turns;
+  return turns[rank % turns.size()];
 }
 
 }  // namespace
 
 std::shared_ptr<SaveJob> SaveJob::start(const World& world, const std::string& dir,
-                                        Snapshot snapshot) {
+                                        Snapshot snapshot, std::optional<int> keep) {
   std::shared_ptr<SaveJob> job;
   on_every_rank(world, [&] {
     job = std::make_shared<SaveJob>(world, dir, std::move(snapshot));
-    if (world.rank() == 0) job->update_ = std::make_unique<FolderUpdate>(dir);
+    if (world.rank() == 0) job->update_ = std::make_unique<FolderUpdate>(dir, keep);
   });
-  const Tensor number = Tensor::from<int64_t>({job->update_ ? job->update_->save() : 0});
-  job->save_ = world.communicator().broadcast(number, 0).wait().item<int64_t>();
+  std::vector<int64_t> numbers = {0, 0};
+  if (job->update_) numbers = {job->update_->save(), static_cast<int64_t>(draw_job_id())};
+  numbers = world.communicator().broadcast(Tensor::from(numbers), 0).wait().to_vector<int64_t>();
+  job->save_ = numbers[0];
+  job->id_ = numbers[1];
   on_every_rank(world, [&] { make_empty_file(job->path_of(world.rank(), RankFile::busy)); });
   try {
     on_every_rank(world, [&] { job->thread_ = std::thread(&SaveJob::run, job.get()); });
@@ -153,23 +132,13 @@ void SaveJob::run() {
 }
 
 void SaveJob::write_share() {
-  Index& manifest = snapshot_.manifest;
-  std::map<std::string, Tensor> data;
-  for (const auto& [name, shard] : snapshot_.shards) {
-    IndexedTensor& tensor = manifest.tensors.at(name);
-    const uint64_t sum = checksum(shard.data, shard.indices, tensor.shape);
-    tensor.pieces.push_back({rank_file(save_, rank_, RankFile::data), shard.indices, sum});
-    data[name] = shard.data;
-  }
-  if (!data.empty()) {
-    save_safetensors(path_of(rank_, RankFile::data), data);
+  const std::lock_guard turn(turn_to_write(rank_));
+  if (!snapshot_.pieces.empty()) {
+    write_data_file(path_of(rank_, RankFile::data), id_, rank_, snapshot_.tensor_count,
+                    snapshot_.pieces);
     sync_folder(path_in(dir_, data_folder(save_)));
   }
-  if (rank_ != 0) {
-    manifest.values.clear();
-    std::erase_if(manifest.tensors, [](const auto& entry) { return entry.second.pieces.empty(); });
-  }
-  write_index(path_of(rank_, RankFile::manifest), manifest);
+  write_index(path_of(rank_, RankFile::manifest), snapshot_.manifest);
 }
 
 void SaveJob::await_others() {
@@ -190,13 +159,22 @@ void SaveJob::await_others() {
 }
 
 void SaveJob::commit() {
-  std::vector<Index> manifests;
+  Index index;
+  index.save = save_;
+  index.id = id_;
+  index.keep = update_->keep();
   for (int rank = 0; rank < size_; ++rank) {
     const std::string path = path_of(rank, RankFile::manifest);
     if (::access(path.c_str(), F_OK) != 0) fail("{}: rank {} could not write its part", dir_, rank);
-    manifests.push_back(read_manifest(path));
+    Index manifest = read_index(path);
+    index.tensors.merge(manifest.tensors);
+    index.values.merge(manifest.values);
+    index.generators.push_back(manifest.generators.front());
   }
-  write_index(path_of(0, RankFile::index), merge(manifests));
+  if (std::ranges::count(index.generators, index.generators.front()) == size_) {
+    index.generators.resize(1);
+  }
+  write_index(path_of(0, RankFile::index), index);
   update_->commit();
 }
 

@@ -2,29 +2,16 @@
 
 #include <atomic>
 #include <future>
-#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <thread>
 
-#include "tessera/checkpoint/detail/folder.h"
-#include "tessera/checkpoint/detail/index.h"
+#include "tessera/checkpoint/detail/folder_update.h"
+#include "tessera/checkpoint/detail/snapshot.h"
 #include "tessera/collectives/world.h"
 
 namespace tessera::detail {
-
-/// A rank's share of a checkpoint.
-struct Snapshot {
-  struct Shard {
-    /// Contiguous, on the CPU.
-    Tensor data;
-    Selection indices;
-  };
-
-  /// Without pieces.
-  Index manifest;
-  std::map<std::string, Shard> shards;
-};
 
 /// One rank's part of a save, on a thread that uses neither communicators nor the rank's context.
 ///
@@ -34,7 +21,7 @@ class SaveJob {
  public:
   /// Collective. It returns once every rank's thread runs, so that none depends on its rank.
   static std::shared_ptr<SaveJob> start(const World& world, const std::string& dir,
-                                        Snapshot snapshot);
+                                        Snapshot snapshot, std::optional<int> keep = {});
   /// Waits for the calling rank's thread, if it has one.
   static void finish_running();
 
@@ -59,6 +46,7 @@ class SaveJob {
   Snapshot snapshot_;
   double timeout_;
   int64_t save_ = 0;
+  uint64_t id_ = 0;
   /// On the first rank.
   std::unique_ptr<FolderUpdate> update_;
   /// Set to what went wrong in `write_share`, if anything.

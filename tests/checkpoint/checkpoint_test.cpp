@@ -30,7 +30,10 @@ DTensor draw_spread(Dice& dice, const World& world, const Tensor& whole) {
 
 int64_t bytes_in(const std::string& file) {
   const SafetensorsReader reader = SafetensorsReader::open(file);
-  for (const std::string& name : reader.names()) reader.read(name);
+  for (const std::string& name : reader.names()) {
+    // That is the table of pieces.
+    if (!name.empty()) reader.read(name);
+  }
   return reader.bytes_read();
 }
 
@@ -63,7 +66,7 @@ RANKS_TEST("a checkpoint holds each element once, and each rank loads just its o
       for (const auto& [x, whole] : expected) CHECK(holds(x, whole));
 
       const detail::Index index = detail::read_index(folder.path + "/index.json");
-      CHECK(detail::read_shards(folder.path, index, wanted).bytes == own_bytes);
+      CHECK(detail::read_shards(index, wanted).bytes == own_bytes);
       int64_t written = 0;
       for (const std::string& name : folder.listing()) {
         written += name.ends_with(".safetensors") ? bytes_in(folder.path + "/" + name) : 0;
@@ -105,6 +108,62 @@ TEST_CASE("replicas share the writing") {
     CHECK(bytes_in(folder / ("data-1/rank-" + std::to_string(world.rank()) + ".safetensors")) ==
           80);
   });
+}
+
+RANKS_TEST("a tensor is saved by its own ranks' view of it, and equal copies once") {
+  on_ranks({3}, [](World& world) {
+    const SharedFolder folder(world);
+    // The first rank is outside, and takes the pieces to be even.
+    const DeviceMesh stage(world, {2}, {.ranks = {2, 1}});
+    const Placements ragged = {world.rank() == 0 ? Shard(0) : Shard(0, Split::sizes({1, 4}))};
+    const DeviceMesh own(world, {-1},
+                         {.ranks = world.rank() == 2 ? std::vector{2} : std::vector{0, 1}});
+    CheckpointState saved;
+    saved.add("ragged", spread(iota({5}), stage, ragged));
+    saved.add("copies", spread(iota({5}), own, {Shard(0)}));
+    saved.add("local", spread(iota({5}), own.local(), {Replicate()}));
+    save_checkpoint(world, folder.path, saved);
+
+    const DeviceMesh all(world, {-1});
+    std::vector<DTensor> tensors;
+    CheckpointState loaded;
+    for (const char* name : {"ragged", "copies", "local"}) {
+      loaded.add(name, tensors.emplace_back(zeros({5}, all, {Shard(0)})));
+    }
+    load_checkpoint(world, folder.path, loaded);
+    for (const DTensor& x : tensors) CHECK(holds(x, iota({5})));
+    const Tensor other = world.rank() == 2 ? Tensor::ones({5}) : iota({5});
+    CHECK_ERROR(save_checkpoint(world, folder.path, only(spread(other, own, {Shard(0)}))),
+                "'x' differs between the meshes");
+  });
+}
+
+TEST_CASE("neither the index nor the number of collectives grows with tensors times ranks") {
+  struct Cost {
+    int64_t index_bytes;
+    size_t collectives;
+  };
+  const auto cost_of = [](int ranks, int tensors) {
+    const TemporaryFolder folder;
+    const auto counts = simulate(ranks, [&](World& world) {
+      const DeviceMesh mesh(world, {-1});
+      std::vector<DTensor> held;
+      CheckpointState state;
+      for (int i = 0; i < tensors; ++i) {
+        state.add(std::to_string(i), held.emplace_back(ones({40}, mesh, {Shard(0)})));
+      }
+      save_checkpoint(world, folder.path(), state);
+      load_checkpoint(world, folder.path(), state);
+      return world.flight_recorder().entries().size();
+    });
+    return Cost{std::ssize(read_file(folder / "index.json")), counts[0]};
+  };
+  const Cost few = cost_of(2, 20);
+  const Cost many = cost_of(20, 20);
+  // The mesh's size stands twice, and has one more digit.
+  CHECK(many.index_bytes == few.index_bytes + 2);
+  CHECK(many.collectives == few.collectives);
+  CHECK(cost_of(2, 1).collectives == few.collectives);
 }
 
 RANKS_TEST("a Partial is saved reduced") {

@@ -5,8 +5,10 @@
 
 #include "tessera/base/detail/format.h"
 #include "tessera/checkpoint/detail/checksum.h"
+#include "tessera/checkpoint/detail/data_file.h"
 #include "tessera/checkpoint/detail/json.h"
 #include "tessera/checkpoint/detail/pieces.h"
+#include "tessera/checkpoint/detail/safetensors_data.h"
 #include "tessera/checkpoint/safetensors.h"
 
 #include "tests/support/files.h"
@@ -30,7 +32,7 @@ void read_safetensors(const std::string& path) {
 /// Counts the slow way what `read_index` has checked by hashing.
 void check_held_once(const detail::IndexedTensor& tensor) {
   Tensor held = Tensor::full(tensor.shape, 0, DType::uint8);
-  for (const detail::StoredPiece& piece : tensor.pieces) {
+  for (const detail::ListedPiece& piece : tensor.pieces) {
     const Shape shape = shape_of(piece.indices);
     if (!identical(held.select(piece.indices), Tensor::full(shape, 0, DType::uint8))) std::abort();
     held.write(piece.indices, Tensor::full(shape, 1, DType::uint8));
@@ -38,17 +40,35 @@ void check_held_once(const detail::IndexedTensor& tensor) {
   if (!identical(held, Tensor::full(tensor.shape, 1, DType::uint8))) std::abort();
 }
 
-/// The data files are those of the checkpoint that the tests keep.
+/// The data files are those of the checkpoints that the tests keep.
 void read_checkpoint(const std::string& path) {
-  const detail::Index index = detail::read_index(path);
+  detail::Index index = detail::read_index(path);
   std::map<std::string, Selection> wanted;
   for (const auto& [name, tensor] : index.tensors) {
     if (numel(tensor.shape) > kMostElements) return;
-    check_held_once(tensor);
+    if (index.version == 1) check_held_once(tensor);
     wanted[name] = select_all(tensor.shape);
   }
-  const std::string dir = testing::source_path("tests/checkpoint/data/version-1");
-  detail::check_tallies(dir, index, detail::read_shards(dir, index, wanted).tallies);
+  index.path = testing::source_path(
+      detail::text("tests/checkpoint/data/version-{}/index.json", index.version));
+  const detail::ReadShards read = detail::read_shards(index, wanted);
+  // Whatever layout is accepted holds each element once.
+  try {
+    detail::check_read_whole(index, read.tallies);
+  } catch (const Error&) {
+    std::abort();
+  }
+  detail::check_pieces(index, wanted, detail::first_corrupt_tensor(index, read.tallies));
+}
+
+/// As the first rank's file of the sample of version 2.
+void read_data_file(const std::string& path) {
+  static const detail::Index index =
+      detail::read_index(testing::source_path("tests/checkpoint/data/version-2/index.json"));
+  const detail::DataFile file(path, index.id, 0);
+  const Shape shape = {3, 2};
+  const auto piece = file.find("weight", index.tensors.at("weight"), shape);
+  detail::read_selection(file.input(), "weight", piece.stored, select_all(shape));
 }
 
 void read_with_mended_checksum(const std::string& path) {
@@ -68,7 +88,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   // Some file systems flush a file that is overwritten.
   std::filesystem::remove(path);
   testing::write_file(path, std::string(data, data + size));
-  for (const auto read : {read_safetensors, read_checkpoint, read_with_mended_checksum}) {
+  for (const auto read :
+       {read_safetensors, read_data_file, read_checkpoint, read_with_mended_checksum}) {
     try {
       read(path);
     } catch (const Error& error) {

@@ -1,6 +1,6 @@
 // tessera-checkpoint-kills KILLS [LAUNCHER...]: starts a job that saves in a loop, simulated or
 // under the launcher, and kills it at a random moment. The folder must then hold one whole step,
-// no earlier than the last that the job reported as saved.
+// no earlier than the last that the job reported as saved, and whole older ones.
 
 #include <csignal>
 #include <cstdio>
@@ -22,6 +22,8 @@ namespace {
 
 using namespace tessera;
 namespace fs = std::filesystem;
+
+constexpr int kKept = 2;
 
 /// Every element, and the text, is the number of the step.
 struct Counter {
@@ -61,7 +63,7 @@ void save_forever(World& world, const std::string& dir) {
   advance();
   while (true) {
     const int64_t step = counter.step;
-    PendingSave pending = save_checkpoint_async(world, dir, counter.state);
+    PendingSave pending = save_checkpoint_async(world, dir, counter.state, {.keep = kKept});
     advance();
     pending.wait();
     // One write, which a kill cannot cut in two. It fails once nobody listens.
@@ -134,10 +136,14 @@ int main(int argc, char** argv) try {
   int unfinished = 0;
   for (int left = std::stoi(words[1]); left > 0; --left) {
     const int64_t reported = run_and_kill(command, dice);
-    unfinished += std::distance(fs::directory_iterator(folder.path()), {}) > 2;
-    simulate(2, [&](World& world) { check_whole(world, folder.path(), reported); });
+    unfinished += std::distance(fs::directory_iterator(folder.path()), {}) > 1 + kKept;
+    const std::vector<std::string> kept = kept_checkpoints(folder.path());
+    require(std::ssize(kept) >= std::min<int64_t>(reported, kKept), "an older checkpoint was lost");
+    simulate(2, [&](World& world) {
+      for (const std::string& dir : kept) check_whole(world, dir, dir == kept[0] ? reported : 0);
+    });
   }
-  std::cout << words[1] << " kills lost nothing; " << unfinished << " left a second data folder\n";
+  std::cout << words[1] << " kills lost nothing; " << unfinished << " left a spare data folder\n";
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -1,4 +1,5 @@
-// Drives the fuzz target without libFuzzer: seeded mutations of the checkpoint that the tests keep.
+// Drives the fuzz target without libFuzzer: seeded mutations of the checkpoints that the tests
+// keep.
 
 #include <algorithm>
 #include <iostream>
@@ -40,9 +41,9 @@ void mutate(Dice& dice, std::string& bytes) {
 
 int main() {
   std::vector<std::string> samples;
-  for (const char* name :
-       {"index.json", "index.json", "data-1/rank-0.safetensors", "data-1/rank-1.safetensors"}) {
-    samples.push_back(read_file(source_path("tests/checkpoint/data/version-1") / name));
+  for (const char* name : {"1/index.json", "1/data-1/rank-0.safetensors", "2/index.json",
+                           "2/data-2/rank-0.safetensors"}) {
+    samples.push_back(read_file(source_path("tests/checkpoint/data/version-") += name));
   }
   const int count = seed_count(3000);
   for (int seed = 0; seed < count; ++seed) {

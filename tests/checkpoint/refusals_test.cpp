@@ -5,7 +5,7 @@
 
 #include "tessera/base/detail/format.h"
 #include "tessera/checkpoint/detail/checksum.h"
-#include "tessera/checkpoint/detail/folder.h"
+#include "tessera/checkpoint/detail/folder_update.h"
 #include "tessera/checkpoint/safetensors.h"
 #include "tessera/nn/adamw.h"
 #include "tessera/ops/ops.h"
@@ -84,39 +84,126 @@ Damage holding(const std::string& name, const Tensor& tensor) {
   return [=](const fs::path& dir) { save_safetensors(dir / kLast, {{name, tensor}}); };
 }
 
-RANKS_TEST("a load refuses a data file that is cut off or missing") {
-  check_refused(editing(kLast, [](std::string& s) { s.pop_back(); }), {kLast, "'x'", "cut off"});
-  check_refused(editing(kLast, [](std::string& s) { s.resize(20); }), {kLast, "'x'", "cut off"});
-  check_refused([](const fs::path& dir) { fs::remove(dir / kLast); }, {kLast, "'x'", "No such"});
+/// Writes the same checkpoint as the first release did, and then damages that.
+Damage in_version_1(const Damage& damage) {
+  return [=](const fs::path& dir) {
+    const auto hex = [](uint64_t sum) { return detail::text("{:016x}", sum); };
+    Json body = {{"values", {{"step", 1}}},
+                 {"generators", {{{"seed", hex(0)}, {"draws", hex(0)}}}},
+                 {"tensors",
+                  {{"a", {{"dtype", "float32"}, {"shape", {2}}}},
+                   {"x", {{"dtype", "float32"}, {"shape", {6, 2}}}}}}};
+    for (int rank = 0; rank < 3; ++rank) {
+      const std::string file = detail::text("data-1/rank-{}.safetensors", rank);
+      std::map<std::string, Tensor> data;
+      const auto add = [&](const std::string& name, const Tensor& whole, const Selection& held) {
+        data[name] = whole.select(held).contiguous();
+        Json runs;
+        for (const Runs& dim : held) {
+          runs.push_back(Json::array({{dim.first(), dim.first() + dim.size()}}));
+        }
+        body["tensors"][name]["pieces"].push_back(
+            {{"file", file},
+             {"runs", runs},
+             {"checksum", hex(detail::checksum(data[name], held, whole.shape()))}});
+      };
+      if (rank == 0) add("a", Tensor::ones({2}), select_all({2}));
+      add("x", iota({6, 2}), {Runs::range(2 * rank, 2 * rank + 2), Runs::range(0, 2)});
+      save_safetensors(dir / file, data);
+    }
+    write_file(dir / "index.json", Json{{"format", "tessera-checkpoint"},
+                                        {"version", 1},
+                                        {"checksum", hex(detail::checksum(body.dump()))},
+                                        {"body", body}}
+                                       .dump());
+    damage(dir);
+  };
 }
 
-RANKS_TEST("a load refuses data that is corrupt or out of place") {
-  check_refused(editing(kLast, [](std::string& s) { s.back() ^= 1; }), {kLast, "'x'", "corrupt"});
-  check_refused(holding("x", Tensor::from<float>({9, 8, 10, 11}, {2, 2})),
-                {kLast, "'x'", "corrupt"});
-  check_refused(setting("/tensors/x/pieces/2/file", R"("data-1/rank-1.safetensors")"),
-                {"rank-1.safetensors", "'x'", "corrupt"});
-  check_refused(holding("x", iota({4})), {kLast, "'x'", "[4]", "[2, 2]"});
-  check_refused(holding("x", iota({2, 2}, DType::int32)), {kLast, "'x'", "int32"});
-  check_refused(holding("y", iota({2, 2})), {kLast, "no tensor 'x'"});
+void check_refused_in_version_1(const Damage& damage, Words words) {
+  check_refused(in_version_1(damage), words);
 }
 
-RANKS_TEST("a load refuses pieces that overlap, are missing or lie outside their tensor") {
-  const std::string runs = "/tensors/x/pieces/2/runs/0";
-  check_refused(setting(runs, "[[3, 6]]"), {"index.json", "'x'", "overlap"});
-  check_refused(setting(runs, "[[3, 5]]"), {"index.json", "'x'", "overlap", "gap"});
-  check_refused(setting("/tensors/x/pieces/1", "null"), {"index.json", "'x'", "8 of its 12"});
-  check_refused(setting(runs, "[[5, 7]]"), {"index.json", "'x'", "0 to 6"});
-  check_refused(setting(runs, "[[5, 6], [4, 5]]"), {"index.json", "'x'", "ascending"});
+void check_refused_in_both(const Damage& damage, Words words) {
+  check_refused(damage, words);
+  check_refused_in_version_1(damage, words);
+}
+
+RANKS_TEST("a load refuses a data file that is cut off, missing or corrupt") {
+  check_refused_in_both(editing(kLast, [](std::string& s) { s.pop_back(); }),
+                        {kLast, "'x'", "cut off"});
+  check_refused_in_both(editing(kLast, [](std::string& s) { s.resize(20); }),
+                        {kLast, "'x'", "cut off"});
+  check_refused_in_both([](const fs::path& dir) { fs::remove(dir / kLast); },
+                        {kLast, "'x'", "No such"});
+  check_refused_in_both(editing(kLast, [](std::string& s) { s.back() ^= 1; }),
+                        {kLast, "'x'", "corrupt"});
+  check_refused_in_both(holding("x", Tensor::from<float>({9, 8, 10, 11}, {2, 2})),
+                        {kLast, "'x'", "corrupt"});
+}
+
+RANKS_TEST("a load refuses the file of another rank or save, and a damaged table of pieces") {
+  const auto taking = [](const fs::path& other) {
+    return [=](const fs::path& dir) { write_file(dir / kLast, read_file(dir / other)); };
+  };
+  check_refused(taking("data-1/rank-1.safetensors"), {kLast, "'x'", "rank 2 wrote"});
+  check_refused(taking(source_path("tests/checkpoint/data/version-2/data-1/rank-2.safetensors")),
+                {kLast, "'x'", "rank 2 wrote"});
+  // The file ends in the offset and the checksum of 'x', and its 16 bytes.
+  for (const size_t from_end : {32, 25, 24}) {
+    check_refused(editing(kLast, [=](std::string& s) { s[s.size() - from_end] ^= 16; }),
+                  {kLast, "'x'", "corrupt"});
+  }
+}
+
+RANKS_TEST("a load refuses layouts that make no sense, or are not those of the files") {
+  check_refused(setting("/tensors/x/mesh", "1"), {"index.json", "'x'", "below 1"});
+  check_refused(setting("/tensors/x/replica", "1"), {"index.json", "'x'", "no replica 1"});
   check_refused(setting("/tensors/x/shape", "[4294967296, 4294967296]"), {"index.json", "'x'"});
+  check_refused(setting("/meshes/0/shape", "[4]"), {"index.json", "mesh of shape [4]"});
+  check_refused(setting("/meshes/0/shape", "[65536, 65536]"), {"index.json", "65536"});
+  check_refused(setting("/meshes/0/ranks", "[[0, 3, 0]]"), {"index.json", "rank 0 twice"});
+  check_refused(setting("/meshes/0/ranks", "[[1, 3, -1]]"), {"index.json", "ranks of a world"});
+  check_refused(setting("/placements/1", R"x("(Shard(2))")x"), {"index.json", "'x'", "Shard(2)"});
+  check_refused(setting("/placements/1", R"x("(Partial)")x"), {"index.json", "'x'", "Partial"});
+  check_refused(setting("/placements/1", R"x("(Z0)")x"), {".safetensors", "'x'", "corrupt"});
 }
 
-RANKS_TEST("a load refuses paths that leave the folder") {
+RANKS_TEST("a load of version 1 refuses data that is out of place") {
+  check_refused_in_version_1(setting("/tensors/x/pieces/2/file", R"("data-1/rank-1.safetensors")"),
+                             {"rank-1.safetensors", "'x'", "corrupt"});
+  check_refused_in_version_1(holding("x", iota({4})), {kLast, "'x'", "[4]", "[2, 2]"});
+  check_refused_in_version_1(holding("x", iota({2, 2}, DType::int32)), {kLast, "'x'", "int32"});
+  check_refused_in_version_1(holding("y", iota({2, 2})), {kLast, "no tensor 'x'"});
+}
+
+RANKS_TEST("a load of version 1 refuses pieces that overlap, are missing or lie outside") {
+  const std::string runs = "/tensors/x/pieces/2/runs/0";
+  check_refused_in_version_1(setting(runs, "[[3, 6]]"), {"index.json", "'x'", "overlap"});
+  check_refused_in_version_1(setting(runs, "[[3, 5]]"), {"index.json", "'x'", "overlap", "gap"});
+  check_refused_in_version_1(setting("/tensors/x/pieces/1", "null"),
+                             {"index.json", "'x'", "8 of its 12"});
+  check_refused_in_version_1(setting(runs, "[[5, 7]]"), {"index.json", "'x'", "0 to 6"});
+  check_refused_in_version_1(setting(runs, "[[5, 6], [4, 5]]"), {"index.json", "'x'", "ascending"});
+}
+
+RANKS_TEST("a load of version 1 refuses paths that leave the folder") {
   for (const char* path : {"../data-1/rank-2.safetensors", "/data-1/rank-2.safetensors",
                            "data-1/../../rank-2.safetensors", ""}) {
-    check_refused(setting("/tensors/x/pieces/2/file", Json(path).dump()),
-                  {"index.json", "'x'", "within this folder"});
+    check_refused_in_version_1(setting("/tensors/x/pieces/2/file", Json(path).dump()),
+                               {"index.json", "'x'", "within this folder"});
   }
+}
+
+RANKS_TEST("a load refuses shards that do not make up the whole") {
+  on_ranks({2}, [](World& world) {
+    const SharedFolder folder(world);
+    save_checkpoint(world, folder.path, only(ones({4}, DeviceMesh(world, {-1}), {Shard(0)})));
+    // Each takes itself for the first.
+    const DeviceMesh mesh(world, {2}, {.ranks = {world.rank(), 1 - world.rank()}});
+    CHECK_ERROR(load_checkpoint(world, folder.path, only(ones({4}, mesh, {Shard(0)}))), "'x'",
+                "do not make up the whole");
+  });
 }
 
 RANKS_TEST("a load refuses an index that is missing, cut off, corrupt or too new") {
@@ -124,7 +211,7 @@ RANKS_TEST("a load refuses an index that is missing, cut off, corrupt or too new
   check_refused(editing("index.json", [](std::string& s) { s.resize(99); }),
                 {"index.json", "cut off"});
   check_refused(replacing(R"("step":1)", R"("step":3)"), {"index.json", "corrupt"});
-  check_refused(replacing(R"("version":1)", R"("version":2)"), {"index.json", "version 2"});
+  check_refused(replacing(R"("version":2)", R"("version":3)"), {"index.json", "version 3"});
 }
 
 RANKS_TEST("a load refuses headers that are oversized or deeply nested") {
@@ -132,8 +219,8 @@ RANKS_TEST("a load refuses headers that are oversized or deeply nested") {
   check_refused(replacing("[", deep), {"index.json", "nested"});
   check_refused([](const fs::path& dir) { fs::resize_file(dir / "index.json", 100'000'001); },
                 {"index.json", "limit"});
-  check_refused(editing(kLast, [](std::string& s) { s[5] = 1; }), {kLast, "'x'", "limit"});
-  check_refused(
+  check_refused_in_both(editing(kLast, [](std::string& s) { s[5] = 1; }), {kLast, "'x'", "limit"});
+  check_refused_in_both(
       editing(kLast, [&](std::string& s) { s = std::string("\0\1\0\0\0\0\0\0", 8) + deep; }),
       {kLast, "'x'", "nested"});
 }

@@ -1,4 +1,4 @@
-# Jobs that are killed while they save, and the fuzz target of the readers.
+# Jobs that are killed while they save, a save on many ranks, and the fuzz target of the readers.
 
 set(here "${CMAKE_CURRENT_LIST_DIR}")
 
@@ -15,6 +15,10 @@ add_test(NAME checkpoint-kills COMMAND tessera-checkpoint-kills 20)
 if(TESSERA_HAS_MPI)
   add_test(NAME mpi-checkpoint-kills COMMAND tessera-checkpoint-kills 2 ${mpirun} 3)
 endif()
+
+add_checkpoint_program(tessera-checkpoint-many-ranks "${here}/many_ranks.cpp")
+add_test(NAME checkpoint-16-ranks COMMAND tessera-checkpoint-many-ranks 16)
+add_test(NAME checkpoint-2048-ranks CONFIGURATIONS long COMMAND tessera-checkpoint-many-ranks 2048)
 
 add_checkpoint_program(tessera-mutate-readers "${here}/fuzz_readers.cpp" "${here}/mutate.cpp"
                        support/dice.cpp)

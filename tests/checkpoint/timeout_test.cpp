@@ -63,11 +63,10 @@ TEST_CASE("a save gives up on a rank that does not finish writing, and keeps the
     // Rank 1 is stuck after writing. Rank 2 is slow, and finds the folder gone.
     detail::Snapshot snapshot;
     snapshot.manifest.generators = {RankContext::current().generator};
-    snapshot.manifest.tensors["x"] = {DType::float32, {1}};
-    snapshot.manifest.tensors["large"] = {DType::float32, {kLarge}};
-    if (world.rank() == 1) snapshot.shards["x"] = {stuck.tensor(), {Runs{{0, 1}}}};
+    snapshot.tensor_count = 2;
+    if (world.rank() == 1) snapshot.pieces["x"] = {stuck.tensor(), {Runs{{0, 1}}}, {1}, 1};
     if (world.rank() == 2) {
-      snapshot.shards["large"] = {Tensor::zeros({kLarge}), {Runs{{0, kLarge}}}};
+      snapshot.pieces["large"] = {Tensor::zeros({kLarge}), {Runs{{0, kLarge}}}, {kLarge}, 0};
     }
     const auto job = detail::SaveJob::start(world, folder.path(), std::move(snapshot));
     CHECK_ERROR(job->wait(), "gave up after 0.001 s", "waiting for rank 1", "TESSERA_TIMEOUT");

@@ -224,6 +224,32 @@ TEST_CASE("a dry run resumes from a checkpoint's index, and writes nothing") {
   CHECK(std::distance(std::filesystem::directory_iterator(folder.path()), {}) == 1);
 }
 
+TEST_CASE("a dry run tells the size of the checkpoint that a real one writes") {
+  const TemporaryFolder folder;
+  const auto program = [&](World& world) {
+    const DeviceMesh mesh(world, {{"dp", 2}, {"tp", -1}});
+    std::string note = "a string";
+    CheckpointState state;
+    state.add("note", note);
+    state.add("both", ones({50, 31}, mesh, {Shard(0), Shard(1)}));
+    state.add("sliced", ones({100}, mesh["tp"], {Shard(0)}, {.dtype = DType::bfloat16}));
+    state.add("pending", sum(ones({6, 9}, mesh, {Replicate(), Shard(0)}), 0));
+    save_checkpoint(world, folder.path(), state);
+  };
+  const DryRunReport report = on_cpu(6, program, 4);
+  simulate(6, program);
+  int64_t bytes = 0;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder.path())) {
+    if (entry.is_regular_file()) bytes += entry.file_size();
+  }
+  CHECK(report.checkpoint_index_bytes == std::ssize(read_file(folder / "index.json")));
+  CHECK(std::abs(report.checkpoint_bytes - bytes) < bytes / 10);
+  CHECK(to_string(report).find("\nCheckpoint: ") != std::string::npos);
+  CHECK(to_string(on_cpu(
+                      6, [](World&) {}, 0))
+            .find("Checkpoint") == std::string::npos);
+}
+
 TEST_CASE("a hardware file gives all figures, or changes a preset") {
   const TemporaryFolder folder;
   const auto load = [&](const std::string& text) {
