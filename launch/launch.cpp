@@ -8,10 +8,13 @@
 #include "tessera/base/detail/settings.h"
 #include "tessera/collectives/detail/ending.h"
 #include "tessera/collectives/detail/job_settings.h"
+#include "tessera/collectives/flight/store.h"
 #include "tessera/collectives/local_tensor/launch_simulation.h"
 #include "tessera/collectives/mpi/run.h"
 #include "tessera/inspect/dry_run.h"
 #include "tessera/launch/detail/misspelt_settings.h"
+#include "tessera/launch/detail/stop_signals.h"
+#include "tessera/launch/stop_requests.h"
 
 namespace tessera {
 namespace {
@@ -33,8 +36,56 @@ void launch_dry_run(int ranks, const Program& program) {
     }
   };
   const DryRunReport report = dry_run(ranks, guarded, options);
-  if (!failure || report.total.flops > 0 || report.total.collectives > 0) std::cout << report;
+  if (!failure || report.total.flops > 0 || report.total.collectives > 0 ||
+      report.checkpoint_bytes > 0) {
+    std::cout << report;
+  }
   if (failure) std::rethrow_exception(failure);
+}
+
+/// A job that is refused before its ranks begin has no flight records. Where they are asked for,
+/// this leaves one, by which `tessera-run` knows that another try is of no use.
+void record_refusal(const std::string& cause) {
+  const char* folder = std::getenv("TESSERA_FLIGHT_DIR");
+  if (folder == nullptr || *folder == '\0') return;
+  try {
+    detail::FlightStore store(detail::draw_job_id(), 0, 1, 1, folder);
+    store.log(0).end(detail::flight::Ending::failed, cause);
+  } catch (const Error&) {
+    // The folder may be the very cause.
+  }
+}
+
+/// The status of `job`, or that of a stop if its ranks have agreed on one.
+int status_of(const std::function<int()>& job) {
+  const int64_t before = detail::agreed_stop_count();
+  const int status = job();
+  return status == 0 && detail::agreed_stop_count() > before ? preemption::kStoppedStatus : status;
+}
+
+int launch_ranks(const std::optional<Launcher>& launcher, const std::string& name,
+                 const Program& program, const LaunchOptions& options) {
+  std::optional<detail::StopSignals> signals;
+  if (options.takes_stop_requests) signals.emplace();
+  const auto noted = [&](World& world) {
+    if (options.takes_stop_requests) detail::note_takes_stop_requests(world);
+    program(world);
+  };
+  const bool speaks = !launcher || launcher->rank == 0;
+  try {
+    if (!launcher) {
+      const int ranks =
+          options.simulated_ranks != 0 ? options.simulated_ranks : detail::JobSettings().ranks;
+      return detail::launch_simulation(ranks, name, noted, options.simulation);
+    }
+    // It does not return from a failure of the program.
+    const int status = detail::run_over_mpi(*launcher, name, noted);
+    if (status != 0 && speaks) record_refusal("a setting or the launcher was refused");
+    return status;
+  } catch (const std::exception& error) {
+    if (speaks) record_refusal(error.what());
+    throw;
+  }
 }
 
 }  // namespace
@@ -56,10 +107,7 @@ int launch(int argc, char** argv, const Program& program, const LaunchOptions& o
       launch_dry_run(static_cast<int>(*ranks), program);
       return 0;
     }
-    if (launcher) return detail::run_over_mpi(*launcher, name, program);
-    const int ranks =
-        options.simulated_ranks != 0 ? options.simulated_ranks : detail::JobSettings().ranks;
-    return detail::launch_simulation(ranks, name, program, options.simulation);
+    return status_of([&] { return launch_ranks(launcher, name, program, options); });
   } catch (const std::exception& error) {
     // A launcher ends the whole job when one process fails, so rank 0 gets time to speak.
     if (launcher && launcher->rank != 0) std::this_thread::sleep_for(std::chrono::seconds(1));
@@ -69,7 +117,7 @@ int launch(int argc, char** argv, const Program& program, const LaunchOptions& o
 }
 
 int detail::launch_on_communicator(int fortran_handle, const Program& program) {
-  return run_on_communicator(fortran_handle, program);
+  return status_of([&] { return run_on_communicator(fortran_handle, program); });
 }
 
 }  // namespace tessera

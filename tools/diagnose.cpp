@@ -7,15 +7,17 @@
 
 #include "tessera/base/error.h"
 #include "tessera/collectives/flight_recorder.h"
+#include "tessera/collectives/stragglers.h"
 
 namespace {
 
-constexpr std::string_view kUsage = R"(Usage: tessera-diagnose FOLDER [--entries N]
+constexpr std::string_view kUsage = R"(Usage: tessera-diagnose FOLDER [--entries N] [--stragglers]
 
 Reads the flight records that a job left in FOLDER, and says which rank diverged where.
 For a job on several hosts, first copy the records of all into one folder.
 
   --entries N   also list each rank's N latest collectives
+  --stragglers  also say which ranks the others waited for, and how long
 )";
 
 int parse_count(std::string_view given) {
@@ -30,6 +32,7 @@ int parse_count(std::string_view given) {
 int run(const std::vector<std::string_view>& arguments) {
   std::vector<std::string_view> folders;
   tessera::DiagnoseOptions options;
+  bool lists_stragglers = false;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const std::string_view argument = arguments[i];
     if (argument == "-h" || argument == "--help") {
@@ -40,6 +43,8 @@ int run(const std::vector<std::string_view>& arguments) {
       options.entries = parse_count(++i < arguments.size() ? arguments[i] : "");
     } else if (argument.starts_with("--entries=")) {
       options.entries = parse_count(argument.substr(argument.find('=') + 1));
+    } else if (argument == "--stragglers") {
+      lists_stragglers = true;
     } else if (argument.starts_with("-")) {
       throw tessera::Error("there is no option " + std::string(argument) + "; see --help");
     } else {
@@ -50,7 +55,9 @@ int run(const std::vector<std::string_view>& arguments) {
     std::cerr << kUsage;
     return 2;
   }
-  std::cout << tessera::diagnose(std::string(folders[0]), options);
+  const std::string folder(folders[0]);
+  std::cout << tessera::diagnose(folder, options);
+  if (lists_stragglers) std::cout << '\n' << to_string(tessera::find_stragglers(folder));
   return 0;
 }
 

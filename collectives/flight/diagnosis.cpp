@@ -145,8 +145,8 @@ class FaultAnalysis {
     bool any_terminated = false;
     for (const auto& [number, rank] : records_.ranks) {
       if (rank.ending == Ending::timed_out || rank.ending == Ending::stopped) return std::nullopt;
-      if (rank.ending == Ending::none) silent.push_back(number);
-      any_terminated = any_terminated || rank.ending == Ending::signalled;
+      if (rank.is_silent()) silent.push_back(number);
+      any_terminated = any_terminated || rank.ending == Ending::signalled || rank.was_told_to_end();
     }
     if (!any_terminated) return std::nullopt;
     if (silent.empty()) return terminated_alone();

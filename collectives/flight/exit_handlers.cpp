@@ -54,7 +54,8 @@ void on_signal(int signal, siginfo_t* info, void* context) {
     if (!is_request && rank_thread) {
       rank_thread->take_blame(flight::Ending::signalled, signal, "crashed");
     }
-    if (!may_go_on) store->end_all(flight::Ending::signalled, signal);
+    may_go_on ? store->note_outlived_signal(signal)
+              : store->end_all(flight::Ending::signalled, signal);
     if (store->is_used() || lingers) save_and_print(*store);
     // Open MPI kills all ranks of a host as soon as one has exited.
     if (signal == SIGTERM && !has_handler && lingers) {
@@ -93,6 +94,13 @@ bool register_store(FlightStore& store) {
 }
 
 }  // namespace
+
+void record_outlived_signal(int signal) {
+  FlightStore* store = own_store();
+  if (store == nullptr) return;
+  store->note_outlived_signal(signal);
+  if (store->is_used() || lingers) save_and_print(*store);
+}
 
 ExitHandlers::ExitHandlers(FlightStore& store, bool has_peers)
     : is_registered_(register_store(store)) {

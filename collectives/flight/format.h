@@ -2,6 +2,7 @@
 
 // A flight record, in memory and on disk alike: a header, then three tables at the offsets that it
 // gives. All numbers are little-endian. Changing any of it needs a new version.
+// Version 1 has no `Header::progress` and no `Entry::awaited`.
 
 #include <array>
 #include <bit>
@@ -13,7 +14,7 @@ namespace tessera::detail::flight {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr std::array<char, 8> kMagic = {'T', 'S', 'R', 'F', 'L', 'I', 'T', 'E'};
-constexpr uint32_t kVersion = 1;
+constexpr uint32_t kVersion = 2;
 constexpr std::string_view kExtension = ".flight";
 
 /// How a rank's record stops.
@@ -36,6 +37,17 @@ struct Table {
   uint32_t count;
 };
 
+/// What a supervisor needs to know of a program that takes stop requests.
+struct Progress {
+  /// The steps that are done, or -1 before the program has come to its first.
+  int64_t steps = -1;
+  /// How many entries there were when the last of them ended.
+  uint64_t entries_before = 0;
+  uint32_t takes_stop_requests = 0;
+  /// The last signal to end that a handler has let the rank outlive, or 0.
+  uint32_t outlived_signal = 0;
+};
+
 /// Times are nanoseconds since 1970, by the host's clock.
 struct Header {
   std::array<char, 8> magic;
@@ -56,6 +68,7 @@ struct Header {
   uint8_t signal;
   std::array<char, 46> host;
   std::array<char, 896> cause;
+  Progress progress;
 };
 
 /// The ranks first, first + step, ...
@@ -95,10 +108,11 @@ struct Entry {
   uint8_t dtype;
   uint8_t op;
   uint8_t ndim;
-  uint64_t unused;
+  /// When the rank began to wait for it, or 0 if it has not had to.
+  int64_t awaited;
 };
 
-static_assert(sizeof(Header) == 1024 && sizeof(RankRun) == 12 && sizeof(Queue) == 32 &&
+static_assert(sizeof(Header) == 1048 && sizeof(RankRun) == 12 && sizeof(Queue) == 32 &&
               sizeof(Entry) == 128);
 
 }  // namespace tessera::detail::flight

@@ -185,7 +185,7 @@ void FlightMark::advance(FlightEntry::State state) const {
   const uint64_t wanted = 4 * number + static_cast<uint64_t>(state);
   // The ring may have come round, and another thread may be advancing it too.
   for (uint64_t seen = load(entry.stamp); seen / 4 == number && seen < wanted;) {
-    if (state == FlightEntry::State::done) store(entry.ended, now());
+    store(state == FlightEntry::State::done ? entry.ended : entry.awaited, now());
     if (std::atomic_ref(entry.stamp).compare_exchange_weak(seen, wanted)) return;
   }
 }
@@ -199,6 +199,20 @@ int64_t FlightLog::started(uint64_t queue) const {
 }
 
 void FlightLog::reset() { store(memory_->header.first_number, count_.load() + 1); }
+
+void FlightLog::note_takes_stop_requests() {
+  store(memory_->header.progress.takes_stop_requests, 1);
+}
+
+void FlightLog::note_steps_done(int64_t steps) {
+  if (has_ended()) return;
+  store(memory_->header.progress.entries_before, count_.load());
+  store(memory_->header.progress.steps, steps);
+}
+
+void FlightLog::note_outlived_signal(int signal) {
+  store(memory_->header.progress.outlived_signal, signal);
+}
 
 void FlightLog::end(Ending ending, std::string_view cause, int signal) {
   if (has_ended_.exchange(true)) return;

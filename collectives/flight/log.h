@@ -52,6 +52,11 @@ class FlightLog {
   int64_t started(uint64_t queue) const;
   void reset();
 
+  void note_takes_stop_requests();
+  void note_steps_done(int64_t steps);
+  /// Safe in a signal handler.
+  void note_outlived_signal(int signal);
+
   /// The first ending stays, and the record then stands still. Safe in a signal handler.
   void end(flight::Ending ending, std::string_view cause = {}, int signal = 0);
   /// Safe in a signal handler. On failure it returns false and sets errno.

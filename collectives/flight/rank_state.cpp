@@ -21,9 +21,9 @@ std::string_view without_rank(std::string_view cause) {
 }  // namespace
 
 std::string describe_signal(int signal) {
-  const std::map<int, std::string_view> names = {{2, "SIGINT"},  {4, "SIGILL"}, {6, "SIGABRT"},
-                                                 {7, "SIGBUS"},  {8, "SIGFPE"}, {11, "SIGSEGV"},
-                                                 {15, "SIGTERM"}};
+  const std::map<int, std::string_view> names = {{2, "SIGINT"},   {4, "SIGILL"},   {6, "SIGABRT"},
+                                                 {7, "SIGBUS"},   {8, "SIGFPE"},   {9, "SIGKILL"},
+                                                 {10, "SIGUSR1"}, {11, "SIGSEGV"}, {15, "SIGTERM"}};
   return names.contains(signal) ? std::string(names.at(signal)) : text("signal {}", signal);
 }
 
@@ -50,7 +50,8 @@ std::string describe_state(const FlightRecords& records, const Rank& rank) {
   const std::string position = describe_position(records, rank);
   switch (rank.ending) {
     case Ending::none:
-      return text("was last seen {}", position);
+      return text("was last seen {}{}", position,
+                  rank.was_told_to_end() ? ", and got SIGTERM" : "");
     case Ending::returned:
       return "returned from its program";
     case Ending::failed:

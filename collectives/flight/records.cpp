@@ -50,10 +50,11 @@ std::vector<int> read_ranks(const flight::Queue& queue, const std::vector<flight
 bool is_sound(const flight::Entry& entry) {
   return entry.stamp % 4 <= static_cast<uint8_t>(FlightEntry::State::done) &&
          entry.kind <= static_cast<uint8_t>(CollectiveKind::exit) && entry.dtype < kDTypeCount &&
-         entry.op <= static_cast<uint8_t>(ReduceOp::prod) && entry.began >= 0 && entry.ended >= 0;
+         entry.op <= static_cast<uint8_t>(ReduceOp::prod) && entry.began >= 0 && entry.ended >= 0 &&
+         entry.awaited >= 0;
 }
 
-FlightRecords::Entry read_entry(const flight::Entry& stored) {
+FlightRecords::Entry read_entry(const flight::Entry& stored, uint32_t version) {
   Description description;
   description.kind = static_cast<CollectiveKind>(stored.kind);
   description.dtype = static_cast<DType>(stored.dtype);
@@ -69,7 +70,8 @@ FlightRecords::Entry read_entry(const flight::Entry& stored) {
           stored.received_bytes,
           static_cast<FlightEntry::State>(stored.stamp % 4),
           stored.began,
-          stored.ended};
+          stored.ended,
+          version == 1 ? stored.began : stored.awaited};
 }
 
 }  // namespace
@@ -81,8 +83,8 @@ Header read_flight_header(std::string_view image, std::string_view source) {
     fail("{}: its {} bytes are too few for a flight record", source, image.size());
   }
   if (header.magic != flight::kMagic) fail("{}: it is not a flight record", source);
-  if (header.version != flight::kVersion) {
-    fail("{}: the record has version {}, and this Tessera reads {}; use a newer one", source,
+  if (header.version < 1 || header.version > flight::kVersion) {
+    fail("{}: the record has version {}, and this Tessera reads 1 to {}; use a newer one", source,
          header.version, flight::kVersion);
   }
   if (header.rank < 0 || header.rank >= header.world_size || header.world_size > kMostRanks ||
@@ -90,6 +92,7 @@ Header read_flight_header(std::string_view image, std::string_view source) {
     fail("{}: the record is damaged: it is of rank {} of {}", source, header.rank,
          header.world_size);
   }
+  if (header.version == 1 || image.size() < sizeof header) header.progress = {};
   return header;
 }
 
@@ -104,7 +107,10 @@ void FlightRecords::add(std::string_view image, std::string_view source) {
             .ended = header.ended,
             .cause = read_text(header.cause),
             .process = text("process {} on {}", header.process, read_text(header.host)),
-            .is_cut_short = image.size() < sizeof header};
+            .is_cut_short =
+                image.size() < (header.version == 1 ? offsetof(Header, progress) : sizeof header),
+            .host = read_text(header.host),
+            .progress = header.progress};
 
   const auto runs = read_table<flight::RankRun>(image, header.runs, rank.is_cut_short);
   for (const auto& queue : read_table<flight::Queue>(image, header.queues, rank.is_cut_short)) {
@@ -119,7 +125,9 @@ void FlightRecords::add(std::string_view image, std::string_view source) {
       entries, [](const flight::Entry& a, const flight::Entry& b) { return a.stamp < b.stamp; });
   for (const flight::Entry& entry : entries) {
     if (entry.stamp / 4 < std::max<uint64_t>(header.first_number, 1) || !is_sound(entry)) continue;
-    rank.entries.push_back(read_entry(entry));
+    rank.entries.push_back(read_entry(entry, header.version));
+    rank.collectives_in_step =
+        static_cast<int64_t>(entry.stamp / 4 - header.progress.entries_before);
     uint64_t& started = rank.started[entry.queue];
     started = std::max(started, entry.sequence + 1);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <csignal>
 #include <map>
 #include <string>
 #include <string_view>
@@ -30,6 +31,8 @@ struct FlightRecords {
     FlightEntry::State state;
     int64_t began;
     int64_t ended;
+    /// When the rank began to wait, or 0. Version 1 does not tell, and has `began` here.
+    int64_t awaited = 0;
   };
 
   struct Rank {
@@ -45,6 +48,17 @@ struct FlightRecords {
     std::map<uint64_t, uint64_t> started;
     /// The oldest first.
     std::vector<Entry> entries;
+    std::string host;
+    flight::Progress progress;
+    /// How many it has started since its last step ended, or else since it began.
+    int64_t collectives_in_step = 0;
+
+    /// Whether a handler took a SIGTERM, and the record then stops without an ending.
+    bool was_told_to_end() const {
+      return ending == flight::Ending::none && progress.outlived_signal == SIGTERM;
+    }
+    /// As after a SIGKILL that came unannounced, or while it still runs.
+    bool is_silent() const { return ending == flight::Ending::none && !was_told_to_end(); }
   };
 
   /// Takes as much of a record as is there. Errors name `source`.

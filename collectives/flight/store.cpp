@@ -68,6 +68,10 @@ void FlightStore::end_all(flight::Ending ending, int signal) {
   for (FlightLog& log : logs_) log.end(ending, {}, signal);
 }
 
+void FlightStore::note_outlived_signal(int signal) {
+  for (FlightLog& log : logs_) log.note_outlived_signal(signal);
+}
+
 FlightStore::Saved FlightStore::save() const {
   Saved saved{.is_whole = true,
               .made_folder = !paths_.empty() && mkdir(folder_.c_str(), 0700) == 0};

@@ -33,6 +33,8 @@ class FlightStore {
   /// Ends the logs that have not ended. Safe in a signal handler.
   void end_all(flight::Ending ending, int signal = 0);
   /// Safe in a signal handler.
+  void note_outlived_signal(int signal);
+  /// Safe in a signal handler.
   Saved save() const;
   /// Saves, and gives the line that says where the records are, or that they are lost.
   std::string save_and_describe() const;
@@ -64,6 +66,10 @@ class ExitHandlers {
   /// Handlers belong to the process, so only one at a time is in charge.
   bool is_registered_;
 };
+
+/// For a handler that has taken the place of `ExitHandlers`' and lets the process go on: notes the
+/// signal and saves the records, since a SIGKILL may follow. Safe in a signal handler.
+void record_outlived_signal(int signal);
 
 /// Marks the calling thread as a rank's, where `ExitHandlers` has the store. A crash or a call of
 /// `exit` on it is then laid to that rank, and an overflow of its stack still saves the records.

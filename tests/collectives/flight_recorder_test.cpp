@@ -217,6 +217,12 @@ TEST_CASE("records of version 1 keep opening") {
         "all_reduce(int32[100000], sum), and ranks [0, 1, 3] to all_reduce(float32[100000], sum).");
 }
 
+TEST_CASE("records of version 2 keep opening, and name a killed rank whose peers took SIGTERM") {
+  const std::string report = diagnose(source_path("tests/collectives/data/version-2"));
+  CHECK(report.starts_with("rank 1 left no record, as after a SIGKILL"));
+  CHECK(report.find("and got SIGTERM") != std::string::npos);
+}
+
 TEST_CASE("records that are missing, cut short or damaged are read as far as they go") {
   const TemporaryFolder folder;
   std::filesystem::copy(kVersion1, folder.path());
@@ -258,9 +264,9 @@ TEST_CASE("bad folders and files are refused by name") {
   write_file(folder / "rank-0.flight", std::string(2000, 'x'));
   CHECK_ERROR(diagnose(folder.path()), "rank-0.flight", "not a flight record");
   std::string newer = read_file(kVersion1 / "rank-0.flight");
-  newer[8] = 2;
+  newer[8] = 3;
   write_file(folder / "rank-0.flight", newer);
-  CHECK_ERROR(diagnose(folder.path()), "version 2", "newer");
+  CHECK_ERROR(diagnose(folder.path()), "version 3", "newer");
   CHECK_ERROR(
       simulate(1, [&](World& world) { world.flight_recorder().dump(folder / "rank-0.flight"); }),
       "dump: cannot write");
