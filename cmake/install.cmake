@@ -16,7 +16,7 @@ endforeach()
 install(FILES README.md DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/tessera)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/tessera)
 
-foreach(tool tessera-diagnose tessera-plan)
+foreach(tool tessera-diagnose tessera-plan tessera-run)
   if(TARGET ${tool})
     file(RELATIVE_PATH to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
     set_target_properties(${tool} PROPERTIES INSTALL_RPATH "$ORIGIN/${to_library}")

@@ -6,6 +6,7 @@
 
 #include "tessera/base/detail/utf8.h"
 #include "tessera/checkpoint/checkpoint.h"
+#include "tessera/launch/stop_requests.h"
 #include "tessera/nn/schedule.h"
 #include "tessera/ops/random.h"
 
@@ -127,11 +128,19 @@ void train(World& world, const TrainFlags& flags) {
     if (!flags.resume.empty()) warn_of_changes(flags.saved, now);
     outputs.announce();
     introduce(flags, learner.model(), corpus, mesh);
+    if (!flags.run.empty() && done > 0) {
+      print_now(
+          fmt::format("resumed after {} of {} steps from {}\n", done, flags.steps, flags.run));
+    }
   }
 
   const int64_t last = flags.stop_after > 0 ? std::min(flags.stop_after, flags.steps) : flags.steps;
   const nn::WarmupCosine schedule{.warmup = flags.warmup, .steps = flags.steps, .floor = 0.1};
   Progress progress(done, last, flags.batch * flags.length);
+  const int64_t resumed_at = done;
+  std::optional<preemption::StopRequests> stop;
+  if (!flags.save.empty()) stop.emplace(world, done);
+  bool is_stopped = false;
   while (done < last) {
     const int64_t step = ++done;
     const Batch batch =
@@ -148,15 +157,22 @@ void train(World& world, const TrainFlags& flags) {
           step, loss,
           alone ? std::optional(step_alone(*alone, batch, schedule(step), before)) : std::nullopt);
     }
-    if (flags.save_every > 0 && step % flags.save_every == 0 && step < last) outputs.save(state);
+    if (step == last) break;
+    is_stopped = stop && stop->is_agreed_after(step);
+    if (is_stopped) break;
+    if (flags.save_every > 0 && step % flags.save_every == 0) outputs.save(state);
   }
-  if (!flags.save.empty()) {
+  // Repeating a finished run must not push its older checkpoints out.
+  if (!flags.save.empty() && (flags.run.empty() || done > resumed_at)) {
     outputs.save(state);
     outputs.wait_for_save();
     if (speaks) {
-      print_now(fmt::format("saved after {} of {} steps in {}\n", done, flags.steps, flags.save));
+      print_now(fmt::format("{}saved after {} of {} steps in {}\n",
+                            is_stopped ? "stopped on request, and " : "", done, flags.steps,
+                            flags.save));
     }
   }
+  if (is_stopped) return;
   if (!flags.export_to.empty()) outputs.export_model(learner.model());
   const std::string text = sample(learner.model(), mesh, corpus, tokenizer, flags.length);
   if (speaks) print_now("sample:\n" + text + "\n");
@@ -173,5 +189,7 @@ int main(int argc, char** argv) {
     flags.complete(parser, argc, argv);
     return flags.simulated_ranks();
   };
-  return run_with_flags(parser, argc, argv, ranks, [&](World& world) { train(world, flags); });
+  return run_with_flags(
+      parser, argc, argv, ranks, [&](World& world) { train(world, flags); },
+      [&] { return !flags.save.empty(); });
 }

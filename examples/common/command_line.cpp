@@ -8,7 +8,8 @@ namespace tessera::examples {
 
 int run_with_flags(FlagParser& flags, int argc, char** argv,
                    const std::function<int()>& simulated_ranks,
-                   const std::function<void(World&)>& program) {
+                   const std::function<void(World&)>& program,
+                   const std::function<bool()>& takes_stop_requests) {
   std::string mistake;
   int ranks = 1;
   try {
@@ -27,7 +28,9 @@ int run_with_flags(FlagParser& flags, int argc, char** argv,
     program(world);
   };
   return launch(argc, argv, checked,
-                {.simulated_ranks = ranks, .simulation = {.schedule = Schedule::parallel}});
+                {.simulated_ranks = ranks,
+                 .simulation = {.schedule = Schedule::parallel},
+                 .takes_stop_requests = takes_stop_requests && takes_stop_requests()});
 }
 
 void print_now(const std::string& text) {

@@ -8,7 +8,7 @@
 
 #include "tessera/base/error.h"
 #include "tessera/checkpoint/detail/agreement.h"
-#include "tessera/checkpoint/detail/folder.h"
+#include "tessera/checkpoint/detail/folder_update.h"
 
 namespace tessera::examples {
 namespace {
@@ -41,7 +41,7 @@ RunOutputs::RunOutputs(World world, const TrainFlags& flags)
     : world_(std::move(world)), flags_(flags) {
   if (world_.rank() != 0 || world_.is_dry_run()) return;
   if (!flags.save.empty()) {
-    check_writable("--save", flags.save);
+    check_writable(flags.run.empty() ? "--save" : "--run", flags.save);
     detail::refuse_foreign_index(flags.save);
   }
   if (flags.export_to.empty()) return;
@@ -73,17 +73,22 @@ void RunOutputs::announce() const {
 }
 
 void RunOutputs::save(const CheckpointState& state) {
+  SaveCheckpointOptions options;
+  if (flags_.keep > 0) options.keep = static_cast<int>(flags_.keep);
   if (!std::exchange(has_saved_, true) && !world_.is_dry_run()) {
+    std::string kept;
     detail::on_every_rank(world_, [&] {
       if (world_.rank() != 0 || !replaces_another_run()) return;
-      const std::string kept = place_for_previous(flags_.save);
+      kept = place_for_previous(flags_.save);
       detail::copy_checkpoint(flags_.save, kept);
       warn(fmt::format("replacing the checkpoint in {}; --resume {} goes on from the old one",
                        flags_.save, kept));
     });
+    // The other run's checkpoints must not pass for earlier ones of this run.
+    if (!detail::first_text(world_, kept).empty()) options.keep = 1;
   }
   pending_.wait();
-  pending_ = save_checkpoint_async(world_, flags_.save, state);
+  pending_ = save_checkpoint_async(world_, flags_.save, state, options);
 }
 
 void RunOutputs::export_model(const nn::Module& model) const {

@@ -110,16 +110,32 @@ void TrainFlags::add_to(FlagParser& parser) {
   parser.add_switch("--compare", compare,
                     "Train on one rank too, and show its losses beside the mesh's");
   parser.add_path("--save", save,
-                  "Keep a checkpoint in this folder, at the end and as --save-every says");
+                  "Keep a checkpoint in this folder, at the end, on SIGTERM or SIGUSR1, and as "
+                  "--save-every says");
   add_size("--save-every", save_every, "Save in the background after every so many steps",
            kMostSteps);
   add_size("--stop-after", stop_after,
            "Save and stop after this step, leaving the schedule as it is", kMostSteps);
   parser.add_path("--resume", resume, "Go on from this checkpoint, on any mesh, with its settings");
+  parser.add_path("--run", run,
+                  "Go on from this folder if it holds a checkpoint, and else start; save there");
+  add_size("--keep", keep,
+           "How many checkpoints the folder keeps; by default as before, at first 1", kMostSteps);
   parser.add_path("--export", export_to, "At the end, write the model as a Hugging Face folder");
 }
 
 void TrainFlags::complete(FlagParser& parser, int argc, char** argv) {
+  if (!run.empty()) {
+    for (const char* flag : {"--save", "--resume", "--compare"}) {
+      if (!parser.was_given(flag)) continue;
+      throw Error(
+          fmt::format("{} cannot go with --run, which resumes from its folder and saves "
+                      "there; leave one out",
+                      flag));
+    }
+    save = run;
+    if (!kept_checkpoints(run).empty()) resume = run;
+  }
   if (!resume.empty()) {
     saved = saved_settings(resume);
     static_cast<RunSettings&>(*this) = saved;
@@ -133,6 +149,9 @@ void TrainFlags::complete(FlagParser& parser, int argc, char** argv) {
       throw Error("--save-every and --stop-after need a folder to save in; add --save DIR");
     }
     save = resume;
+  }
+  if (save.empty() && keep > 0) {
+    throw Error("--keep needs a folder to save in; add --run DIR or --save DIR");
   }
   if (compare && !resume.empty()) {
     throw Error("--compare starts from the first step, so it cannot go with --resume");

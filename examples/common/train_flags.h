@@ -64,6 +64,10 @@ struct TrainFlags : RunSettings {
   int64_t save_every = 0;
   int64_t stop_after = 0;
   std::string resume;
+  /// It stands for `save`, and for `resume` too once it holds a checkpoint.
+  std::string run;
+  /// Zero leaves it as the folder has it.
+  int64_t keep = 0;
   std::string export_to;
   /// Those of the checkpoint to resume.
   RunSettings saved;

@@ -1,0 +1,13 @@
+# tessera-run, and training that is killed and stopped under it.
+
+set(bin $<TARGET_FILE_DIR:tessera-run>)
+set(preemption "${CMAKE_CURRENT_LIST_DIR}/preemption.py" ${bin})
+add_test(NAME run-restarts COMMAND "${CMAKE_CURRENT_LIST_DIR}/restarts.py" ${bin})
+add_test(NAME run-preemption COMMAND ${preemption} --kills 3 --stops 2)
+if(TESSERA_HAS_MPI)
+  list(APPEND preemption --launcher "${MPIEXEC_EXECUTABLE}")
+  add_test(NAME mpi-run-preemption COMMAND ${preemption} --kills 1 --stops 1 --ranks 2 --hurry)
+  add_test(NAME mpi-run-preemption-long CONFIGURATIONS long
+           COMMAND ${preemption} --kills 50 --stops 10)
+  add_test(NAME mpi-run-fewer-ranks COMMAND ${preemption} --lose-a-rank --hurry)
+endif()
