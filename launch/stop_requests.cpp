@@ -72,6 +72,7 @@ bool StopRequests::is_agreed_after(int64_t step) {
   state.is_agreed = state.vote && state.vote->wait().item<int64_t>() != 0;
   if (state.is_agreed) {
     detail::note_agreed_stop();
+    flight_log_of(state.world).note_agreed_stop();
   } else {
     state.vote = start_vote(state.world, state.is_requested || detail::StopSignals::has_come());
   }

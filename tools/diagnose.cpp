@@ -11,13 +11,13 @@
 
 namespace {
 
-constexpr std::string_view kUsage = R"(Usage: tessera-diagnose FOLDER [--entries N] [--stragglers]
+constexpr std::string_view kUsage = R"(Usage: tessera-diagnose FOLDER [--entries N | --stragglers]
 
 Reads the flight records that a job left in FOLDER, and says which rank diverged where.
 For a job on several hosts, first copy the records of all into one folder.
 
   --entries N   also list each rank's N latest collectives
-  --stragglers  also say which ranks the others waited for, and how long
+  --stragglers  say instead which ranks the others waited for, and how long
 )";
 
 int parse_count(std::string_view given) {
@@ -56,8 +56,11 @@ int run(const std::vector<std::string_view>& arguments) {
     return 2;
   }
   const std::string folder(folders[0]);
-  std::cout << tessera::diagnose(folder, options);
-  if (lists_stragglers) std::cout << '\n' << to_string(tessera::find_stragglers(folder));
+  if (lists_stragglers && options.entries > 0) {
+    throw tessera::Error("--entries cannot go with --stragglers; leave one out");
+  }
+  std::cout << (lists_stragglers ? to_string(tessera::find_stragglers(folder))
+                                 : tessera::diagnose(folder, options));
   return 0;
 }
 

@@ -43,7 +43,8 @@ struct Progress {
   int64_t steps = -1;
   /// How many entries there were when the last of them ended.
   uint64_t entries_before = 0;
-  uint32_t takes_stop_requests = 0;
+  uint16_t takes_stop_requests = 0;
+  uint16_t has_agreed_to_stop = 0;
   /// The last signal to end that a handler has let the rank outlive, or 0.
   uint32_t outlived_signal = 0;
 };

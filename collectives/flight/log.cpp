@@ -204,6 +204,8 @@ void FlightLog::note_takes_stop_requests() {
   store(memory_->header.progress.takes_stop_requests, 1);
 }
 
+void FlightLog::note_agreed_stop() { store(memory_->header.progress.has_agreed_to_stop, 1); }
+
 void FlightLog::note_steps_done(int64_t steps) {
   if (has_ended()) return;
   store(memory_->header.progress.entries_before, count_.load());

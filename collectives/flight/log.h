@@ -53,6 +53,7 @@ class FlightLog {
   void reset();
 
   void note_takes_stop_requests();
+  void note_agreed_stop();
   void note_steps_done(int64_t steps);
   /// Safe in a signal handler.
   void note_outlived_signal(int signal);

@@ -23,6 +23,7 @@ if nm -C $(find root -name 'libtessera.*' -type f) 2>/dev/null | grep -E ' [TWVu
   exit 1
 fi
 root/usr/bin/tessera-diagnose --help >/dev/null
+root/usr/bin/tessera-run -- true
 root/usr/bin/tessera-plan --help >/dev/null
 
 cp -r "$here/consumer" source

@@ -78,7 +78,9 @@ class Restarts(unittest.TestCase):
         self.assertEqual(len(steps), 2, output)
         self.assertIn(f"failed twice at step {steps[0]}", output)
         records = re.findall(r"tessera-run: the flight records are in (.*), for", output)[0]
-        self.assertIn("nan", self.ends(0, [BIN / "tessera-diagnose", records, "--stragglers"]))
+        diagnose = [BIN / "tessera-diagnose", records]
+        self.assertIn("nan", self.ends(0, diagnose))
+        self.assertIn("No rank waited", self.ends(0, [*diagnose, "--stragglers"]))
 
     def test_fewer_ranks_are_tried_until_the_mesh_fits(self):
         # Five cannot start, and four are refused, since three key heads do not divide four heads.
@@ -108,6 +110,25 @@ class Restarts(unittest.TestCase):
             job.process.terminate()
             self.assertEqual(job.finish(), 75)
 
+    def test_a_request_before_the_ranks_begin_is_a_stop(self):
+        with Supervised([*QUICK, "--", "sh", "-c", "echo waiting; exec sleep 100"]) as job:
+            job.expect("waiting")
+            job.process.terminate()
+            self.assertEqual(job.finish(), 75)
+
+    def test_a_stop_is_seen_whatever_status_the_launcher_gives(self):
+        launcher = ["sh", "-c", '"$@"; exit 137', "launcher"]
+        with Supervised([*QUICK, "--", *launcher, *TRAIN, "--steps=1000000", "--run=run"]) as job:
+            job.expect("^step 1 ")
+            os.kill(job.ranks(1)[0], signal.SIGUSR1)
+            self.assertEqual(job.finish(), 75)
+
+    def test_no_restart_comes_while_ranks_of_a_killed_launcher_run(self):
+        rank = "setsid sh -c 'touch began; sleep 0.2; echo rank ended' &"
+        launcher = f"{rank} until [ -e began ]; do sleep 0.01; done; kill -9 $$"
+        output = self.ends(137, [*QUICK, "--max-restarts", "0", "--", "sh", "-c", launcher])
+        self.assertTrue(output.startswith("rank ended"), output)
+
     def test_a_stop_with_save_alone_resumes(self):
         with Supervised([*TRAIN, "--steps", "1000000", "--save", "run", "--export", "out"]) as job:
             job.expect("^step 1 ")
@@ -129,6 +150,27 @@ class Restarts(unittest.TestCase):
         self.ends(0, [*TRAIN, "--steps", "1", "--save", "run", "--keep", "3"])
         self.assertEqual(sorted(os.listdir("run")), ["data-5", "index.json", "previous-1"])
         self.assertEqual(self.ends(0, [TRAIN[0], "--resume", "run/previous-1/data-3"]).count("loss "), 1)
+
+    def test_the_manuals_slurm_script_saves_and_requeues(self):
+        page = (Path(__file__).resolve().parents[2] / "docs/long-runs.md").read_text()
+        Path("job").write_text(re.search(r"```bash\n(.*?)```", page, re.DOTALL)[1])
+        Path("book.txt").write_text(Path("text").read_text())
+        # It has lost two ranks, and simulates the mesh on two.
+        stand_ins = {
+            "srun": f'[ "${{3#*=}}" -le 30 ] && shift 3 && exec "$@" {" ".join(TINY_MODEL)}',
+            "scontrol": 'echo "scontrol $*"',
+        }
+        for name, script in stand_ins.items():
+            Path(name).write_text(f"#!/bin/sh\n{script}\n")
+            Path(name).chmod(0o755)
+        path = f"PATH={Path.cwd()}:{BIN}:{os.environ['PATH']}"
+        for start in ("trying 30 ranks", "^resumed after"):
+            with Supervised(["env", path, "SLURM_JOB_ID=7", "bash", "job"]) as job:
+                job.expect(start)
+                job.expect("^step ")
+                job.process.send_signal(signal.SIGUSR1)
+                self.assertEqual(job.finish(), 75)
+                self.assertRegex(job.output, "(?s)stopped on request, and saved.*scontrol requeue 7")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@
 #include "tessera/collectives/flight/diagnosis.h"
 #include "tessera/collectives/flight/rank_state.h"
 #include "tessera/collectives/flight/record_folder.h"
+#include "tessera/launch/stop_requests.h"
 
 namespace tessera::run {
 namespace {
@@ -70,12 +71,12 @@ JobEnd examine_records(const FlightRecords& records, int status) {
     if (each.second.is_silent()) silent.push_back(&each);
     end.steps = std::max(end.steps, each.second.progress.steps);
   }
-  const bool has_begun = std::ranges::any_of(records.ranks, has_begun_work);
+  end.has_begun = std::ranges::any_of(records.ranks, has_begun_work);
   if (const NumberedRank* first = first_to_fail(records); first && status != 128 + SIGKILL) {
     const Rank& rank = first->second;
     end.steps = rank.progress.steps;
     end.place = place_of(rank);
-    if (rank.ending == Ending::failed && !has_begun && silent.empty()) end.kind = Kind::refused;
+    if (rank.ending == Ending::failed && !end.has_begun && silent.empty()) end.kind = Kind::refused;
     return end;
   }
   const auto has_returned = [](const NumberedRank& each) {
@@ -84,6 +85,8 @@ JobEnd examine_records(const FlightRecords& records, int status) {
   if (std::ranges::all_of(records.ranks, has_returned)) {
     end.cause = "all ranks had returned from their program";
     if (!is_status_of_kill(status)) end.place = "after its end";
+    // A launcher may answer the first rank's status 75 by killing the others.
+    if (records.ranks.begin()->second.progress.has_agreed_to_stop != 0) end.kind = Kind::stopped;
     return end;
   }
   end.kind = Kind::killed;
@@ -94,12 +97,14 @@ JobEnd examine_records(const FlightRecords& records, int status) {
     return each->second.process == silent[0]->second.process;
   });
   if (silent.size() > 1 && silent.size() == records.ranks.size()) {
-    end.cause = is_one_process ? text("{}, which had all ranks, was killed", victim.process)
-                               : "all ranks were killed without warning; " + end.cause;
+    end.cause =
+        is_one_process
+            ? text("{}, which had all ranks, was killed", victim.process)
+            : "no rank recorded its end, as when the launcher dies or kills them all; " + end.cause;
   }
   // Kills at random may well meet one step twice. A lack of memory also meets the same rank and
   // the same place in the step.
-  if (is_one_process && has_begun) {
+  if (is_one_process && end.has_begun) {
     end.steps = victim.progress.steps;
     end.place = text("{}, on rank {}", place_of(victim), number);
     if (end.steps >= 0)
@@ -125,6 +130,7 @@ bool JobRecords::takes_stop_requests() const {
 }
 
 JobEnd JobRecords::examine(int status) const {
+  if (status == preemption::kStoppedStatus) return {Kind::stopped, status};
   if (!exist()) return without_records(status);
   std::vector<std::string> notes;
   try {

@@ -5,7 +5,7 @@
 
 namespace tessera::run {
 
-/// How a start of the job has failed, by its status and its flight records.
+/// How a start of the job has ended without success, by its status and its flight records.
 struct JobEnd {
   enum class Kind : uint8_t {
     /// No rank came to its program.
@@ -15,6 +15,8 @@ struct JobEnd {
     /// Something outside killed a rank.
     killed,
     failed,
+    /// It has ended as it should after a stop request.
+    stopped,
   };
 
   Kind kind = Kind::failed;
@@ -26,6 +28,8 @@ struct JobEnd {
   /// "at step 7". Failures with the same words here count as one that has come again. It is empty
   /// where there is no telling.
   std::string place;
+  /// Whether any rank is known to have begun its work.
+  bool has_begun = false;
 };
 
 /// The flight records in a folder that a job makes from now on.

@@ -1,8 +1,10 @@
 #include "tools/run/job_process.h"
 
 #include <cerrno>
+#include <chrono>
 #include <cmath>
 #include <system_error>
+#include <thread>
 
 #include <fcntl.h>
 #include <sys/prctl.h>
@@ -29,6 +31,17 @@ void become_job(std::vector<std::string>& command, pid_t parent, const sigset_t&
   for (std::string& word : command) words.push_back(word.data());
   words.push_back(nullptr);
   execvp(words[0], words.data());
+}
+
+/// The ranks of a launcher that was killed train on for a moment, and may still save. They have
+/// become this process's children, so it waits for them, but not for one that stays for good.
+void await_orphans(std::chrono::seconds patience) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  for (pid_t ended = 0; (ended = waitpid(-1, nullptr, WNOHANG)) >= 0;) {
+    if (ended > 0) continue;
+    if (std::chrono::steady_clock::now() >= deadline) return;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
 }
 
 }  // namespace
@@ -63,6 +76,7 @@ JobProcess::JobProcess(std::vector<std::string> command, const SignalQueue& sign
   // The pipe closes unwritten when the command takes the child's place.
   int ends[2];
   if (pipe2(ends, O_CLOEXEC) != 0) detail::fail("cannot make a pipe: {}", reason(errno));
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
   const pid_t parent = getpid();
   id_ = fork();
   if (id_ < 0) detail::fail("cannot start a process: {}", reason(errno));
@@ -92,6 +106,7 @@ std::optional<int> JobProcess::reap() const {
   const int status = info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
   if (status != 0) kill(-id_, SIGKILL);
   waitpid(id_, nullptr, 0);
+  await_orphans(std::chrono::seconds(info.si_code == CLD_EXITED ? 0 : 10));
   return status;
 }
 

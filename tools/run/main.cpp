@@ -87,21 +87,15 @@ class Supervisor {
       const Clock::time_point start = Clock::now();
       const int status = run_once(records);
       if (status == 0) return 0;
-      if (status == preemption::kStoppedStatus) {
-        say("the job has stopped on request; the same command goes on with it");
-        return status;
-      }
       const JobEnd end = records.examine(status);
+      if (end.kind == JobEnd::Kind::stopped || was_stopped_at_start(end)) return stop();
       say(describe(end));
       if (ending_signal_ != 0) return give_up("not starting it again, after a signal to end", end);
       const RestartPolicy::Decision decision = policy_.after(end, seconds_since(start));
       if (!decision.starts_again) return give_up(decision.reason, end);
       say(decision.reason);
       pause(decision.pause);
-      if (is_stop_request(ending_signal_)) {
-        say("stopped on request; the same command goes on with the job");
-        return preemption::kStoppedStatus;
-      }
+      if (is_stop_request(ending_signal_)) return stop();
       if (ending_signal_ != 0) return 128 + ending_signal_;
     }
   }
@@ -143,6 +137,18 @@ class Supervisor {
                 ranks == 0 ? "" : text(" of {} rank{}", ranks, ranks == 1 ? "" : "s"),
                 end.kind == JobEnd::Kind::refused ? "was refused" : "failed",
                 end.steps < 0 ? "" : text(" at step {}", end.steps + 1), end.status, end.cause);
+  }
+
+  /// Ranks that have no handler yet die of a request, but have nothing to lose. After SIGTERM, Open
+  /// MPI's own status is 1.
+  bool was_stopped_at_start(const JobEnd& end) const {
+    return is_stop_request(ending_signal_) && !end.has_begun && end.kind != JobEnd::Kind::refused &&
+           (end.status == 1 || end.status > 128);
+  }
+
+  static int stop() {
+    say("the job has stopped on request; the same command goes on with it");
+    return preemption::kStoppedStatus;
   }
 
   int give_up(const std::string& reason, const JobEnd& end) {

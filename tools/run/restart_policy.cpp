@@ -16,18 +16,21 @@ constexpr double kLongestPause = 60;
 /// A job that counts no steps is taken to have got further if it has run so many seconds.
 constexpr double kHealthyRun = 600;
 
+/// Without the rank that happened to meet it first.
+std::string refusal_in(const JobEnd& end) { return end.cause.substr(end.cause.find(':') + 1); }
+
 }  // namespace
 
 // A mesh such as dp=-1,tp=2 is refused on 7 ranks, and runs on 6. If the next number is refused in
 // the same words, the number is not the cause.
 bool RestartPolicy::may_suit_fewer(const JobEnd& end) const {
-  return ranks_ < options_.most_ranks && end.cause != last_refusal_;
+  return ranks_ < options_.most_ranks && refusal_in(end) != last_refusal_;
 }
 
 RestartPolicy::Decision RestartPolicy::after(const JobEnd& end, double seconds) {
   const bool is_refused = end.kind == Kind::refused;
   const bool blames_ranks = end.kind == Kind::not_started || (is_refused && may_suit_fewer(end));
-  last_refusal_ = is_refused ? end.cause : "";
+  last_refusal_ = is_refused ? refusal_in(end) : "";
   if (blames_ranks && ranks_ > options_.least_ranks) {
     --ranks_;
     return {true, 0, text("trying {} rank{}", ranks_, ranks_ == 1 ? "" : "s")};
