@@ -9,6 +9,7 @@
 #include "tessera/base/error.h"
 #include "tessera/checkpoint/detail/agreement.h"
 #include "tessera/checkpoint/detail/folder_update.h"
+#include "tessera/checkpoint/detail/older_checkpoints.h"
 
 namespace tessera::examples {
 namespace {
@@ -68,7 +69,7 @@ void RunOutputs::announce() const {
   if (!flags_.resume.empty() && flags_.save.empty()) {
     warn(fmt::format("this run will save {}; add --save {} to keep its steps",
                      flags_.export_to.empty() ? "nothing" : "no checkpoint, only the export",
-                     flags_.resume));
+                     detail::is_older_checkpoint(flags_.resume) ? "DIR" : flags_.resume));
   }
 }
 

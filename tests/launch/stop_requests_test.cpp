@@ -35,7 +35,8 @@ bool has_default_action(int signal) {
   return now.sa_handler == SIG_DFL;
 }
 
-RANKS_TEST("a request to any one rank stops all after the same step, and without one none stops") {
+// Under MPI a stop would be the whole test program's, so tests/tools/preemption.py covers that.
+TEST_CASE("a request to any one rank stops all after the same step, and without one none stops") {
   on_ranks({1, 3}, [](World& world) {
     CHECK(last_step(world, [](StopRequests&, int64_t) {}) == 9);
     for (int asked = 0; asked < world.size(); ++asked) {

@@ -74,7 +74,9 @@ class Trial:
         self.let_it_train(job)
         request = [signal.SIGTERM, signal.SIGUSR1][self.stops // 2 % 2]
         to_a_rank = self.stops % 2 == 1
-        os.kill(self.dice.choice(job.ranks(self.processes)) if to_a_rank else job.process.pid, request)
+        os.kill(
+            self.dice.choice(job.ranks(self.processes)) if to_a_rank else job.process.pid, request
+        )
         self.stops += 1
         self.stopped_at = int(job.expect(r"^stopped on request, and saved after (\d+) of")[1])
         assert job.finish() == 75
@@ -90,7 +92,7 @@ class Trial:
                     pass
                 self.stop(job) if fault == "stop" else job.finish()
             self.lines += job.lines
-        last = self.stopped_at + 2
+        last = max(step for step, _ in losses_in(self.lines)) + 2
         ending = ["--stop-after", last, "--export"]
         self.lines += run_to_end([*self.command, *ending, "broken"])
         expected = losses_in(run_to_end([*self.train, "--save", "other", *ending, "unbroken"]))
@@ -101,8 +103,8 @@ class Trial:
         assert len(list(Path("run").glob("data-*"))) == 2
         print(
             f"{self.kills} kills ({self.early_kills} in the first 0.3 s, {self.named} laid "
-            f"to their rank, {self.given_up} at a place met before) and {self.stops} stop requests: "
-            f"{last} steps are those of an unbroken run"
+            f"to their rank, {self.given_up} at a place met before) and {self.stops} stop "
+            f"requests: {last} steps are those of an unbroken run"
         )
 
 
@@ -112,7 +114,16 @@ def lose_a_rank(options):
     Path("start").chmod(0o755)
     Path("slots").write_text("4")
     train = [options.bin / "tessera-train", *RUN]
-    command = [options.bin / "tessera-run", "--ranks", "2:4", "--pause", "0", "--", "./start", MPIRUN]
+    command = [
+        options.bin / "tessera-run",
+        "--ranks",
+        "2:4",
+        "--pause",
+        "0",
+        "--",
+        "./start",
+        MPIRUN,
+    ]
     command += [options.launcher, "{ranks}", *train, "--mesh", "fsdp=-1"]
     with Supervised([*command, "--run", "run", "--save-every", "2"]) as job:
         job.expect(r"on the mesh\(fsdp=4\)")
@@ -147,7 +158,7 @@ def main():
     parser.add_argument("--hurry", action="store_true", help="spare Open MPI's seconds of grace")
     options = parser.parse_args()
     if options.hurry:
-        os.environ["OMPI_MCA_odls_base_sigkill_timeout"] = "0"
+        os.environ.update(OMPI_MCA_odls_base_sigkill_timeout="0")
     with tempfile.TemporaryDirectory() as folder:
         scratch_environment(folder)
         lose_a_rank(options) if options.lose_a_rank else Trial(options).run()

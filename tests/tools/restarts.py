@@ -149,7 +149,9 @@ class Restarts(unittest.TestCase):
         # Another run takes the folder, and keeps these where they do not pass for its own.
         self.ends(0, [*TRAIN, "--steps", "1", "--save", "run", "--keep", "3"])
         self.assertEqual(sorted(os.listdir("run")), ["data-5", "index.json", "previous-1"])
-        self.assertEqual(self.ends(0, [TRAIN[0], "--resume", "run/previous-1/data-3"]).count("loss "), 1)
+        self.assertEqual(
+            self.ends(0, [TRAIN[0], "--resume", "run/previous-1/data-3"]).count("loss "), 1
+        )
 
     def test_the_manuals_slurm_script_saves_and_requeues(self):
         page = (Path(__file__).resolve().parents[2] / "docs/long-runs.md").read_text()
@@ -170,7 +172,9 @@ class Restarts(unittest.TestCase):
                 job.expect("^step ")
                 job.process.send_signal(signal.SIGUSR1)
                 self.assertEqual(job.finish(), 75)
-                self.assertRegex(job.output, "(?s)stopped on request, and saved.*scontrol requeue 7")
+                self.assertRegex(
+                    job.output, "(?s)stopped on request, and saved.*scontrol requeue 7"
+                )
 
 
 if __name__ == "__main__":

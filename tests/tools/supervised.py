@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 PATIENCE = 120
-TINY_MODEL = "--layers 1 --width 16 --hidden 23 --heads 4 --batch 5 --length 15".split()
+TINY_MODEL = ["--layers=1", "--width=16", "--hidden=23", "--heads=4", "--batch=5", "--length=15"]
 
 
 def scratch_environment(folder):
