@@ -33,8 +33,9 @@ void become_job(std::vector<std::string>& command, pid_t parent, const sigset_t&
   execvp(words[0], words.data());
 }
 
-/// The ranks of a launcher that was killed train on for a moment, and may still save. They have
-/// become this process's children, so it waits for them, but not for one that stays for good.
+/// A launcher may end before the ranks that it has killed. If it was killed itself, they even train
+/// on for a moment, and may still save. They have become this process's children, so it waits for
+/// them, but not for one that stays for good.
 void await_orphans(std::chrono::seconds patience) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
   for (pid_t ended = 0; (ended = waitpid(-1, nullptr, WNOHANG)) >= 0;) {
@@ -106,7 +107,7 @@ std::optional<int> JobProcess::reap() const {
   const int status = info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
   if (status != 0) kill(-id_, SIGKILL);
   waitpid(id_, nullptr, 0);
-  await_orphans(std::chrono::seconds(info.si_code == CLD_EXITED ? 0 : 10));
+  await_orphans(std::chrono::seconds(status == 0 ? 0 : info.si_code == CLD_EXITED ? 2 : 10));
   return status;
 }
 
