@@ -10,8 +10,8 @@ namespace {
 
 Workloads all_workloads() {
   Workloads all;
-  for (const auto family : {attention_workloads, engine_workloads, floor_workloads, model_workloads,
-                            redistribution_workloads}) {
+  for (const auto family : {attention_workloads, collective_workloads, engine_workloads,
+                            floor_workloads, model_workloads, redistribution_workloads}) {
     all.merge(family());
   }
   return all;
@@ -47,6 +47,7 @@ void run(const Bench& bench, const Workloads& workloads, const std::vector<std::
 int main(int argc, char** argv) {
   using namespace tessera;
   const benchmarks::Workloads workloads = benchmarks::all_workloads();
+  const std::shared_ptr<void> mpi = benchmarks::start_mpi_if_needed(argc, argv);
   std::vector<std::string> names;
   std::string device_name = "cpu";
   std::vector<std::string> choices;

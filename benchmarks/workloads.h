@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 
 #include "tessera/mesh/device_mesh.h"
@@ -39,7 +40,12 @@ using Workloads = std::map<std::string, std::function<Result(const Bench&)>>;
 /// The floor of arithmetic: nothing but multiply-adds, on registers.
 Result multiply_adds(const Bench& bench);
 
+/// A workload that calls MPI beside Tessera's own thread needs MPI started for several threads. If
+/// the arguments name one, this does so, and MPI ends with the result.
+std::shared_ptr<void> start_mpi_if_needed(int argc, char** argv);
+
 Workloads attention_workloads();
+Workloads collective_workloads();
 Workloads engine_workloads();
 Workloads floor_workloads();
 Workloads model_workloads();

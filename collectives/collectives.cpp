@@ -97,6 +97,13 @@ std::vector<Piece> pieces(const Tensor& x, const Rows& rows) {
   return all;
 }
 
+/// The elements in each member's `rows` of `x`.
+std::vector<int64_t> counts_of(const Tensor& x, Rows rows) {
+  const int64_t row = numel(with_rows(x.shape(), 1));
+  for (int64_t& count : rows) count *= row;
+  return rows;
+}
+
 /// A gather to `root`, or to all if there is none.
 Collective gathering(const Communicator& group, Kind kind, const Tensor& x, Rows rows, int root) {
   const int64_t own = rows_of(kind, x);
@@ -108,6 +115,10 @@ Collective gathering(const Communicator& group, Kind kind, const Tensor& x, Rows
   }
   Collective collective = begin(kind, x, joined, detail::mix_all(0, rows));
   collective.description.root = root;
+  if (root >= 0) {
+    detail::check_shape("gather", joined);
+    collective.counts = counts_of(x, rows);
+  }
   for (int member = 0; member < group.size(); ++member) {
     if (root < 0 || member == root) collective.sends.push_back({member, Region(x)});
   }
@@ -174,6 +185,8 @@ Work Communicator::scatter(const Tensor& x, int root, const Rows& rows) const {
   Collective collective =
       begin(Kind::scatter, x, with_rows(x.shape(), total), detail::mix_all(0, shares));
   collective.description.root = checked_member(Kind::scatter, root, size());
+  detail::check_shape("scatter", with_rows(x.shape(), total));
+  collective.counts = counts_of(x, shares);
   if (rank() == root) collective.sends = pieces(x, shares);
   collective.result = empty_like(x, with_rows(x.shape(), shares[rank()]));
   collective.receives = {{root, Region(collective.result)}};

@@ -9,6 +9,7 @@
 #include "tessera/collectives/detail/backend.h"
 #include "tessera/collectives/detail/ending.h"
 #include "tessera/collectives/detail/finite.h"
+#include "tessera/collectives/messages/member_tree.h"
 
 namespace tessera {
 namespace {
@@ -43,7 +44,11 @@ void keep_own_piece(Collective& collective, int rank) {
   const auto from = std::ranges::find_if(collective.sends, is_own);
   const auto to = std::ranges::find_if(collective.receives, is_own);
   if (from == collective.sends.end() || to == collective.receives.end()) return;
-  copy_region(from->region, to->region);
+  if (collective.after != nullptr) {
+    collective.copies.push_back({from->region, to->region});
+  } else {
+    copy_region(from->region, to->region);
+  }
   collective.sends.erase(from);
   collective.receives.erase(to);
 }
@@ -57,10 +62,13 @@ uint64_t report(const detail::Group& group, const Collective& collective, int64_
   const std::vector<int>& ranks = *group.ranks;
   const std::vector<Piece>& pieces =
       collective.sends.empty() ? collective.receives : collective.sends;
-  detail::emit(
-      &detail::EventSink::on_collective,
-      {number, to_string(collective.description.kind), RankContext::current().current_op,
-       group.mesh_dims, ranks, collective.is_pairwise() ? ranks[pieces[0].peer] : -1, bytes});
+  const detail::Description& description = collective.description;
+  const bool rounds = description.reduces() && is_floating(description.dtype) &&
+                      description.op != ReduceOp::max && description.op != ReduceOp::min;
+  detail::emit(&detail::EventSink::on_collective,
+               {number, to_string(description.kind), RankContext::current().current_op,
+                group.mesh_dims, ranks, collective.is_pairwise() ? ranks[pieces[0].peer] : -1,
+                bytes, collective.whole_bytes(), description.dtype, rounds});
   return number;
 }
 
@@ -73,27 +81,36 @@ void end_job_unless_finite(const detail::Group& group, const Collective& collect
   }
 }
 
+std::shared_ptr<const detail::MemberTree> tree_of(const detail::Group& group) {
+  std::vector<int> hosts = *group.ranks;
+  for (int& rank : hosts) rank = group.backend->host_of(rank);
+  return std::make_shared<const detail::MemberTree>(hosts);
+}
+
 /// Gives the collective its place in its queue, and its entry in the flight record.
 detail::Ticket take_ticket(detail::Group& group, const Collective& collective, int64_t bytes) {
   detail::FlightLog& log = group.backend->log();
-  if (!group.queue.slot) group.queue.slot = log.add_group(group.id, *group.ranks);
+  if (group.queue == nullptr) group.queue = &(*group.queues)[group.id];
+  if (!group.queue->slot) group.queue->slot = log.add_group(group.id, *group.ranks);
   uint64_t id = group.id;
-  detail::Group::Queue* queue = &group.queue;
+  detail::Group::Queue* queue = group.queue;
   if (collective.is_pairwise()) {
     const bool sends = !collective.sends.empty();
     const int from = sends ? group.rank : collective.receives[0].peer;
     const int to = sends ? collective.sends[0].peer : group.rank;
     id = detail::mix(detail::mix(id, from), to);
-    queue = &group.messages[id];
+    queue = &(*group.queues)[id];
     if (!queue->slot) {
       queue->slot =
-          log.add_messages(id, *group.queue.slot, (*group.ranks)[from], (*group.ranks)[to]);
+          log.add_messages(id, *group.queue->slot, (*group.ranks)[from], (*group.ranks)[to]);
     }
+  } else if (!group.tree) {
+    group.tree = tree_of(group);
   }
   const uint64_t sequence = queue->started++;
   return {group.ranks, group.rank,
           id,          sequence,
-          group.hosts, log.add(*queue->slot, id, sequence, collective.description, bytes)};
+          group.tree,  log.add(*queue->slot, id, sequence, collective.description, bytes)};
 }
 
 }  // namespace
@@ -124,9 +141,13 @@ Work Communicator::start(Collective collective) const {
     work.event_number_ = report(*group_, collective, bytes);
   }
   if (is_on_meta(collective) && !context.is_dry_run) return work;
-  if (current_checks().finite && !context.is_dry_run) end_job_unless_finite(*group_, collective);
+  // The data of one that comes after another is not there yet. It was checked going into the first.
+  if (current_checks().finite && !context.is_dry_run && collective.after == nullptr) {
+    end_job_unless_finite(*group_, collective);
+  }
   keep_own_piece(collective, rank());
-  const detail::Ticket ticket = take_ticket(*group_, collective, bytes);
+  detail::Ticket ticket = take_ticket(*group_, collective, bytes);
+  if (collective.after != nullptr) ticket.after = collective.after->request_;
   work.group_ = group_;
   work.request_ = group_->backend->start(ticket, std::move(collective));
   return work;

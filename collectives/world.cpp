@@ -1,38 +1,20 @@
 #include "tessera/collectives/world.h"
 
 #include <algorithm>
-#include <map>
 #include <numeric>
 
 #include "tessera/base/detail/hash.h"
+#include "tessera/base/detail/weak_table.h"
 #include "tessera/base/rank_context.h"
 #include "tessera/collectives/detail/backend.h"
 #include "tessera/collectives/detail/rank_list.h"
 
 namespace tessera {
 
-namespace {
-
-std::shared_ptr<const detail::HostGrid> host_grid(const std::vector<int>& ranks,
-                                                  const detail::Backend& backend) {
-  std::map<int, size_t> rows;
-  detail::HostGrid grid;
-  for (int member = 0; member < std::ssize(ranks); ++member) {
-    const auto [row, is_new] = rows.try_emplace(backend.host_of(ranks[member]), grid.size());
-    (is_new ? grid.emplace_back() : grid[row->second]).push_back(member);
-  }
-  const auto is_like_first = [&](const auto& row) { return row.size() == grid[0].size(); };
-  if (grid.size() < 2 || grid[0].size() < 2 || !std::ranges::all_of(grid, is_like_first)) {
-    return nullptr;
-  }
-  return std::make_shared<const detail::HostGrid>(std::move(grid));
-}
-
-}  // namespace
-
 struct World::State {
   std::shared_ptr<detail::Backend> backend;
-  std::map<std::vector<int>, std::shared_ptr<detail::Group>> groups = {};
+  detail::WeakTable<detail::Group> groups = {};
+  std::shared_ptr<detail::Group::Queues> queues = std::make_shared<detail::Group::Queues>();
   std::shared_ptr<detail::Group> everyone = {};
 };
 
@@ -62,9 +44,9 @@ Communicator World::communicator() const {
 }
 
 Communicator World::group(const std::vector<int>& ranks) const {
-  if (const auto known = state_->groups.find(ranks); known != state_->groups.end()) {
-    return Communicator(known->second);
-  }
+  const uint64_t id = detail::mix_all(0, ranks);
+  const auto has_ranks = [&](const detail::Group& group) { return *group.ranks == ranks; };
+  if (auto known = state_->groups.find(id, has_ranks)) return Communicator(std::move(known));
   detail::check_ranks("group", ranks, size());
   const auto own = std::ranges::find(ranks, rank());
   if (own == ranks.end()) {
@@ -75,10 +57,10 @@ Communicator World::group(const std::vector<int>& ranks) const {
       .backend = state_->backend,
       .ranks = std::make_shared<const std::vector<int>>(ranks),
       .rank = static_cast<int>(own - ranks.begin()),
-      .id = detail::mix_all(0, ranks),
-      .hosts = host_grid(ranks, *state_->backend),
+      .id = id,
+      .queues = state_->queues,
   });
-  state_->groups.emplace(ranks, made);
+  state_->groups.add(id, made);
   return Communicator(made);
 }
 

@@ -27,8 +27,8 @@ class World {
 
   /// The group of all ranks.
   Communicator communicator() const;
-  /// The group of `ranks`, in that order, of which the caller must be one. Groups are made once and
-  /// without communication, so any ranks may ask for any group at any time.
+  /// The group of `ranks`, in that order, of which the caller must be one. Groups are made and
+  /// freed without communication, so any ranks may ask for any group, and drop it, at any time.
   Communicator group(const std::vector<int>& ranks) const;
 
   /// This rank's latest collectives.

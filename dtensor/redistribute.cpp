@@ -96,7 +96,9 @@ bool PendingDTensor::done() { return state_->transfer.done(); }
 PendingDTensor redistribute_async(const DTensor& x, const DeviceMesh& mesh,
                                   const Placements& placements) {
   Target target = target_for(x, mesh, placements);
-  return {x, mesh, target.layout, std::move(target.placements)};
+  PendingDTensor pending(x, mesh, target.layout, std::move(target.placements));
+  pending.state_->transfer.start_rest();
+  return pending;
 }
 
 PendingDTensor redistribute_async(const DTensor& x, const Placements& placements) {
@@ -104,11 +106,12 @@ PendingDTensor redistribute_async(const DTensor& x, const Placements& placements
 }
 
 DTensor DTensor::redistribute(const Placements& placements) const {
-  return redistribute_async(*this, placements).wait();
+  return redistribute(mesh(), placements);
 }
 
 DTensor DTensor::redistribute(const DeviceMesh& mesh, const Placements& placements) const {
-  return redistribute_async(*this, mesh, placements).wait();
+  Target target = target_for(*this, mesh, placements);
+  return PendingDTensor(*this, mesh, target.layout, std::move(target.placements)).wait();
 }
 
 DTensor DTensor::redistribute(const DeviceMesh& mesh, const Layout& layout) const {

@@ -11,9 +11,9 @@ namespace tessera {
 /// A redistribution under way. Its source may change or go meanwhile.
 class [[nodiscard]] PendingDTensor {
  public:
-  /// The result. Where the plan has several collectives, all but the first start here.
+  /// The result. On a GPU, all collectives of the plan but the first start here.
   DTensor wait();
-  /// Whether the collective that is under way has ended.
+  /// Whether the collectives that have been started have ended.
   bool done();
 
  private:

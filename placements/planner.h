@@ -15,7 +15,7 @@ struct RedistributionStep {
   enum class Kind : uint8_t {
     /// Each rank keeps a part of what it has.
     slice,
-    /// Replicas become terms of a pending reduction, or a pending sum turns into a mean or back.
+    /// Replicas or padded shards become terms of a reduction, or a sum turns into a mean or back.
     make_partial,
     all_gather,
     all_to_all,

@@ -98,19 +98,35 @@ void Reducer::finish_bucket() {
   Bucket bucket = std::move(*in_flight_);
   in_flight_.reset();
   const Kind& kind = bucket.kind;
-  Tensor buffer = bucket.work.wait();
-  if (!kind.scattered.empty() && !kind.all_reduced.empty() && kind.mesh.is_member()) {
-    buffer = kind.mesh.communicator(kind.all_reduced).all_reduce(buffer).wait();
+  finish_second();
+  const Tensor buffer = bucket.work.wait();
+  if (kind.scattered.empty() || kind.all_reduced.empty()) return store_bucket(bucket, buffer);
+  if (kind.mesh.is_member()) {
+    bucket.work = kind.mesh.communicator(kind.all_reduced).all_reduce(buffer);
   }
+  in_second_ = std::move(bucket);
+}
+
+void Reducer::finish_second() {
+  if (!in_second_) return;
+  const Scoped<std::string_view> serving(RankContext::current().current_op, "backward");
+  Bucket bucket = std::move(*in_second_);
+  in_second_.reset();
+  store_bucket(bucket, bucket.work.wait());
+}
+
+void Reducer::store_bucket(const Bucket& bucket, const Tensor& buffer) {
   const std::vector<Tensor> shards = bucket.flat.fine_shards(buffer);
   for (size_t i = 0; i < shards.size(); ++i) {
-    store(*bucket.leaves[i], wrap(shards[i], kind.mesh, bucket.leaves[i]->results[0].layout));
+    Node& leaf = *bucket.leaves[i];
+    store(leaf, wrap(shards[i], bucket.kind.mesh, leaf.results[0].layout));
   }
 }
 
 void Reducer::finish() {
   while (!filling_.empty()) start_bucket(0);
   finish_bucket();
+  finish_second();
 }
 
 }  // namespace tessera::detail

@@ -24,6 +24,9 @@ namespace tessera::detail {
 ///   sharded  (S0, R)   (P, R), 4 MB    bucket B: a reduce-scatter along dp
 ///
 /// `finish` then waits for A, starts B and waits for that.
+///
+/// Under hybrid sharding a bucket needs both: a reduce-scatter, and then an all-reduce of its share
+/// among the replicas. That one travels until the next bucket's reduce-scatter is done.
 class Reducer {
  public:
   /// `leaf` must live until `finish`. Unless it `reduces`, the gradient stays as it lies.
@@ -54,11 +57,15 @@ class Reducer {
   };
 
   void start_bucket(size_t index);
+  /// Waits for the bucket in flight, and stores it or starts its second collective.
   void finish_bucket();
+  void finish_second();
+  static void store_bucket(const Bucket& bucket, const Tensor& buffer);
 
   /// At most one of each kind.
   std::vector<Bucket> filling_;
   std::optional<Bucket> in_flight_;
+  std::optional<Bucket> in_second_;
 };
 
 }  // namespace tessera::detail

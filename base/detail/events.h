@@ -40,6 +40,11 @@ struct CollectiveEvent {
   /// The payload that reaches this rank from others. An all-reduce over n ranks counts 2(n-1)/n
   /// of its buffer and a reduce-scatter n-1 times the rank's share, whatever the algorithm.
   int64_t received_bytes;
+  /// One member's terms of a reduction, or all that is broadcast, gathered or scattered.
+  int64_t whole_bytes;
+  DType dtype;
+  /// Whether it is a reduction that rounds: a sum, mean or product of floats.
+  bool rounds;
 };
 
 /// A kernel on `meta`, in a dry run.

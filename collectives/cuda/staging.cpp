@@ -29,7 +29,9 @@ class Staged final : public GpuRequest {
  public:
   Staged(Backend& host, const Ticket& ticket, const Collective& collective) : host_(host) {
     Gpu& gpu = Gpu::current();
-    Collective mirror{.description = collective.description, .is_control = collective.is_control};
+    Collective mirror{.description = collective.description,
+                      .is_control = collective.is_control,
+                      .counts = collective.counts};
     try {
       mirror_sends(gpu, collective, mirror);
       if (collective.result.defined()) mirror_result(gpu, collective, ticket.rank, mirror);

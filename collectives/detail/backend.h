@@ -11,15 +11,13 @@
 namespace tessera::detail {
 
 class Backend;
+class MemberTree;
 
 /// A back end's handle on a collective that it has started.
 class Request {
  public:
   virtual ~Request() = default;
 };
-
-/// A group's members, a row for each host. It has two or more rows, all of one length above one.
-using HostGrid = std::vector<std::vector<int>>;
 
 /// Where a collective stands in the job: members name it alike without communicating.
 struct Ticket {
@@ -29,10 +27,12 @@ struct Ticket {
   /// The group, or for a send one direction between two of its members.
   uint64_t queue;
   uint64_t sequence;
-  /// Null unless the members make such a grid.
-  std::shared_ptr<const HostGrid> hosts = {};
+  /// Without, the members count as one host's.
+  std::shared_ptr<const MemberTree> tree = {};
   /// The back end advances it to `awaited` and `done`.
   FlightMark mark = {};
+  /// What must be done before this begins: the request of `Collective::after`.
+  std::shared_ptr<Request> after = {};
 };
 
 struct Group {
@@ -41,16 +41,20 @@ struct Group {
     /// In the flight log, from the first use on.
     std::optional<int> slot;
   };
+  /// By their ids. They outlast their group, since its members let go of it at different times, and
+  /// one that makes it anew must go on counting where the others do.
+  using Queues = std::map<uint64_t, Queue>;
 
   std::shared_ptr<Backend> backend;
   std::shared_ptr<const std::vector<int>> ranks;
   int rank;
   uint64_t id;
-  std::shared_ptr<const HostGrid> hosts;
+  std::shared_ptr<Queues> queues;
   /// For traces: the mesh dims that it runs along, such as "dp+cp".
   std::string mesh_dims = {};
-  Queue queue = {};
-  std::map<uint64_t, Queue> messages = {};
+  /// Each from its first use on.
+  Queue* queue = nullptr;
+  std::shared_ptr<const MemberTree> tree = {};
 };
 
 /// Why a job ends.
@@ -71,6 +75,8 @@ class Backend {
   virtual FlightLog& log() = 0;
 
   virtual std::shared_ptr<Request> start(const Ticket& ticket, Collective&& collective) = 0;
+  /// Whether a collective on `device` may be started `after` another that is still under way.
+  virtual bool can_chain(Device device) const { return device != Device::cuda; }
   /// Neither returns if the job has failed or the deadline has passed.
   virtual void wait(Request& request) = 0;
   virtual bool done(Request& request) = 0;

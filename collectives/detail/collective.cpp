@@ -22,6 +22,23 @@ Description::Description(CollectiveKind kind, DType dtype, const Shape& shape, u
   RankContext::current().current_op.copy(serves.data(), serves.size() - 1);
 }
 
+int64_t Collective::whole_bytes() const {
+  int64_t count = 0;
+  switch (description.kind) {
+    case CollectiveKind::all_reduce:
+    case CollectiveKind::broadcast:
+    case CollectiveKind::all_gather:
+      return result.nbytes();
+    case CollectiveKind::reduce:
+    case CollectiveKind::reduce_scatter:
+      for (const Piece& term : sends) count += term.region.numel();
+      break;
+    default:
+      for (const int64_t each : counts) count += each;
+  }
+  return count * item_size(description.dtype);
+}
+
 bool agree(const Description& a, const Description& b) {
   if (a.kind == b.kind || !a.is_pairwise() || !b.is_pairwise()) return a == b;
   Description other_end = a;

@@ -8,6 +8,10 @@
 #include "tessera/base/reduce_op.h"
 #include "tessera/tensor/detail/region.h"
 
+namespace tessera {
+class Work;
+}
+
 namespace tessera::detail {
 
 /// Flight records store these values.
@@ -58,12 +62,18 @@ struct Piece {
   Region region;
 };
 
+/// Between regions of one dtype and size.
+struct Copy {
+  Region from;
+  Region to;
+};
+
 /// One rank's part in a collective, as back ends get it.
 ///
 /// - All-reduce and broadcast go from the whole of `input` to the whole of `result`.
 /// - Reduce and reduce-scatter send terms, the rank's own among them, and reduce into `result`.
-/// - The others send and receive pieces. A piece for the rank itself has been copied already.
-///   An all-gather leaves the same `result` on every member.
+/// - The others send and receive pieces. A piece for the rank itself has been copied already, or
+///   is among the `copies`. An all-gather leaves the same `result` on every member.
 struct Collective {
   Description description;
   Tensor input = {};
@@ -72,7 +82,15 @@ struct Collective {
   std::vector<Piece> receives = {};
   /// Traffic that keeps ranks in step is no payload, and is not reported to the event sinks.
   bool is_control = false;
+  /// For a gather or scatter: the elements of each member's piece. Without, it takes no tree.
+  std::vector<int64_t> counts = {};
+  /// A collective that is still making this one's data, if the back end `can_chain`. This one takes
+  /// its place in its queue at once, but reads nothing until that is done. It then makes `copies`.
+  const Work* after = nullptr;
+  std::vector<Copy> copies = {};
 
+  /// One member's terms of a reduction, or all that is broadcast, gathered or scattered.
+  int64_t whole_bytes() const;
   bool is_pairwise() const { return description.is_pairwise(); }
 };
 

@@ -28,6 +28,7 @@ class DryBackend final : public Backend {
     if (device_ != Device::cpu) return std::make_shared<Held>(std::move(collective));
     return std::make_shared<Operation>(ticket, std::move(collective), settings_.piece_bytes);
   }
+  bool can_chain(Device /*device*/) const override { return Backend::can_chain(device_); }
   void wait(Request& /*request*/) override {}
   bool done(Request& /*request*/) override { return true; }
   [[noreturn]] void fail_job(const Failure& failure) override { throw Error(failure.cause); }

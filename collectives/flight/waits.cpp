@@ -48,6 +48,20 @@ bool is_blocked(const FlightRecords& records, int number) {
          (open->state == State::awaited || rank->second.ending == Ending::timed_out);
 }
 
+/// A member that has started `entry` behind an earlier collective, in which it is still stuck.
+std::optional<int> held_back(const FlightRecords& records, const Entry& entry) {
+  const auto is_same = [&](const Entry& other) {
+    return other.queue == entry.queue && other.sequence == entry.sequence;
+  };
+  for (const auto& [number, rank] : records.ranks) {
+    const auto own = std::ranges::find_if(rank.entries, is_same);
+    if (own != rank.entries.end() && own->state != State::done && open_entry(rank) < &*own) {
+      return number;
+    }
+  }
+  return std::nullopt;
+}
+
 /// Only a whole record shows that a rank has not arrived.
 std::string never_arrived(const FlightRecords& records, const std::vector<int>& absent,
                           const Entry& entry, Evidence evidence) {
@@ -119,17 +133,23 @@ std::optional<std::string> find_absence(const FlightRecords& records, Evidence e
   while (true) {
     const Entry& entry = *open_entry(records.ranks.at(chain.back()));
     const std::vector<int> absent = absent_from(records, entry);
-    if (absent.empty()) return unfinished(records, entry);
+    if (absent.empty()) {
+      const std::optional<int> late = held_back(records, entry);
+      if (!late || std::ranges::count(chain, *late) > 0) return unfinished(records, entry);
+      chain.push_back(*late);
+      continue;
+    }
     std::vector<int> roots;
     std::ranges::copy_if(absent, std::back_inserter(roots),
                          [&](int rank) { return !is_blocked(records, rank); });
     if (!roots.empty()) {
       const Entry& first = *open_entry(records.ranks.at(*start));
+      std::vector<int> kept = absent_from(records, first);
+      if (kept.empty()) kept = {chain[1]};
       return never_arrived(records, roots, entry, evidence) +
              (chain.size() == 1
                   ? ""
-                  : text("; that keeps {} from {}", name_ranks(absent_from(records, first)),
-                         records.describe(first)));
+                  : text("; that keeps {} from {}", name_ranks(kept), records.describe(first)));
     }
     const auto again = std::ranges::find(chain, absent[0]);
     if (again != chain.end()) return circle(records, {again, chain.end()});

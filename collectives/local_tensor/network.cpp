@@ -12,6 +12,7 @@ class Network::Endpoint final : public Transport {
       : engine(*this, piece_bytes), network_(network), rank_(rank) {}
 
   bool send(int to, Envelope envelope, const Part& part, Operation& operation) override {
+    network_.count(to, envelope);
     if (!envelope.encloses_data()) {
       envelope.tag = static_cast<int32_t>(next_tag_++);
       offers_[envelope.tag] = {part.dense(), &operation};
@@ -55,8 +56,9 @@ class Network::Endpoint final : public Transport {
   std::unordered_map<int32_t, Offer> offers_;
 };
 
-Network::Network(int ranks, int64_t piece_bytes, std::function<void(int, Operation&)> on_finished)
-    : on_finished_(std::move(on_finished)) {
+Network::Network(int ranks, int ranks_per_host, int64_t piece_bytes,
+                 std::function<void(int, Operation&)> on_finished)
+    : ranks_per_host_(ranks_per_host), counts_(ranks), on_finished_(std::move(on_finished)) {
   for (int rank = 0; rank < ranks; ++rank) {
     endpoints_.push_back(std::make_unique<Endpoint>(*this, rank, piece_bytes));
   }
@@ -65,6 +67,14 @@ Network::Network(int ranks, int64_t piece_bytes, std::function<void(int, Operati
 Network::~Network() = default;
 
 Engine& Network::engine(int rank) { return endpoints_[rank]->engine; }
+
+void Network::count(int to, const Envelope& envelope) {
+  ++counts_[envelope.source].sent;
+  MessageCounts& receiver = counts_[to];
+  ++receiver.received;
+  receiver.received_bytes += envelope.bytes;
+  if (host_of(to) != host_of(envelope.source)) receiver.bytes_from_other_hosts += envelope.bytes;
+}
 
 void Network::drain() {
   for (; !deliveries_.empty(); deliveries_.pop_front()) {

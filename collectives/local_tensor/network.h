@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "tessera/collectives/local_tensor/launch_simulation.h"
 #include "tessera/collectives/messages/engine.h"
 
 namespace tessera::detail {
@@ -14,12 +15,16 @@ namespace tessera::detail {
 class Network {
  public:
   /// `on_finished(rank, operation)` hears of every operation that is done.
-  Network(int ranks, int64_t piece_bytes, std::function<void(int, Operation&)> on_finished);
+  Network(int ranks, int ranks_per_host, int64_t piece_bytes,
+          std::function<void(int, Operation&)> on_finished);
   ~Network();
 
   Engine& engine(int rank);
   /// Delivers until nothing is under way.
   void drain();
+
+  int host_of(int rank) const { return ranks_per_host_ > 0 ? rank / ranks_per_host_ : 0; }
+  const std::vector<MessageCounts>& counts() const { return counts_; }
 
  private:
   class Endpoint;
@@ -35,6 +40,10 @@ class Network {
     std::vector<std::byte> packed = {};
   };
 
+  void count(int to, const Envelope& envelope);
+
+  int ranks_per_host_;
+  std::vector<MessageCounts> counts_;
   std::function<void(int, Operation&)> on_finished_;
   std::vector<std::unique_ptr<Endpoint>> endpoints_;
   std::deque<Delivery> deliveries_;

@@ -44,11 +44,13 @@ class Simulation : public std::enable_shared_from_this<Simulation> {
         contexts_(ranks),
         awaited_(ranks),
         scheduler_(ranks, options),
-        network_(ranks, settings_.piece_bytes, [this](int rank, Operation& operation) {
-          if (awaited_[rank] == &operation) scheduler_.wake(rank);
-        }) {}
+        network_(ranks, options.ranks_per_host, settings_.piece_bytes,
+                 [this](int rank, Operation& operation) {
+                   if (awaited_[rank] == &operation) scheduler_.wake(rank);
+                 }) {}
 
   FlightStore& store() { return store_; }
+  const Network& network() const { return network_; }
 
   /// Saves the flight records, if they have anything to say, and prints `cause`.
   void report(const std::string& program_name, const std::string& cause) {
@@ -88,10 +90,7 @@ class Simulation : public std::enable_shared_from_this<Simulation> {
 
     int rank() const override { return rank_; }
     int size() const override { return simulation_->size(); }
-    int host_of(int rank) const override {
-      const int per_host = simulation_->options_.ranks_per_host;
-      return per_host > 0 ? rank / per_host : 0;
-    }
+    int host_of(int rank) const override { return simulation_->network_.host_of(rank); }
     FlightLog& log() override { return simulation_->store_.log(rank_); }
     std::shared_ptr<Request> start(const Ticket& ticket, Collective&& collective) override {
       return simulation_->start(rank_, ticket, std::move(collective));
@@ -289,6 +288,14 @@ void run_simulation(int ranks, const std::function<void(World&)>& program,
                     const SimulateOptions& options) {
   check_simulated_ranks(ranks);
   std::make_shared<Simulation>(ranks, options)->run(program);
+}
+
+std::vector<MessageCounts> count_messages(int ranks, const std::function<void(World&)>& program,
+                                          const SimulateOptions& options) {
+  check_simulated_ranks(ranks);
+  const auto simulation = std::make_shared<Simulation>(ranks, options);
+  simulation->run(program);
+  return simulation->network().counts();
 }
 
 int launch_simulation(int ranks, const std::string& program_name,

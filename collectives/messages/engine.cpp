@@ -14,6 +14,18 @@ void Engine::start(const std::shared_ptr<Operation>& operation) {
   at->second.operation = operation;
   for (const QueuedMessage& message : at->second.unexpected)
     operation->check_agreement(message.envelope);
+  if (const Operation* earlier = operation->awaited_operation()) {
+    slot_of(*earlier)->second.followers.push_back(operation.get());
+  } else {
+    begin(at);
+  }
+}
+
+Engine::Slots::iterator Engine::slot_of(const Operation& operation) {
+  return slots_.find({operation.ticket().queue, operation.ticket().sequence});
+}
+
+void Engine::begin(Slots::iterator at) {
   begin_round(at->second);
   drive(at);
 }
@@ -30,7 +42,7 @@ void Engine::deliver(const Envelope& envelope, const std::byte* enclosed) {
 
 void Engine::transferred(Operation& operation) {
   operation.transferred();
-  drive(slots_.find({operation.ticket().queue, operation.ticket().sequence}));
+  drive(slot_of(operation));
 }
 
 bool Engine::begin_round(Slot& slot) {
@@ -52,14 +64,16 @@ void Engine::drive(Slots::iterator at) {
     slot.operation->ticket().mark.advance(FlightEntry::State::done);
     transport_.finished(*slot.operation);
     slot.operation.reset();
+    const std::vector<Operation*> followers = std::exchange(slot.followers, {});
     if (slot.unexpected.empty()) slots_.erase(at);
+    for (const Operation* follower : followers) begin(slot_of(*follower));
     return;
   }
 }
 
 std::shared_ptr<Operation> Engine::unfinished() const {
   for (const auto& [place, slot] : slots_) {
-    if (slot.operation) return slot.operation;
+    if (slot.operation && slot.operation->awaited_operation() == nullptr) return slot.operation;
   }
   return nullptr;
 }

@@ -26,7 +26,7 @@ class Engine {
   void deliver(const Envelope& envelope, const std::byte* enclosed);
   void transferred(Operation& operation);
 
-  /// An operation that is not done, if there is any.
+  /// An operation that has begun and is not done, if there is any.
   std::shared_ptr<Operation> unfinished() const;
   /// Says what is wrong if another rank has sent something that rank `own` never asked for.
   std::optional<std::string> unclaimed_mail(int own) const;
@@ -40,9 +40,13 @@ class Engine {
   struct Slot {
     std::shared_ptr<Operation> operation;
     std::vector<QueuedMessage> unexpected;
+    /// The operations that begin when this one is done.
+    std::vector<Operation*> followers;
   };
   using Slots = std::map<std::pair<uint64_t, uint64_t>, Slot>;
 
+  Slots::iterator slot_of(const Operation& operation);
+  void begin(Slots::iterator at);
   bool begin_round(Slot& slot);
   void drive(Slots::iterator at);
 

@@ -4,8 +4,8 @@
 
 #include "tessera/base/detail/hash.h"
 #include "tessera/collectives/detail/rank_list.h"
+#include "tessera/collectives/messages/local_work.h"
 #include "tessera/tensor/cpu/copy_bytes.h"
-#include "tessera/tensor/cpu/streaming.h"
 #include "tessera/tensor/detail/kernels.h"
 
 namespace tessera::detail {
@@ -30,17 +30,27 @@ const std::byte* Part::dense() const {
 Operation::Operation(Ticket ticket, Collective&& collective, int64_t most_part_bytes)
     : ticket_(std::move(ticket)),
       description_(collective.description),
-      item_(item_size(description_.dtype)) {
-  const auto size = static_cast<int>(ticket_.ranks->size());
-  const int64_t peers = collective.is_pairwise() ? 1 : std::max(size - 1, 1);
-  part_ = std::max<int64_t>(
-      std::min(most_part_bytes, std::max(kRoundBytes / peers, kSmallestPart)) / item_, 1);
+      most_part_bytes_(most_part_bytes) {
   const Device device =
       collective.result.defined() ? collective.result.device() : collective.input.device();
   phases_ = schedule(std::move(collective), ticket_);
   int64_t bytes = 0;
-  for (const Phase& phase : phases_) bytes = std::max(bytes, staging_bytes(phase));
+  for (const Phase& phase : phases_) {
+    measure(phase);
+    bytes = std::max(bytes, staging_bytes(phase));
+  }
   if (bytes > 0) staging_ = Tensor::empty({bytes}, DType::uint8, device);
+}
+
+Operation* Operation::awaited_operation() const {
+  auto* earlier = static_cast<Operation*>(ticket_.after.get());
+  return earlier != nullptr && !earlier->done() ? earlier : nullptr;
+}
+
+void Operation::measure(const Phase& phase) {
+  item_ = item_size(phase.dtype);
+  part_ = std::max<int64_t>(
+      std::min(most_part_bytes_, std::max(kRoundBytes / phase.width, kSmallestPart)) / item_, 1);
 }
 
 int64_t Operation::part_size(const Region& region) const {
@@ -54,8 +64,8 @@ int64_t Operation::staging_bytes(const Phase& phase) const {
     if (always || !region.is_dense()) count += part_size(region);
   };
   for (const Piece& piece : phase.sends) add(piece.region, false);
-  for (const Piece& piece : phase.receives) add(piece.region, phase.reduction.has_value());
-  if (phase.reduction) add(phase.reduction->own, false);
+  for (const Piece& piece : phase.receives) add(piece.region, !phase.reductions.empty());
+  for (const Reduction& reduction : phase.reductions) add(reduction.own, false);
   return count * item_;
 }
 
@@ -76,17 +86,21 @@ uint64_t Operation::shape_digest(const Piece& piece) const {
 bool Operation::begin_round(Transport& transport) {
   if (done()) return false;
   const Phase& phase = phases_[phase_];
+  if (first_ == 0) {
+    measure(phase);
+    for (const Copy& copy : phase.copies) run_copy(copy);
+  }
   staged_ = 0;
   expected_.reserve(phase.receives.size());
   for (const Piece& piece : phase.receives) {
     const int64_t count = part_size(piece.region);
     if (count < 0) continue;
-    const bool direct = piece.region.is_dense() && !phase.reduction;
+    const bool direct = piece.region.is_dense() && phase.reductions.empty();
     std::byte* into = direct ? piece.region.base() + first_ * item_ : stage(count);
     expected_.push_back({world_rank(piece.peer), &piece, into});
   }
-  std::ranges::sort(expected_,
-                    [](const Expected& a, const Expected& b) { return a.source < b.source; });
+  std::ranges::sort(expected_, {},
+                    [](const Expected& part) { return std::pair(part.source, part.piece); });
   open_ = std::ssize(expected_);
   const Region* last = nullptr;
   for (const Piece& piece : phase.sends) {
@@ -111,37 +125,28 @@ bool Operation::begin_round(Transport& transport) {
   return true;
 }
 
-void Operation::reduce(const Reduction& reduction) {
-  auto terms =
-      SmallVector<const std::byte*>::filled(static_cast<int>(ticket_.ranks->size()), nullptr);
-  terms[ticket_.rank] = current_part(reduction.own).dense();
+void Operation::reduce(const Phase& phase) {
+  auto received =
+      SmallVector<const std::byte*>::filled(static_cast<int>(phase.receives.size()), nullptr);
   for (const Expected& term : expected_) {
-    if (term.piece->region.numel() > 0) {
-      terms[term.piece->peer] = term.borrowed ? term.borrowed : term.into;
-    }
+    received[static_cast<int>(term.piece - phase.receives.data())] =
+        term.borrowed ? term.borrowed : term.into;
   }
-  const std::span<const std::byte*> present(terms.begin(),
-                                            std::remove(terms.begin(), terms.end(), nullptr));
-  const Region& target = reduction.target;
-  const int64_t count = part_size(target);
-  if (target.tensor().nbytes() < cpu::kStreamedBytes) {
-    return cpu_kernels().combine(description_.op, description_.dtype, present, count,
-                                 target.base() + first_ * item_);
-  }
-  // Unpacking writes past the caches.
-  alignas(64) std::array<std::byte, 8192> sums;
-  const int64_t each = std::ssize(sums) / item_;
-  for (int64_t done = 0; done < count; done += each) {
-    const int64_t now = std::min(each, count - done);
-    cpu_kernels().combine(description_.op, description_.dtype, present, now, sums.data());
-    cpu_kernels().unpack(sums.data(), target, first_ + done, now);
-    for (const std::byte*& term : present) term += now * item_;
+  const Combination how{description_.op, phase.dtype,
+                        phase.completes ? static_cast<int>(ticket_.ranks->size()) : 0};
+  for (const Reduction& reduction : phase.reductions) {
+    const int64_t count = part_size(reduction.target);
+    if (count <= 0) continue;
+    const int first = reduction.first_received;
+    SmallVector<const std::byte*> terms = received.slice(first, first + reduction.count - 1);
+    terms.insert(reduction.own_place, current_part(reduction.own).dense());
+    combine_terms(how, {terms.begin(), terms.end()}, reduction.target, first_, count);
   }
 }
 
 void Operation::end_round(Transport& transport) {
   const Phase& phase = phases_[phase_];
-  if (phase.reduction && part_size(phase.reduction->target) > 0) reduce(*phase.reduction);
+  if (!phase.reductions.empty()) reduce(phase);
   for (const Expected& part : expected_) {
     if (part.borrowed) transport.give_back(part.borrowed);
     const Region& region = part.piece->region;
@@ -153,8 +158,9 @@ void Operation::end_round(Transport& transport) {
 
   first_ += part_;
   const auto goes_on = [this](const Piece& piece) { return part_size(piece.region) >= 0; };
+  const auto reduces_more = [this](const Reduction& some) { return part_size(some.target) >= 0; };
   if (std::ranges::any_of(phase.sends, goes_on) || std::ranges::any_of(phase.receives, goes_on) ||
-      (phase.reduction && part_size(phase.reduction->target) >= 0)) {
+      std::ranges::any_of(phase.reductions, reduces_more)) {
     return;
   }
   first_ = 0;
@@ -183,9 +189,10 @@ void Operation::check_agreement(const Envelope& envelope) const {
 }
 
 bool Operation::accept(const Envelope& envelope, const std::byte* enclosed, Transport& transport) {
-  const auto at = std::ranges::partition_point(
-      expected_, [&](const Expected& other) { return other.source < envelope.source; });
-  if (at == expected_.end() || at->source != envelope.source || at->arrived) return false;
+  const auto at = std::ranges::partition_point(expected_, [&](const Expected& other) {
+    return other.source < envelope.source || (other.source == envelope.source && other.arrived);
+  });
+  if (at == expected_.end() || at->source != envelope.source) return false;
   const Region& region = at->piece->region;
   if (envelope.piece_bytes != region.numel() * item_ ||
       envelope.shape_digest != shape_digest(*at->piece)) {
@@ -231,6 +238,8 @@ std::vector<int> Operation::awaited_ranks() const {
   if (silent.empty() && !done()) {
     for (const Piece& piece : phases_[phase_].sends) silent.push_back(world_rank(piece.peer));
   }
+  std::ranges::sort(silent);
+  silent.erase(std::unique(silent.begin(), silent.end()), silent.end());
   return silent;
 }
 

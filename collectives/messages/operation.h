@@ -28,12 +28,15 @@ class Operation final : public Request {
   /// The time for which callers have polled it, counting this call.
   double seconds_polled() { return polls_.look(); }
 
+  /// The operation that must be done before this one begins, or null.
+  Operation* awaited_operation() const;
+
   /// Posts the current round. False if there is nothing left to do.
   bool begin_round(Transport& transport);
   bool round_is_complete() const { return open_ == 0; }
   void end_round(Transport& transport);
   /// Whether the current round keeps what it borrows until it ends, and so until its sends have.
-  bool holds_loans() const { return phases_[phase_].reduction.has_value(); }
+  bool holds_loans() const { return !phases_[phase_].reductions.empty(); }
 
   /// Throws unless the sender called the same collective.
   void check_agreement(const Envelope& envelope) const;
@@ -59,27 +62,31 @@ class Operation final : public Request {
   int world_rank(int member) const { return (*ticket_.ranks)[member]; }
   /// The elements of `region` in the current round, or -1 if it has no part in it.
   int64_t part_size(const Region& region) const;
+  /// Sets the sizes of elements and parts to those of `phase`.
+  void measure(const Phase& phase);
   int64_t staging_bytes(const Phase& phase) const;
   std::byte* stage(int64_t count);
   Part current_part(const Region& region, bool repeats = false);
-  void reduce(const Reduction& reduction);
+  void reduce(const Phase& phase);
   uint64_t shape_digest(const Piece& piece) const;
   std::string describe_place() const;
 
   Ticket ticket_;
   Description description_;
-  std::vector<Phase> phases_;
-  int64_t item_;
-  int64_t part_;
+  Phases phases_;
+  int64_t most_part_bytes_;
   Tensor staging_;
   WaitClock polls_;
 
   size_t phase_ = 0;
+  /// The bytes of an element and the elements of a part, in the current phase.
+  int64_t item_ = 1;
+  int64_t part_ = 1;
   /// The first element of the current round's parts.
   int64_t first_ = 0;
   int64_t staged_ = 0;
   int64_t open_ = 0;
-  /// Sorted by source.
+  /// Sorted by source, and for each in the order in which it sends them.
   std::vector<Expected> expected_;
 };
 

@@ -220,10 +220,14 @@ class Search {
                   operand_pending_[operand]);
     const auto known = prices_[operand].find(target.identity());
     if (known != prices_[operand].end()) return known->second;
-    const RedistributionPlan plan =
-        direct_plan(sources_[operand], target, call_.dtypes[operand], links_);
-    const double seconds =
-        plan.seconds() + kLocalStepSeconds * static_cast<double>(plan.steps.size());
+    // Padding a shard into a term moves nothing, but makes it as large as gathering would. Priced
+    // as free, it would turn every shard that meets a pending sum into a whole tensor.
+    const Layout& source = sources_[operand];
+    const Pending unpadded{target.pending().dims - source.cut_dims(), target.pending().op};
+    const Layout priced = unpadded == target.pending() ? target : target.with_pending(unpadded);
+    const RedistributionPlan plan = direct_plan(source, priced, call_.dtypes[operand], links_);
+    const size_t steps = plan.steps.size() + (priced == target ? 0 : 1);
+    const double seconds = plan.seconds() + kLocalStepSeconds * static_cast<double>(steps);
     const void* key = target.identity();
     return prices_[operand]
         .emplace(key, Price{std::move(target), plan.communicates(), seconds})

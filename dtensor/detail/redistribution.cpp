@@ -3,7 +3,7 @@
 #include "tessera/base/detail/events.h"
 #include "tessera/base/detail/format.h"
 #include "tessera/base/detail/scoped.h"
-#include "tessera/collectives/detail/collective.h"
+#include "tessera/collectives/detail/backend.h"
 #include "tessera/dtensor/detail/route.h"
 #include "tessera/dtensor/detail/scaled.h"
 #include "tessera/dtensor/detail/tensor_state.h"
@@ -15,11 +15,14 @@ namespace {
 using Kind = RedistributionStep::Kind;
 
 Tensor make_partial(const Route::Step& step, const Tensor& shard) {
+  if (!step.holds_identity && !step.padded) return scaled(shard, step.scale);
+  const Scalar identity = local::identity(step.op, shard.dtype());
   if (step.holds_identity) {
-    return Tensor::full({}, local::identity(step.op, shard.dtype()), shard.dtype(), shard.device())
-        .expand(step.shape);
+    return Tensor::full({}, identity, shard.dtype(), shard.device()).expand(step.shape);
   }
-  return scaled(shard, step.scale);
+  Tensor term = Tensor::full(step.shape, identity, shard.dtype(), shard.device());
+  copy_region(Region(scaled(shard, step.scale)), Region(term, *step.padded));
+  return term;
 }
 
 CollectiveKind collective_kind(Kind kind) {
@@ -35,10 +38,8 @@ CollectiveKind collective_kind(Kind kind) {
   }
 }
 
-Work start_step(const Route::Step& step, const Tensor& shard, Device device, uint64_t digest) {
-  if (!step.group) {
-    return Work(step.kind == Kind::slice ? shard.select(step.kept) : make_partial(step, shard));
-  }
+Collective collective_of(const Route::Step& step, const Tensor& shard, Device device,
+                         uint64_t digest) {
   Collective collective{.description = {collective_kind(step.kind), shard.dtype(),
                                         step.global_shape, step.digest + digest},
                         .result = Tensor::empty(step.shape, shard.dtype(), device)};
@@ -50,7 +51,7 @@ Work start_step(const Route::Step& step, const Tensor& shard, Device device, uin
   for (const auto& [peer, positions] : step.receives) {
     collective.receives.push_back({peer, {collective.result, positions}});
   }
-  return step.group->start(std::move(collective));
+  return collective;
 }
 
 /// What `reduction` would leave on this rank, if `x` remembers it.
@@ -118,24 +119,62 @@ void Redistribution::run_from(Tensor shard) {
       remember(std::exchange(remembering_, {}), *reduction, shard);
     }
     if (next_ == route_->steps.size()) break;
-    const Route::Step& step = route_->steps[next_++];
-    work_ = start_step(step, shard, route_->target_mesh.device(),
-                       next_ <= digested_steps_ ? digest_ : 0);
-    if (step.group) return;
-    shard = work_.wait();
+    const Route::Step& step = route_->steps[next_];
+    if (step.group) return start_collective(shard);
+    shard = step.kind == Kind::slice ? shard.select(step.kept) : make_partial(step, shard);
+    ++next_;
   }
   work_ = Work(std::move(shard));
   arrived_ = true;
 }
 
+void Redistribution::start_collective(const Tensor& shard, const Work* after,
+                                      std::vector<Copy>* copies) {
+  const Route::Step& step = route_->steps[next_++];
+  Collective collective = collective_of(step, shard, route_->target_mesh.device(),
+                                        next_ <= digested_steps_ ? digest_ : 0);
+  collective.after = after;
+  if (copies != nullptr) collective.copies = std::move(*copies);
+  arriving_ = collective.result;
+  work_ = step.group->start(std::move(collective));
+}
+
+void Redistribution::start_rest() {
+  const std::vector<Route::Step>& steps = route_->steps;
+  size_t end = steps.size();
+  while (end > next_ && !steps[end - 1].group) --end;
+  if (end == next_ || remembering_.defined() ||
+      !steps[end - 1].group->state().backend->can_chain(route_->target_mesh.device())) {
+    return;
+  }
+  const Scoped<std::string_view> serving(RankContext::current().current_op, op_);
+  const TracedScope traced(op_, *route_, event_number_);
+  while (next_ < end) {
+    // Only slices stand between collectives. Their data is not there yet, so they become copies.
+    Tensor shard = arriving_;
+    std::vector<Copy> copies;
+    for (; !steps[next_].group; ++next_) {
+      Tensor part = Tensor::empty(steps[next_].shape, shard.dtype(), shard.device());
+      copies.push_back({Region(shard, steps[next_].kept), Region(part)});
+      shard = std::move(part);
+    }
+    start_collective(shard, &earlier_.emplace_back(std::move(work_)), &copies);
+  }
+}
+
 bool Redistribution::done() {
   // Later collectives must not start here: ranks poll at different times, and the order would
   // differ.
-  return work_.done();
+  return std::ranges::all_of(earlier_, &Work::done) && work_.done();
 }
 
 Tensor Redistribution::finish() {
-  while (!arrived_) run_from(work_.wait());
+  // In order, so that a rank that is stuck is seen to wait where it is.
+  for (Work& work : std::exchange(earlier_, {})) std::exchange(work, Work()).wait();
+  while (!arrived_) {
+    arriving_ = {};
+    run_from(work_.wait());
+  }
   Tensor shard = work_.wait();
   const DeviceMesh& mesh = route_->target_mesh;
   if (mesh.is_member() && numel(route_->target.shape()) > 0) return shard;

@@ -14,15 +14,21 @@ namespace {
 
 using Kind = RedistributionStep::Kind;
 
-void describe_make_partial(Route::Step& step, const Pending& from, const Pending& to,
+void describe_make_partial(Route::Step& step, const Layout& source, const Layout& target,
                            const DeviceMesh& mesh) {
+  const Pending& from = source.pending();
+  const Pending& to = target.pending();
+  if (source.dims() != target.dims()) {
+    step.padded =
+        positions_of(target.indices(mesh.coordinate()), source.indices(mesh.coordinate()));
+  }
   step.op = to.op;
   if (!from.empty() && from.op != to.op) {
     const auto terms = static_cast<double>(group_size(mesh.shape(), from.dims));
     step.scale = to.op == ReduceOp::avg ? terms : 1 / terms;
   }
   // The mean, maximum or minimum of replicas is their value. Of a sum or product one rank keeps it.
-  for (const int dim : (to.dims - from.dims).list()) {
+  for (const int dim : (to.dims - from.dims - source.cut_dims()).list()) {
     if (mesh.coordinate()[dim] != 0) {
       step.holds_identity = to.op == ReduceOp::sum || to.op == ReduceOp::prod;
     }
@@ -49,7 +55,7 @@ Route::Step local_part(const RedistributionStep& planned, const DeviceMesh& mesh
       step.kept = positions_of(from.indices(at), to.indices(at));
       break;
     case Kind::make_partial:
-      describe_make_partial(step, from.pending(), to.pending(), mesh);
+      describe_make_partial(step, from, to, mesh);
       break;
     case Kind::all_reduce:
       break;

@@ -9,6 +9,8 @@
 
 namespace tessera::detail {
 
+struct Copy;
+
 /// A redistribution as one rank runs it: the plan with the peers and index sets worked out.
 struct Route {
   /// Positions in a shard that go to, or come from, a member of the step's group.
@@ -33,6 +35,8 @@ struct Route {
     /// For `make_partial`: the shard is scaled, or replaced by the reduction's identity.
     double scale = 1;
     bool holds_identity = false;
+    /// Where it lies in a larger term, whose other elements are that identity.
+    std::optional<Selection> padded = {};
   };
 
   /// The first steps, where they carry out all that is pending, and only the ranks that hold the
@@ -69,7 +73,8 @@ std::shared_ptr<const Route> find_route(const DeviceMesh& source_mesh, const Lay
 Route::Step step_between_meshes(const DeviceMesh& source_mesh, const Layout& source,
                                 const DeviceMesh& target_mesh, const Layout& target);
 
-/// A shard on its way. The first collective starts at once, and any others inside `finish`.
+/// A shard on its way. The first collective starts at once, and any others in `start_rest` or
+/// inside `finish`, which holds fewer buffers at a time.
 class Redistribution {
  public:
   /// `op` names what it serves, and must outlive it. If it `remembers` a reduction in `x`, that
@@ -78,12 +83,17 @@ class Redistribution {
                  bool remembers = false);
 
   const Route& route() const { return *route_; }
+  /// Queues the other collectives behind the first, if the back end can, so that all go on unaided.
+  void start_rest();
   bool done();
   /// The result may be a view of the source.
   Tensor finish();
 
  private:
   void run_from(Tensor shard);
+  /// Starts the next step, which communicates, and moves past it.
+  void start_collective(const Tensor& shard, const Work* after = nullptr,
+                        std::vector<Copy>* copies = nullptr);
 
   std::string_view op_;
   std::shared_ptr<const Route> route_;
@@ -95,7 +105,10 @@ class Redistribution {
   size_t next_ = 0;
   bool arrived_ = false;
   uint64_t event_number_ = 0;
+  /// The last collective that was started with its result, and those that it is queued behind.
   Work work_;
+  Tensor arriving_;
+  std::vector<Work> earlier_;
 };
 
 /// The shard of `x` in another layout on its mesh, for `op`. A reduction is remembered in `x`.

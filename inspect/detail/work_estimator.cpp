@@ -1,8 +1,6 @@
 #include "tessera/inspect/detail/work_estimator.h"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 #include <utility>
 
 namespace tessera::detail {
@@ -31,27 +29,8 @@ void WorkEstimator::on_kernel(const KernelEvent& kernel) {
        .compute_seconds = std::max(at_peak / hardware_.efficiency, hardware_.kernel_latency)});
 }
 
-double WorkEstimator::seconds_for(const CollectiveEvent& collective) const {
-  const std::array ends = {rank_, collective.peer};
-  const std::span<const int> ranks = collective.peer >= 0 ? ends : collective.ranks;
-  if (ranks.size() == 1) return 0;
-  const int own_host = rank_ / hardware_.ranks_per_host;
-  const auto size = static_cast<double>(ranks.size());
-  const auto near = static_cast<double>(std::ranges::count_if(
-      ranks, [&](int rank) { return rank / hardware_.ranks_per_host == own_host; }));
-  // What all on a host need, or all contribute to, crosses once and is shared among their ports.
-  const bool is_shared = collective.name != "all_to_all" && collective.name != "permute";
-  const double far_share = (size - near) / (size - 1) / (is_shared ? near : 1);
-  const auto bytes = static_cast<double>(collective.received_bytes);
-  const double hops = std::ceil(std::log2(size));
-  return hops * (near < size ? hardware_.between_hosts : hardware_.within_host).latency +
-         std::max(bytes * far_share / hardware_.between_hosts.bandwidth,
-                  bytes * (1 - far_share) / hardware_.within_host.bandwidth) /
-             hardware_.efficiency;
-}
-
 void WorkEstimator::on_collective(const CollectiveEvent& collective) {
-  const double seconds = seconds_for(collective);
+  const double seconds = collective_time_.seconds_for(collective);
   network_free_at_ = std::max(network_free_at_, now_) + seconds;
   const InFlight& in_flight =
       in_flight_[collective.number] = {network_free_at_, std::string(collective.mesh_dims)};

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "tessera/inspect/detail/collective_time.h"
 #include "tessera/inspect/detail/own_work_sink.h"
 #include "tessera/inspect/dry_run.h"
 
@@ -11,7 +12,8 @@ namespace tessera::detail {
 /// follow one another beside them, and a wait holds the kernels up until its collective is done.
 class WorkEstimator final : public OwnWorkSink {
  public:
-  WorkEstimator(const Hardware& hardware, int rank) : hardware_(hardware), rank_(rank) {}
+  WorkEstimator(const Hardware& hardware, int rank)
+      : hardware_(hardware), collective_time_(hardware, rank) {}
 
   void fill_in(DryRunReport& report) const;
 
@@ -33,11 +35,10 @@ class WorkEstimator final : public OwnWorkSink {
     std::string mesh_dims;
   };
 
-  double seconds_for(const CollectiveEvent& collective) const;
   void add(const Workload& work, const std::string* mesh_dims = nullptr);
 
   const Hardware& hardware_;
-  int rank_;
+  CollectiveTime collective_time_;
   double now_ = 0;
   double network_free_at_ = 0;
   std::map<uint64_t, InFlight> in_flight_;

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "tessera/base/detail/bounded_cache.h"
 #include "tessera/base/detail/format.h"
+#include "tessera/base/rank_context.h"
 #include "tessera/mesh/detail/mesh_state.h"
 
 namespace tessera::detail {
@@ -48,14 +50,8 @@ std::string name_of(Axis axis, const DeviceMesh& a, const DeviceMesh& b, size_t 
   return text("part{}", position);
 }
 
-}  // namespace
-
-std::optional<DeviceMesh> common_mesh(const DeviceMesh& a, const DeviceMesh& b) {
-  if (a == b) return a;
-  if (a.root() != b.root()) return std::nullopt;
-  if (embedding(b, a)) return a;
-  if (embedding(a, b)) return b;
-
+/// For two slices of one root, neither of which has all the dims of the other.
+std::optional<DeviceMesh> join_slices(const DeviceMesh& a, const DeviceMesh& b) {
   std::vector<Axis> used;
   std::set<int64_t, std::greater<>> edges;
   for (const DeviceMesh& mesh : {a, b}) {
@@ -83,17 +79,8 @@ std::optional<DeviceMesh> common_mesh(const DeviceMesh& a, const DeviceMesh& b) 
   return MeshState::derive(a, std::move(names), std::move(axes));
 }
 
-DeviceMesh require_common_mesh(std::string_view op, const DeviceMesh& a, const DeviceMesh& b) {
-  if (const std::optional<DeviceMesh> common = common_mesh(a, b)) return *common;
-  fail(
-      "{}: the operands are on {} and on {}, which are not slices of one root mesh; move one with "
-      "redistribute, or with from_local if it is a local value",
-      op, a, b);
-}
-
-DeviceMesh with_other_slices(const DeviceMesh& mesh) {
+DeviceMesh add_other_slices(const DeviceMesh& mesh) {
   int64_t span = mesh.root().size();
-  if (mesh.size() == span) return mesh;
   std::vector<Axes> axes = MeshState::of(mesh).axes;
   std::vector<Axis> used;
   for (const Axes& dim : axes) used.insert(used.end(), dim.begin(), dim.end());
@@ -110,8 +97,7 @@ DeviceMesh with_other_slices(const DeviceMesh& mesh) {
   return MeshState::derive(mesh, std::move(names), std::move(axes));
 }
 
-Layout lift(const Layout& layout, const DeviceMesh& mesh, const DeviceMesh& common) {
-  if (mesh == common) return layout;
+Layout lift_anew(const Layout& layout, const DeviceMesh& mesh, const DeviceMesh& common) {
   const std::optional<std::vector<Dims>> found =
       mesh.root() == common.root() ? embedding(mesh, common) : std::nullopt;
   if (!found) {
@@ -135,6 +121,51 @@ Layout lift(const Layout& layout, const DeviceMesh& mesh, const DeviceMesh& comm
                       });
   }
   return {common.shape(), std::move(dims), {lifted(layout.pending().dims), layout.pending().op}};
+}
+
+/// What `make` gives for two meshes and perhaps a layout. Making a mesh or a layout visits every
+/// rank in it, which an op must not pay for at each call.
+template <class Make>
+auto remembered(const DeviceMesh& a, const DeviceMesh& b, const Layout& layout, const Make& make) {
+  // It keeps alive what the key points to. Each `Make` has its own type, and so its own cache.
+  struct Known {
+    DeviceMesh a;
+    DeviceMesh b;
+    Layout layout;
+    std::invoke_result_t<Make> value;
+  };
+  const CacheKey key = {key_of(&MeshState::of(a)), key_of(&MeshState::of(b)),
+                        key_of(layout.identity())};
+  BoundedCache<Known>& cache = RankContext::current().state<BoundedCache<Known>>();
+  return cache.get(key, [&] { return Known{a, b, layout, make()}; })->value;
+}
+
+}  // namespace
+
+std::optional<DeviceMesh> common_mesh(const DeviceMesh& a, const DeviceMesh& b) {
+  if (a == b) return a;
+  if (a.root() != b.root()) return std::nullopt;
+  return remembered(a, b, {}, [&] {
+    return embedding(b, a) ? a : embedding(a, b) ? b : join_slices(a, b);
+  });
+}
+
+DeviceMesh require_common_mesh(std::string_view op, const DeviceMesh& a, const DeviceMesh& b) {
+  if (const std::optional<DeviceMesh> common = common_mesh(a, b)) return *common;
+  fail(
+      "{}: the operands are on {} and on {}, which are not slices of one root mesh; move one with "
+      "redistribute, or with from_local if it is a local value",
+      op, a, b);
+}
+
+DeviceMesh with_other_slices(const DeviceMesh& mesh) {
+  if (mesh.size() == mesh.root().size()) return mesh;
+  return remembered(mesh, mesh, {}, [&] { return add_other_slices(mesh); });
+}
+
+Layout lift(const Layout& layout, const DeviceMesh& mesh, const DeviceMesh& common) {
+  if (mesh == common) return layout;
+  return remembered(mesh, common, layout, [&] { return lift_anew(layout, mesh, common); });
 }
 
 }  // namespace tessera::detail

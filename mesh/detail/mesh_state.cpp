@@ -1,17 +1,17 @@
 #include "tessera/mesh/detail/mesh_state.h"
 
 #include <algorithm>
-#include <unordered_map>
 
 #include "tessera/base/detail/format.h"
 #include "tessera/base/detail/hash.h"
+#include "tessera/base/detail/weak_table.h"
 #include "tessera/base/rank_context.h"
 
 namespace tessera::detail {
 namespace {
 
-/// The meshes that a rank has made, by the hash of their grid.
-using MeshTable = std::unordered_multimap<uint64_t, std::shared_ptr<const MeshState>>;
+/// The meshes that a rank still holds, by the hash of their grid.
+using MeshTable = WeakTable<const MeshState>;
 
 MeshDimSet dims_crossing_hosts(const World& world, const Shape& shape,
                                const std::vector<int>& ranks) {
@@ -87,19 +87,16 @@ DeviceMesh MeshState::intern(MeshState state, const Shape& shape, std::vector<in
   const uint64_t hash = mix_all(mix_all(static_cast<uint64_t>(device), shape), ranks);
   MeshTable& table = RankContext::current().state<MeshTable>();
   DeviceMesh mesh;
-  for (auto [at, end] = table.equal_range(hash); at != end; ++at) {
-    const MeshState& known = *at->second;
+  mesh.state_ = table.find(hash, [&](const MeshState& known) {
     // Outside a simulation, one thread may hold the meshes of several ranks.
     if (known.world != state.world || known.grid->shape != shape || known.grid->ranks != ranks ||
         known.grid->device != device) {
-      continue;
+      return false;
     }
     state.grid = known.grid;
-    if (known.names == state.names && known.root == state.root && known.axes == state.axes) {
-      mesh.state_ = at->second;
-      return mesh;
-    }
-  }
+    return known.names == state.names && known.root == state.root && known.axes == state.axes;
+  });
+  if (mesh.state_) return mesh;
   if (!state.grid) {
     const int64_t own = std::ranges::find(ranks, state.world.rank()) - ranks.begin();
     const bool is_member = own < std::ssize(ranks);
@@ -109,7 +106,7 @@ DeviceMesh MeshState::intern(MeshState state, const Shape& shape, std::vector<in
                                                    Layout::replicated({}, shape)});
   }
   mesh.state_ = std::make_shared<const MeshState>(std::move(state));
-  table.emplace(hash, mesh.state_);
+  table.add(hash, mesh.state_);
   return mesh;
 }
 

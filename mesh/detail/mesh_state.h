@@ -34,7 +34,7 @@ struct Grid {
   mutable std::map<uint32_t, Communicator> communicators = {};
 };
 
-/// A grid with names and a place in a root. Both are interned for the life of the rank.
+/// A grid with names and a place in a root. Both are interned while anything holds them.
 struct MeshState {
   World world;
   std::shared_ptr<const Grid> grid;

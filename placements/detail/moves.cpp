@@ -13,6 +13,22 @@ Pending without(const Pending& pending, MeshDimSet dims) {
   return {pending.dims - dims, pending.op};
 }
 
+/// The cuts of `target`, and within its pieces those that `source` has along `padded`.
+///
+/// On a mesh [2, 2], from [Shard(0), Replicate] to [Partial, Shard(0)] of 8 indices, the rank at
+/// (i, j) gets what half i has in common with half j. So nothing has to move.
+DimLayout cut_further(const DimLayout& target, const DimLayout& source, MeshDimSet padded,
+                      const Shape& mesh) {
+  const MeshDimSet added = source.mesh_dims() & padded;
+  if (added.empty()) return target;
+  const MeshDimSet all = target.mesh_dims() | added;
+  DimLayout kept = source.keeping(all);
+  if (kept.mesh_dims() == all && target.contains(kept)) return kept;
+  kept = source.keeping(added);
+  return {mesh, target.extent(), all,
+          [&](const Coordinate& at) { return intersect(target.indices(at), kept.indices(at)); }};
+}
+
 }  // namespace
 
 Moves::Moves(const Layout& source, const Layout& target, DType dtype, const Links& links)
@@ -22,6 +38,15 @@ Moves::Moves(const Layout& source, const Layout& target, DType dtype, const Link
   const bool carries_over = have.op == want.op || (adds(have.op) && adds(want.op));
   const Pending kept{carries_over ? have.dims & want.dims : MeshDimSet(), have.op};
   goal_ = want.empty() || kept == want ? target : target.with_pending(kept);
+  // A mean has no identity to pad with, and scaling a shard up in its place could overflow.
+  const MeshDimSet padded = want.dims & source.cut_dims();
+  if (padded.empty() || want.op == ReduceOp::avg || numel(source.shape()) == 0) return;
+  std::vector<DimLayout> dims;
+  for (int dim = 0; dim < target.ndim(); ++dim) {
+    dims.push_back(
+        cut_further(target.dims()[dim], source.dims()[dim], padded, target.mesh_shape()));
+  }
+  goal_ = {target.mesh_shape(), std::move(dims), kept};
 }
 
 std::vector<Moves::Step> Moves::from(const Layout& layout) const {

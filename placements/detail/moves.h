@@ -8,8 +8,8 @@
 namespace tessera::detail {
 
 /// The priced steps that lead towards one target. A path of them ends at `goal()`, which has the
-/// target's cuts and only those of its pending dims that the source has too; `finish` does the
-/// rest.
+/// target's cuts and only those of its pending dims that the source has too. It also keeps the
+/// source's cuts along mesh dims that become pending. `finish` does the rest.
 class Moves {
  public:
   using Step = RedistributionStep;

@@ -49,12 +49,14 @@ chmod +x "$folder/agent"
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 export TESSERA_TIMEOUT="${TESSERA_TIMEOUT:-120}" TMPDIR="$folder"
 
-# on_hosts COMMAND...: runs it as two ranks on each host.
+# on_hosts COMMAND...: runs it with so many ranks on the first host and on the second.
+ranks_on_hosts=${RANKS_ON_HOSTS:-2+2}
 on_hosts() {
   ip netns exec "$name-1" "$launcher" --timeout "${MPIEXEC_TIMEOUT:-600}" --bind-to none \
     --mca mpi_yield_when_idle 1 --mca plm_rsh_agent "$folder/agent" --mca btl self,vader,tcp \
     --mca oob_tcp_if_include 10.77.0.0/24 --mca btl_tcp_if_include 10.77.0.0/24 \
-    -x TESSERA_TIMEOUT -x TMPDIR -H 10.77.0.1:2,10.77.0.2:2 -n 4 "$@"
+    -x TESSERA_TIMEOUT -x TMPDIR -H "10.77.0.1:${ranks_on_hosts%+*},10.77.0.2:${ranks_on_hosts#*+}" \
+    -n $(($ranks_on_hosts)) "$@"
 }
 
 # Starting a job takes a few kilobytes.

@@ -1,5 +1,5 @@
 #!/bin/sh
-# two_hosts.sh LAUNCHER COMMAND...: runs COMMAND as four ranks on two hosts.
+# two_hosts.sh LAUNCHER COMMAND...: runs COMMAND on two hosts, with 2+2 ranks or RANKS_ON_HOSTS.
 . "$(dirname "$0")/hosts.sh"
 
 on_hosts "$@"

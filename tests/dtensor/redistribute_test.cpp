@@ -107,7 +107,7 @@ RANKS_TEST("several redistributions may be under way while their source is gone"
     const Traffic traffic;
     PendingDTensor first = redistribute_async(x, {Shard(1), Shard(0)});
     PendingDTensor second = redistribute_async(x, {Replicate(), Replicate()});
-    CHECK(traffic.names.size() == 2);
+    CHECK(traffic.names.size() == 4);
     x = {};
     CHECK(identical(second.wait().local(), whole));
     CHECK(identical(first.wait().full_tensor().local(), whole));

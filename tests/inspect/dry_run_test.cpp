@@ -148,8 +148,32 @@ TEST_CASE("the estimate hides a collective behind computing, and prices each lin
   CHECK(estimate({0, 1}, false) == doctest::Approx(0.25 + 0.1));
   CHECK(estimate({0, 1}, true) == doctest::Approx(0.25));
   CHECK(estimate({0, 4}, true) == doctest::Approx(100));
-  // Each of a host's two ranks fetches half of the other host's data.
-  CHECK(estimate({0, 1, 4, 5}, true) == doctest::Approx(100));
+  // Rings bring a host the data of three ranks, through its two ports.
+  CHECK(estimate({0, 1, 4, 5}, true) == doctest::Approx(150));
+}
+
+TEST_CASE("the estimate counts the rounds of each algorithm, and subtotals in float32") {
+  const auto seconds = [](Device device, int ranks, const Link& link, DType dtype, bool scatters) {
+    Hardware hardware = simple_hardware();
+    hardware.device = device;
+    hardware.within_host = hardware.between_hosts = link;
+    const auto program = [&](World& world) {
+      const Tensor x = Tensor::empty({1024}, dtype, Device::meta);
+      const Communicator group = world.communicator();
+      (scatters ? group.reduce_scatter(x) : group.all_reduce(x)).wait();
+    };
+    return dry_run(ranks, program, {.hardware = hardware}).total.communication_seconds;
+  };
+  const Link hops = {1, 1e18};
+  // Five levels of four: up and down again, with one exchange at the top.
+  CHECK(seconds(Device::cpu, 1024, hops, DType::float32, false) == doctest::Approx(9));
+  CHECK(seconds(Device::cpu, 1024, hops, DType::float32, true) == doctest::Approx(5));
+  // Three hops within a host and eight across, both ways; and a ring.
+  CHECK(seconds(Device::cuda, 1024, hops, DType::float32, false) == doctest::Approx(22));
+  CHECK(seconds(Device::cuda, 1024, hops, DType::float32, true) == doctest::Approx(1023));
+  const Link bytes = {0, 1};
+  CHECK(seconds(Device::cuda, 8, bytes, DType::bfloat16, true) == doctest::Approx(2 * 896));
+  CHECK(seconds(Device::cuda, 16, bytes, DType::bfloat16, true) == doctest::Approx(4 * 960));
 }
 
 TEST_CASE("a rank is not charged for a mesh that it is not in") {

@@ -64,6 +64,17 @@ TEST_CASE("a plan slices before it reduces, and reduces before it gathers") {
         "all_gather along [0, 1] to (Replicate, Replicate), 12288 bytes");
 }
 
+TEST_CASE("a shard becomes a term where it lies") {
+  CHECK(plan({8, 8}, {4}, "S0", "P") == "make_partial to (Partial(sum))");
+  CHECK(plan({8, 8}, {4}, "Z1", "P(max)") == "make_partial to (Partial(max))");
+  CHECK(plan({8, 8}, {2, 2}, "S0, S0", "S0, P") == "make_partial to (Shard(0), Partial(sum))");
+  CHECK(plan({8, 8}, {2, 2}, "S0, R", "P, S0").find("along") == std::string::npos);
+  CHECK(plan({8, 8}, {2, 2}, "S0, S1", "P, R") ==
+        "all_gather along [1] to (Shard(0), Replicate), 64 bytes; "
+        "make_partial to (Partial(sum), Replicate)");
+  CHECK(plan({8, 8}, {4}, "S0", "P(avg)").starts_with("all_gather"));
+}
+
 TEST_CASE("another kind of pending reduction is carried out first") {
   CHECK(plan({8}, {2}, "P(max)", "P") ==
         "all_reduce along [0] to (Replicate), 32 bytes; make_partial to (Partial(sum))");
