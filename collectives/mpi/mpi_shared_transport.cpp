@@ -114,8 +114,12 @@ bool SharedTransport::poll(Engine& engine) {
   }
   if (!backlog_.empty() && send_backlog(engine)) progressed = true;
   if (!unread_.empty() && collect_receipts(engine)) progressed = true;
-  if ((!is_only_host_ || mpi_.busy()) && mpi_.poll(engine)) progressed = true;
-  return progressed;
+  // Where ranks outnumber cores, an MPI call that finds nothing gives the core away. So it comes
+  // only when the segment has nothing more, or has had many turns.
+  constexpr int kMostTurns = 16;
+  if (progressed && ++turns_without_mpi_ < kMostTurns) return true;
+  turns_without_mpi_ = 0;
+  return ((!is_only_host_ || mpi_.busy()) && mpi_.poll(engine)) || progressed;
 }
 
 }  // namespace tessera::detail

@@ -51,6 +51,7 @@ class SharedTransport final : public Transport {
   /// For each world rank its place in the segment, or -1.
   std::vector<int> places_;
   bool is_only_host_;
+  int turns_without_mpi_ = 0;
   Inbox* inbox_ = nullptr;
   std::byte* outbox_memory_ = nullptr;
   Outbox outbox_{nullptr};

@@ -35,7 +35,7 @@ struct OpsBehindAllReduces final : detail::EventSink {
 RANKS_TEST("all collectives of an asynchronous plan run without a wait") {
   on_ranks({4, 6}, [](World& world) {
     const DeviceMesh mesh(world, {2, -1});
-    const Tensor whole = iota({301, 250});
+    const Tensor whole = iota({300, 252});
     const DTensor x = terms_of(whole, mesh);
     const Traffic traffic;
     PendingDTensor pending = redistribute_async(x, {Replicate(), Replicate()});
@@ -52,12 +52,12 @@ RANKS_TEST("all collectives of an asynchronous plan run without a wait") {
 
 TEST_CASE("a rank that misses a plan is named, though others wait for those that it holds up") {
   for (const int culprit : {0, 3}) {
-    for (const uint64_t seed : {1, 2, 3, 4}) {
+    for (const uint64_t seed : {0, 1, 2, 3}) {
       const auto program = [&](World& world) {
         const DTensor x = terms_of(iota({64, 64}), DeviceMesh(world, {2, 2}));
         if (world.rank() != culprit) redistribute_async(x, {Replicate(), Shard(1)}).wait();
       };
-      CHECK_ERROR(simulate(4, program, {Schedule::seeded, seed}),
+      CHECK_ERROR(simulate(4, program, {seed == 0 ? Schedule::sequential : Schedule::seeded, seed}),
                   "rank " + std::to_string(culprit) + " never arrived");
     }
   }
