@@ -36,8 +36,7 @@ void Engine::deliver(const Envelope& envelope, const std::byte* enclosed) {
     operation->check_agreement(envelope);
     if (operation->accept(envelope, enclosed, transport_)) return drive(at);
   }
-  const int64_t kept = envelope.encloses_data() ? envelope.bytes : 0;
-  at->second.unexpected.push_back({envelope, {enclosed, enclosed + kept}});
+  at->second.unexpected.push_back({envelope, {enclosed, enclosed + envelope.enclosed_bytes()}});
 }
 
 void Engine::transferred(Operation& operation) {

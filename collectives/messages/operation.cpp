@@ -111,7 +111,8 @@ bool Operation::begin_round(Transport& transport) {
                             ticket_.sequence,
                             world_rank(ticket_.rank),
                             0,
-                            count * item_,
+                            0,
+                            static_cast<int32_t>(count * item_),
                             piece.region.numel() * item_,
                             shape_digest(piece)};
     const Region& region = piece.region;
@@ -211,7 +212,8 @@ bool Operation::accept(const Envelope& envelope, const std::byte* enclosed, Tran
   if (envelope.encloses_data()) {
     cpu::copy_bytes(at->into, enclosed, envelope.bytes);
   } else if (const std::byte* lent = transport.borrow(envelope); lent == nullptr) {
-    if (!transport.fetch(envelope, at->into, *this)) return true;
+    std::copy_n(enclosed, envelope.head_bytes, at->into);
+    if (!transport.fetch(envelope, at->into + envelope.head_bytes, *this)) return true;
   } else if (holds_loans()) {
     at->borrowed = lent;
   } else {

@@ -134,8 +134,10 @@ Phases schedule(Collective&& collective, const Ticket& ticket) {
   std::vector<Copy>& copies = phases[0].copies;
   copies.insert(copies.begin(), collective.copies.begin(), collective.copies.end());
   if (size > 1) {
-    add_if_absent(phases[0].sends, (rank + 1) % size);
-    add_if_absent(phases[0].receives, (rank + size - 1) % size);
+    // In this direction a host's first member, which small data passes through, waits for no other
+    // host before it sends.
+    add_if_absent(phases[0].sends, (rank + size - 1) % size);
+    add_if_absent(phases[0].receives, (rank + 1) % size);
   }
   return phases;
 }

@@ -8,7 +8,7 @@
 
 namespace tessera::detail {
 
-/// One member's phases. In the first, every member hears from the one before it, whatever algorithm
+/// One member's phases. In the first, every member hears from the one after it, whatever algorithm
 /// each has chosen, so that no difference between their descriptions can go unseen.
 Phases schedule(Collective&& collective, const Ticket& ticket);
 

@@ -22,13 +22,16 @@ struct Envelope {
   int32_t source;
   /// How the transport finds data that is not enclosed.
   int32_t tag;
+  /// How many of its first bytes a transport encloses, though the others must be fetched.
+  int32_t head_bytes;
   /// The bytes of this message, and of the whole piece that it is a part of.
-  int64_t bytes;
+  int32_t bytes;
   int64_t piece_bytes;
   /// Of the shape that a permute sends, which its description leaves open.
   uint64_t shape_digest;
 
   bool encloses_data() const { return bytes <= kMostEnclosed; }
+  int64_t enclosed_bytes() const { return encloses_data() ? bytes : head_bytes; }
 };
 
 /// The data of one message: some consecutive elements of a region.
@@ -53,7 +56,7 @@ class Transport {
   virtual ~Transport() = default;
 
   virtual bool send(int to, Envelope envelope, const Part& part, Operation& operation) = 0;
-  /// Brings the data of a message that does not enclose it.
+  /// Brings the data that a message does not enclose.
   virtual bool fetch(const Envelope& envelope, std::byte* into, Operation& operation) = 0;
   /// In place of `fetch`: that data where it lies until it is given back, or null if it is afar.
   virtual const std::byte* borrow(const Envelope& /*envelope*/) { return nullptr; }

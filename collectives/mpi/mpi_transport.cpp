@@ -8,6 +8,9 @@ namespace {
 // MPI keeps the order of messages with one tag between two ranks, which the engine relies on.
 constexpr int kEnvelopeTag = 0;
 constexpr int kFirstDataTag = 2;
+/// MPI sends a message without a handshake up to some power of two, its own header included. Data
+/// often has just that size, and fits once the envelope carries so much of it.
+constexpr int32_t kHeadBytes = 256;
 
 }  // namespace
 
@@ -51,10 +54,16 @@ int MpiTransport::offer(int to, const std::byte* data, int64_t bytes, Operation&
 
 bool MpiTransport::send(int to, Envelope envelope, const Part& part, Operation& operation) {
   const bool enclosed = envelope.encloses_data();
-  if (!enclosed) envelope.tag = offer(to, part.dense(), envelope.bytes, operation);
-  std::vector<std::byte> packet(sizeof envelope + (enclosed ? envelope.bytes : 0));
+  envelope.head_bytes = enclosed ? 0 : kHeadBytes;
+  std::vector<std::byte> packet(sizeof envelope + envelope.enclosed_bytes());
+  if (enclosed) {
+    part.pack(packet.data() + sizeof envelope);
+  } else {
+    const std::byte* data = part.dense();
+    std::memcpy(packet.data() + sizeof envelope, data, kHeadBytes);
+    envelope.tag = offer(to, data + kHeadBytes, envelope.bytes - kHeadBytes, operation);
+  }
   std::memcpy(packet.data(), &envelope, sizeof envelope);
-  if (enclosed) part.pack(packet.data() + sizeof envelope);
   const std::byte* bytes = packet.data();
   const auto count = static_cast<int>(packet.size());
   // Data that is fetched proves that its envelope arrived, so only one of the two is counted.
@@ -64,7 +73,7 @@ bool MpiTransport::send(int to, Envelope envelope, const Part& part, Operation& 
 }
 
 bool MpiTransport::fetch(const Envelope& envelope, std::byte* into, Operation& operation) {
-  check_mpi(MPI_Irecv(into, static_cast<int>(envelope.bytes), MPI_BYTE, envelope.source,
+  check_mpi(MPI_Irecv(into, envelope.bytes - envelope.head_bytes, MPI_BYTE, envelope.source,
                       envelope.tag, comm_, add(&operation)),
             "MPI_Irecv");
   return false;
