@@ -8,14 +8,24 @@
 #include "tessera/placements/hardware.h"
 
 namespace tessera::detail {
+namespace {
+
+PartLimits part_limits() {
+  if (const auto set = integer_setting("TESSERA_PIECE_BYTES", 1, int64_t{1} << 30))
+    return {*set, *set};
+  // A part stays in the second-level cache between arriving and being reduced. Between hosts each
+  // round costs a handshake, which matters more.
+  return {256 << 10, 1 << 20};
+}
+
+}  // namespace
 
 double timeout_seconds() { return seconds_setting("TESSERA_TIMEOUT").value_or(600); }
 
 JobSettings::JobSettings()
     : ranks(static_cast<int>(integer_setting("TESSERA_RANKS", 1, kMaxSimulatedRanks).value_or(1))),
       timeout(timeout_seconds()),
-      // By default a part stays in the second-level cache between arriving and being reduced.
-      piece_bytes(integer_setting("TESSERA_PIECE_BYTES", 1, int64_t{1} << 30).value_or(256 << 10)),
+      piece_bytes(part_limits()),
       shared_memory(switch_setting("TESSERA_SHARED_MEMORY").value_or(true)),
       nccl{switch_setting("TESSERA_USE_NCCL").value_or(true),
            switch_setting("TESSERA_CHECK_NCCL").value_or(false),

@@ -16,6 +16,13 @@ struct NcclSettings {
   bool sums_in_any_order = false;
 };
 
+/// The most bytes that one message carries.
+struct PartLimits {
+  int64_t usual;
+  /// On the levels of a tree that join hosts.
+  int64_t between_hosts;
+};
+
 /// What the environment says about a job.
 struct JobSettings {
   /// Refuses a malformed setting, even one that this job has no use for.
@@ -23,7 +30,7 @@ struct JobSettings {
 
   int ranks;
   double timeout;
-  int64_t piece_bytes;
+  PartLimits piece_bytes;
   bool shared_memory;
   NcclSettings nccl;
   std::string flight_folder;

@@ -8,8 +8,8 @@ namespace tessera::detail {
 
 class Network::Endpoint final : public Transport {
  public:
-  Endpoint(Network& network, int rank, int64_t piece_bytes)
-      : engine(*this, piece_bytes), network_(network), rank_(rank) {}
+  Endpoint(Network& network, int rank, PartLimits limits)
+      : engine(*this, limits), network_(network), rank_(rank) {}
 
   bool send(int to, Envelope envelope, const Part& part, Operation& operation) override {
     network_.count(to, envelope);
@@ -56,11 +56,11 @@ class Network::Endpoint final : public Transport {
   std::unordered_map<int32_t, Offer> offers_;
 };
 
-Network::Network(int ranks, int ranks_per_host, int64_t piece_bytes,
+Network::Network(int ranks, int ranks_per_host, PartLimits limits,
                  std::function<void(int, Operation&)> on_finished)
     : ranks_per_host_(ranks_per_host), counts_(ranks), on_finished_(std::move(on_finished)) {
   for (int rank = 0; rank < ranks; ++rank) {
-    endpoints_.push_back(std::make_unique<Endpoint>(*this, rank, piece_bytes));
+    endpoints_.push_back(std::make_unique<Endpoint>(*this, rank, limits));
   }
 }
 

@@ -15,7 +15,7 @@ namespace tessera::detail {
 class Network {
  public:
   /// `on_finished(rank, operation)` hears of every operation that is done.
-  Network(int ranks, int ranks_per_host, int64_t piece_bytes,
+  Network(int ranks, int ranks_per_host, PartLimits limits,
           std::function<void(int, Operation&)> on_finished);
   ~Network();
 

@@ -5,7 +5,7 @@
 namespace tessera::detail {
 
 std::shared_ptr<Operation> Engine::prepare(const Ticket& ticket, Collective&& collective) const {
-  return std::make_shared<Operation>(ticket, std::move(collective), most_part_bytes_);
+  return std::make_shared<Operation>(ticket, std::move(collective), limits_);
 }
 
 void Engine::start(const std::shared_ptr<Operation>& operation) {

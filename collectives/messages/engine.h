@@ -15,8 +15,7 @@ namespace tessera::detail {
 /// The back end holds a lock around every call. After a call has thrown, none may follow.
 class Engine {
  public:
-  Engine(Transport& transport, int64_t most_part_bytes)
-      : transport_(transport), most_part_bytes_(most_part_bytes) {}
+  Engine(Transport& transport, PartLimits limits) : transport_(transport), limits_(limits) {}
 
   /// Needs no lock, and must run on the rank's own thread.
   std::shared_ptr<Operation> prepare(const Ticket& ticket, Collective&& collective) const;
@@ -51,7 +50,7 @@ class Engine {
   void drive(Slots::iterator at);
 
   Transport& transport_;
-  int64_t most_part_bytes_;
+  PartLimits limits_;
   Slots slots_;
 };
 

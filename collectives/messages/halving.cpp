@@ -160,7 +160,8 @@ class Halving {
     std::vector<Subtotal> held;
     for (int level = 0; level < tree_.depth(); ++level) {
       Phase& phase =
-          phases.emplace_back(Phase{level == 0 ? like.dtype() : wide, vector_.width(level)});
+          phases.emplace_back(Phase{level == 0 ? like.dtype() : wide, vector_.width(level),
+                                    tree_.level(level).crosses_hosts});
       phase.completes = level + 1 == tree_.depth();
       std::vector<Subtotal> kept;
       for (const Step& step : steps_[level]) {
@@ -191,7 +192,8 @@ class Halving {
   void down(const SlotVector& data, DType dtype, Phases& phases, int source = -1) const {
     for (int level = tree_.depth(); level-- > 0;) {
       if (is_exchange(level)) continue;
-      Phase& phase = phases.emplace_back(Phase{dtype, data.width(level)});
+      Phase& phase =
+          phases.emplace_back(Phase{dtype, data.width(level), tree_.level(level).crosses_hosts});
       for (const Step& step : steps_[level]) {
         for (const Stretch& stretch : data.stretches(step.cell)) {
           if (step.next == rank_) {

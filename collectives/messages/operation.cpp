@@ -27,10 +27,8 @@ const std::byte* Part::dense() const {
   return staging;
 }
 
-Operation::Operation(Ticket ticket, Collective&& collective, int64_t most_part_bytes)
-    : ticket_(std::move(ticket)),
-      description_(collective.description),
-      most_part_bytes_(most_part_bytes) {
+Operation::Operation(Ticket ticket, Collective&& collective, PartLimits limits)
+    : ticket_(std::move(ticket)), description_(collective.description), limits_(limits) {
   const Device device =
       collective.result.defined() ? collective.result.device() : collective.input.device();
   phases_ = schedule(std::move(collective), ticket_);
@@ -49,8 +47,9 @@ Operation* Operation::awaited_operation() const {
 
 void Operation::measure(const Phase& phase) {
   item_ = item_size(phase.dtype);
+  const int64_t most = phase.crosses_hosts ? limits_.between_hosts : limits_.usual;
   part_ = std::max<int64_t>(
-      std::min(most_part_bytes_, std::max(kRoundBytes / phase.width, kSmallestPart)) / item_, 1);
+      std::min(most, std::max(kRoundBytes / phase.width, kSmallestPart)) / item_, 1);
 }
 
 int64_t Operation::part_size(const Region& region) const {

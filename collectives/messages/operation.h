@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tessera/collectives/detail/backend.h"
+#include "tessera/collectives/detail/job_settings.h"
 #include "tessera/collectives/detail/wait_clock.h"
 #include "tessera/collectives/messages/schedule.h"
 #include "tessera/collectives/messages/transport.h"
@@ -20,7 +21,7 @@ namespace tessera::detail {
 class Operation final : public Request {
  public:
   /// Allocates all that it will need, since other threads may drive it.
-  Operation(Ticket ticket, Collective&& collective, int64_t most_part_bytes);
+  Operation(Ticket ticket, Collective&& collective, PartLimits limits);
 
   const Ticket& ticket() const { return ticket_; }
   const Description& description() const { return description_; }
@@ -74,7 +75,7 @@ class Operation final : public Request {
   Ticket ticket_;
   Description description_;
   Phases phases_;
-  int64_t most_part_bytes_;
+  PartLimits limits_;
   Tensor staging_;
   WaitClock polls_;
 

@@ -24,6 +24,8 @@ struct Phase {
   DType dtype;
   /// About how many pieces a member sends. It is the same on all, since it bounds their parts.
   int width = 1;
+  /// Whether it is a level of a tree that joins hosts.
+  bool crosses_hosts = false;
   /// They come before the messages.
   std::vector<Copy> copies = {};
   std::vector<Piece> sends = {};

@@ -108,6 +108,17 @@ FAULTS = [
 ]
 
 
+def under_hydra(fault: Fault) -> Fault:
+    """MPICH's launcher names no rank, and ends the others with SIGKILL. So when one dies, only
+    records that were files from the start can name it."""
+    if not fault.by_launcher:
+        return fault
+    fault = replace(fault, message="BAD TERMINATION", keeps_folder=True)
+    if fault.name != "sigkill":
+        return fault
+    return replace(fault, name="sigkill-awaited", diagnosis="^rank @ never arrived")
+
+
 def run(command: list[str | Path], settings: dict[str, str]) -> tuple[int, str]:
     done = subprocess.run(
         command,
@@ -123,6 +134,7 @@ def run(command: list[str | Path], settings: dict[str, str]) -> tuple[int, str]:
 class Matrix:
     def __init__(self, programs: str, ranks: int, launcher: list[str]) -> None:
         self.programs, self.ranks, self.launcher = Path(programs), ranks, launcher
+        self.is_hydra = bool(launcher) and "HYDRA" in run([*launcher, "--version"], {})[1]
 
     def start(self, name: str, culprit: int, settings: dict[str, str]) -> tuple[int, str]:
         # A deadline that is never reached shows that the fault was seen without one.
@@ -150,7 +162,9 @@ class Matrix:
             return re.search(pattern.replace("@", str(culprit)), text) is not None
 
         messages = len(re.findall("^tessera-faults: ", output, re.MULTILINE))
-        has_failed = status not in (0, 110) if fault.by_launcher else status == fault.status
+        # Hydra adds the signal with which it ends the ranks that are left.
+        statuses = {fault.status, signal.SIGKILL} if self.is_hydra else {fault.status}
+        has_failed = status not in (0, 110) if fault.by_launcher else status in statuses
         cause = report.split("\n")[0]
         demands = {
             f"a failure, not status {status}": has_failed,
@@ -177,7 +191,7 @@ def main() -> bool:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     matrix = Matrix(sys.argv[1], int(sys.argv[2]), sys.argv[3:])
     jobs = [
-        (fault, culprit)
+        (under_hydra(fault) if matrix.is_hydra else fault, culprit)
         for fault in FAULTS
         if (fault.launched if matrix.launcher else fault.simulated)
         and re.match(os.environ.get("FAULTS", ""), fault.name)

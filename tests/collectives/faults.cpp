@@ -43,6 +43,10 @@ void act_alone(std::string_view fault) {
   if (fault == "slow") std::this_thread::sleep_for(2s);
   if (fault == "exits") std::exit(0);
   if (fault == "sigkill") std::raise(SIGKILL);
+  if (fault == "sigkill-awaited") {
+    std::this_thread::sleep_for(1s);
+    std::raise(SIGKILL);
+  }
   if (fault == "sigstop") std::raise(SIGSTOP);
   if (fault == "sigterm") std::raise(SIGTERM);
   if (fault == "sigsegv") std::raise(SIGSEGV);

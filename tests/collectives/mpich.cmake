@@ -66,7 +66,7 @@ add_mpich_test(without-shared-memory TESSERA_SHARED_MEMORY=0 ${hydra} 4 ${mpich_
 add_mpich_test(two-hosts MPIR_CVAR_NUM_CLIQUES=2 ${hydra} 5 ${mpich_collectives})
 add_mpich_test(hosted "" ${hydra} 4 "${mpich_bin}/tessera-hosted")
 add_mpich_test(hosted-with-threads "" ${hydra} 3 "${mpich_bin}/tessera-hosted" threads)
-add_mpich_test(soak TESSERA_SHARED_MEMORY=0 ${hydra} 3 "${mpich_bin}/tessera-soak" 20000)
+add_mpich_test(soak TESSERA_SHARED_MEMORY=0 ${hydra} 2 "${mpich_bin}/tessera-soak" 200000)
 add_mpich_test(checkpoint-kills "" "${mpich_bin}/tessera-checkpoint-kills" 2 ${hydra} 3)
 add_mpich_test(faults "" "${CMAKE_CURRENT_LIST_DIR}/fault_matrix.py" "${mpich_bin}" 4 ${hydra} 4)
 set_tests_properties(mpich-faults PROPERTIES RESOURCE_LOCK fault-matrix)
