@@ -77,7 +77,7 @@ PendingDTensor::PendingDTensor(const DTensor& x, const DeviceMesh& mesh, const L
     detail::state_of(result).provenance = detail::state_of(x).provenance;
   }
   kRedistribute.adopt({x}, {layout}, result);
-  state_ = std::make_shared<State>(State{std::move(transfer), result});
+  state_ = std::make_shared<State>(std::move(transfer), result);
 }
 
 DTensor PendingDTensor::wait() {

@@ -137,9 +137,12 @@ void Operation::reduce(const Phase& phase) {
   for (const Reduction& reduction : phase.reductions) {
     const int64_t count = part_size(reduction.target);
     if (count <= 0) continue;
-    const int first = reduction.first_received;
-    SmallVector<const std::byte*> terms = received.slice(first, first + reduction.count - 1);
-    terms.insert(reduction.own_place, current_part(reduction.own).dense());
+    int next = reduction.first_received;
+    SmallVector<const std::byte*> terms;
+    for (int place = 0; place < reduction.count; ++place) {
+      terms.push_back(place == reduction.own_place ? current_part(reduction.own).dense()
+                                                   : received[next++]);
+    }
     combine_terms(how, {terms.begin(), terms.end()}, reduction.target, first_, count);
   }
 }

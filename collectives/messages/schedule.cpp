@@ -10,36 +10,37 @@
 namespace tessera::detail {
 namespace {
 
-/// Sends the terms to their owners, and reduces the rank's own into `target`.
-void reduce_directly(Phase& phase, std::vector<Piece> terms, const Region& target, int rank,
-                     int size) {
-  for (Piece& term : terms) {
-    if (term.peer == rank) {
-      phase.reductions.push_back({std::move(term.region), target, 0, size, rank});
-    } else {
-      phase.sends.push_back(std::move(term));
-    }
-  }
-  for (int member = 0; !phase.reductions.empty() && member < size; ++member) {
-    if (member != rank) phase.receives.push_back({member, target});
+/// Reduces all members' terms, the rank's `own` among them, into `result`.
+void add_direct_reduction(Phase& phase, Region&& own, const Tensor& result, int rank, int size) {
+  phase.reductions.reserve(1);
+  const Region& target =
+      phase.reductions.emplace_back(std::move(own), Region(result), 0, size, rank).target;
+  phase.receives.reserve(size - 1);
+  for (int member = 0; member < size; ++member) {
+    if (member != rank) phase.receives.emplace_back(member, target);
   }
 }
 
 Phases direct_phases(Collective& collective, int rank, int size) {
   const Description& description = collective.description;
-  Phases phases;
-  Phase& phase = phases.emplace_back(
-      Phase{description.dtype, description.is_pairwise() ? 1 : std::max(size - 1, 1)});
+  Phases phases(1);
+  Phase& phase = phases[0];
+  phase.dtype = description.dtype;
+  phase.width = description.is_pairwise() ? 1 : std::max(size - 1, 1);
+  phase.sends = std::move(collective.sends);
+  phase.receives = std::move(collective.receives);
   if (description.kind == CollectiveKind::all_reduce) {
-    const Region term(collective.input);
-    collective.sends.reserve(size);
-    for (int member = 0; member < size; ++member) collective.sends.push_back({member, term});
-  }
-  if (description.reduces()) {
-    reduce_directly(phase, std::move(collective.sends), Region(collective.result), rank, size);
-  } else {
-    phase.sends = std::move(collective.sends);
-    phase.receives = std::move(collective.receives);
+    Region term(collective.input);
+    phase.sends.reserve(size - 1);
+    for (int member = 0; member < size; ++member) {
+      if (member != rank) phase.sends.emplace_back(member, term);
+    }
+    add_direct_reduction(phase, std::move(term), collective.result, rank, size);
+  } else if (description.reduces()) {
+    const auto own = std::ranges::find(phase.sends, rank, &Piece::peer);
+    if (own == phase.sends.end()) return phases;
+    add_direct_reduction(phase, std::move(own->region), collective.result, rank, size);
+    phase.sends.erase(own);
   }
   return phases;
 }

@@ -135,7 +135,7 @@ void Redistribution::start_collective(const Tensor& shard, const Work* after,
                                         next_ <= digested_steps_ ? digest_ : 0);
   collective.after = after;
   if (copies != nullptr) collective.copies = std::move(*copies);
-  arriving_ = collective.result;
+  if (next_ < route_->steps.size()) arriving_ = collective.result;
   work_ = step.group->start(std::move(collective));
 }
 
@@ -172,7 +172,7 @@ Tensor Redistribution::finish() {
   // In order, so that a rank that is stuck is seen to wait where it is.
   for (Work& work : std::exchange(earlier_, {})) std::exchange(work, Work()).wait();
   while (!arrived_) {
-    arriving_ = {};
+    if (arriving_.defined()) arriving_ = {};
     run_from(work_.wait());
   }
   Tensor shard = work_.wait();

@@ -105,7 +105,7 @@ class Redistribution {
   size_t next_ = 0;
   bool arrived_ = false;
   uint64_t event_number_ = 0;
-  /// The last collective that was started with its result, and those that it is queued behind.
+  /// The last collective that was started, its result if steps follow, and those that it is behind.
   Work work_;
   Tensor arriving_;
   std::vector<Work> earlier_;
