@@ -156,6 +156,11 @@ class FaultAnalysis {
       return text("rank {} was killed without warning {}, and the others were terminated",
                   silent[0], describe_position(records_, known->second));
     }
+    // MPICH's launcher answers with SIGKILL, so there the one that was terminated came first.
+    if (silent.size() > 1 && std::ssize(silent) + 1 == records_.world_size) {
+      return text("{}, and {} left no {}, as after a SIGKILL", termination().value_or(""),
+                  name_ranks(silent), silent == missing_ ? "record" : "ending");
+    }
     return text("{} left no {}, as after a SIGKILL, and the others were terminated",
                 name_ranks(silent), silent == missing_ ? "record" : "ending");
   }
