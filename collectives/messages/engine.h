@@ -15,8 +15,7 @@ namespace tessera::detail {
 /// The back end holds a lock around every call. After a call has thrown, none may follow.
 class Engine {
  public:
-  Engine(Transport& transport, int64_t most_part_bytes)
-      : transport_(transport), most_part_bytes_(most_part_bytes) {}
+  Engine(Transport& transport, PartLimits limits) : transport_(transport), limits_(limits) {}
 
   /// Needs no lock, and must run on the rank's own thread.
   std::shared_ptr<Operation> prepare(const Ticket& ticket, Collective&& collective) const;
@@ -26,7 +25,7 @@ class Engine {
   void deliver(const Envelope& envelope, const std::byte* enclosed);
   void transferred(Operation& operation);
 
-  /// An operation that is not done, if there is any.
+  /// An operation that has begun and is not done, if there is any.
   std::shared_ptr<Operation> unfinished() const;
   /// Says what is wrong if another rank has sent something that rank `own` never asked for.
   std::optional<std::string> unclaimed_mail(int own) const;
@@ -40,14 +39,18 @@ class Engine {
   struct Slot {
     std::shared_ptr<Operation> operation;
     std::vector<QueuedMessage> unexpected;
+    /// The operations that begin when this one is done.
+    std::vector<Operation*> followers;
   };
   using Slots = std::map<std::pair<uint64_t, uint64_t>, Slot>;
 
+  Slots::iterator slot_of(const Operation& operation);
+  void begin(Slots::iterator at);
   bool begin_round(Slot& slot);
   void drive(Slots::iterator at);
 
   Transport& transport_;
-  int64_t most_part_bytes_;
+  PartLimits limits_;
   Slots slots_;
 };
 
