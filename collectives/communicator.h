@@ -40,7 +40,8 @@ class [[nodiscard]] Work {
 ///
 /// Tensors are joined and divided along dim 0. `rows` lists each member's share of that dim and is
 /// the same on all of them; without it the shares are equal when joining, and chunks when dividing.
-/// Every member gets the same bits, and so does every back end with the same hosts.
+/// Every member gets the same bits, and so does every back end with the same hosts, but for NCCL's
+/// sums.
 class Communicator {
  public:
   using Rows = std::vector<int64_t>;

@@ -41,7 +41,7 @@ class Staged final : public GpuRequest {
       throw;
     }
     // It also keeps results that a failed check has voided from reaching other ranks.
-    gpu.synchronize();
+    if (collective.description.kind != CollectiveKind::receive) gpu.synchronize();
     request_ = host_.start(ticket, std::move(mirror));
   }
 

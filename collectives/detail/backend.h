@@ -80,6 +80,8 @@ class Backend {
   /// Neither returns if the job has failed or the deadline has passed.
   virtual void wait(Request& request) = 0;
   virtual bool done(Request& request) = 0;
+  /// Like `done`, but asking does not count towards the deadline.
+  virtual bool has_ended(Request& request) { return done(request); }
 
   /// Ends the job on all ranks. Under MPI any thread may call it.
   [[noreturn]] virtual void fail_job(const Failure& failure) = 0;

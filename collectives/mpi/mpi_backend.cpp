@@ -106,6 +106,13 @@ bool MpiBackend::done(Request& request) {
   return false;
 }
 
+bool MpiBackend::has_ended(Request& request) {
+  const auto& operation = static_cast<Operation&>(request);
+  const Lock lock = enter();
+  if (!operation.done() && !poll()) heed_notices();
+  return operation.done();
+}
+
 void MpiBackend::time_out(const Operation* operation) {
   if (operation) operation->ticket().mark.advance(FlightEntry::State::awaited);
   shutdown_.fail(

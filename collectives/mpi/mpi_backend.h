@@ -37,6 +37,7 @@ class MpiBackend final : public Backend {
   std::shared_ptr<Request> start(const Ticket& ticket, Collective&& collective) override;
   void wait(Request& request) override;
   bool done(Request& request) override;
+  bool has_ended(Request& request) override;
   [[noreturn]] void fail_job(const Failure& failure) override;
   void mark_job_failed(const Failure& failure) override { shutdown_.record_failure(failure); }
 

@@ -73,7 +73,8 @@ bool has_nccl(int rank) {
 
 }  // namespace
 
-NcclHandshake::NcclHandshake(Backend& host, uint64_t key, const std::vector<int>& ranks, int member)
+NcclHandshake::NcclHandshake(Backend& host, uint64_t key, const std::vector<int>& ranks, int member,
+                             std::shared_ptr<const MemberTree> tree)
     : host_(host), ranks_(ranks), member_(member) {
   std::vector<int64_t> table(kIdWords + 1 + ranks.size());
   ncclUniqueId id = {};
@@ -102,7 +103,7 @@ NcclHandshake::NcclHandshake(Backend& host, uint64_t key, const std::vector<int>
   std::string_view("the start of NCCL")
       .copy(sum.description.serves.data(), sum.description.serves.size() - 1);
   const Ticket ticket{std::make_shared<const std::vector<int>>(ranks), member, mix(kMeeting, key),
-                      0};
+                      0, std::move(tree)};
   request_ = host.start(ticket, std::move(sum));
 }
 

@@ -12,9 +12,10 @@ namespace tessera::detail {
 /// Finds out whether some ranks can have a communicator. All of them make one with the same `key`.
 class NcclHandshake {
  public:
-  NcclHandshake(Backend& host, uint64_t key, const std::vector<int>& ranks, int member);
+  NcclHandshake(Backend& host, uint64_t key, const std::vector<int>& ranks, int member,
+                std::shared_ptr<const MemberTree> tree = {});
 
-  bool done() const { return host_.done(*request_); }
+  bool done() const { return host_.has_ended(*request_); }
   /// The communicator's id. If they cannot have one, it says why on stderr, once.
   std::optional<ncclUniqueId> wait() const;
 
@@ -32,7 +33,7 @@ class Agreement {
  public:
   Agreement(Backend& host, const Ticket& ticket, const Collective& collective);
 
-  bool done() const { return host_.done(*request_); }
+  bool done() const { return host_.has_ended(*request_); }
   /// Waits for the peers, and ends the job if one differs.
   void verify();
 

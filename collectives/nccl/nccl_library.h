@@ -30,4 +30,8 @@ struct Nccl {
 /// Throws if it cannot be loaded.
 const Nccl& nccl();
 
+/// Whether NCCL launches the kernels of all communicators in the order of the calls, which is its
+/// condition for running them side by side.
+bool nccl_keeps_launch_order();
+
 }  // namespace tessera::detail

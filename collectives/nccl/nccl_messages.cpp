@@ -1,28 +1,36 @@
 #include "tessera/collectives/nccl/nccl_messages.h"
 
 #include "tessera/base/detail/format.h"
+#include "tessera/collectives/detail/job_settings.h"
 
 namespace tessera::detail {
-namespace {
-
-/// On the CPU, no larger send is done before its receive has started.
-constexpr int64_t kMostEagerBytes = int64_t{4} << 20;
-
-}  // namespace
 
 class MessageQueue::Message final : public GpuRequest {
  public:
-  Message(const Ticket& place, const Collective& what)
+  Message(const MessageQueue& queue, const Ticket& place, const Collective& what)
       : ticket(place),
         collective(what),
         over_nccl(std::make_shared<NcclRequest>(place, what, false)),
-        is_eager_(!what.sends.empty() && what.input.nbytes() <= kMostEagerBytes) {}
+        queue_(queue) {}
 
-  // A small send waits for nothing. Its queue keeps the buffer.
-  void wait() override {
-    if (!is_eager_) issued->wait();
+  void wait() override { issued->wait(); }
+
+  /// As on the CPU, one who keeps asking is waiting.
+  bool done() override {
+    if (issued && issued->done()) return true;
+    if (polled_.look() > queue_.timeout_) {
+      ticket.mark.advance(FlightEntry::State::awaited);
+      queue_.host_.fail_job({text("rank {} gave up after {} s (TESSERA_TIMEOUT) in {}",
+                                  queue_.host_.rank(), queue_.timeout_, describe()),
+                             true});
+    }
+    return false;
   }
-  bool done() override { return is_eager_ || (issued && issued->done()); }
+
+  std::string describe() const {
+    return text("{} {} rank {}", collective.description, queue_.sends_ ? "to" : "from",
+                queue_.peer_);
+  }
 
   Ticket ticket;
   Collective collective;
@@ -31,13 +39,15 @@ class MessageQueue::Message final : public GpuRequest {
   std::shared_ptr<GpuRequest> issued;
 
  private:
-  bool is_eager_;
+  const MessageQueue& queue_;
+  WaitClock polled_;
 };
 
 MessageQueue::MessageQueue(Backend& host, const Ticket& ticket, const Collective& first,
                            std::function<NcclSession&()> session)
     : host_(host),
       session_(std::move(session)),
+      timeout_(timeout_seconds()),
       key_(ticket.queue),
       sends_(!first.sends.empty()),
       peer_((*ticket.ranks)[(sends_ ? first.sends : first.receives)[0].peer]) {
@@ -48,7 +58,7 @@ MessageQueue::MessageQueue(Backend& host, const Ticket& ticket, const Collective
 
 std::shared_ptr<GpuRequest> MessageQueue::post(const Ticket& ticket, const Collective& collective,
                                                bool checks_agreement) {
-  const auto& message = held_.emplace_back(std::make_shared<Message>(ticket, collective));
+  const auto& message = held_.emplace_back(std::make_shared<Message>(*this, ticket, collective));
   if (checks_agreement) message->agreement.emplace(host_, ticket, collective);
   return message;
 }
@@ -73,7 +83,8 @@ void MessageQueue::advance() {
       if (!message.agreement->done()) return;
       message.agreement->verify();
     }
-    const Collective collective = std::exchange(message.collective, {});
+    const Collective collective =
+        std::exchange(message.collective, {message.collective.description});
     std::shared_ptr<NcclRequest> request = std::move(message.over_nccl);
     if (channel_ == nullptr) {
       message.issued = start_staged(host_, message.ticket, collective);
@@ -84,9 +95,6 @@ void MessageQueue::advance() {
   }
 }
 
-std::string MessageQueue::describe_held() const {
-  return text("{} {} rank {}", held_.front()->collective.description, sends_ ? "to" : "from",
-              peer_);
-}
+std::string MessageQueue::describe_held() const { return held_.front()->describe(); }
 
 }  // namespace tessera::detail

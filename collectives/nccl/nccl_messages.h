@@ -42,6 +42,7 @@ class MessageQueue {
 
   Backend& host_;
   std::function<NcclSession&()> session_;
+  double timeout_;
   uint64_t key_;
   bool sends_;
   int peer_;

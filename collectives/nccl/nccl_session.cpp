@@ -1,7 +1,6 @@
 #include "tessera/collectives/nccl/nccl_session.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "tessera/base/detail/format.h"
 #include "tessera/collectives/detail/ending.h"
@@ -73,32 +72,15 @@ ncclResult_t make_call(const NcclCall& call, const Description& description,
   }
 }
 
-/// Tells NCCL to launch the kernels of all communicators in the order of the calls, which is its
-/// condition for running them side by side. Whether it will.
-bool keep_launch_order() {
-  int version = 0;
-  int driver = 0;
-  // With an older driver each kernel would wait for the end of the one before.
-  if (nccl().version(&version) != ncclSuccess || version < NCCL_VERSION(2, 26, 0) ||
-      cudaDriverGetVersion(&driver) != cudaSuccess || driver < 12030) {
-    return false;
-  }
-  setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
-  return std::string_view(std::getenv("NCCL_LAUNCH_ORDER_IMPLICIT")) != "0";
-}
-
 }  // namespace
 
 NcclSession::NcclSession(Backend& host)
     : host_(host),
       gpu_(cuda::Gpu::current().shared_from_this()),
       timeout_(timeout_seconds()),
-      common_stream_(keep_launch_order() ? nullptr : std::make_shared<cuda::Stream>(true)),
+      common_stream_(nccl_keeps_launch_order() ? nullptr : std::make_shared<cuda::Stream>(true)),
       watchdog_(timeout_ + kTimeForPeer.count(), [this] { give_up_unanswered(); }),
-      thread_([this] { keep_watch(); }) {
-  // Else the first message on a channel would block its rank until the peer has called too.
-  setenv("NCCL_RUNTIME_CONNECT", "0", 0);
-}
+      thread_([this] { keep_watch(); }) {}
 
 NcclSession::~NcclSession() {
   stop_watching();
@@ -143,11 +125,16 @@ bool NcclSession::has_joined(NcclChannel& channel) {
 }
 
 /// NCCL allocates beside the cache. It cannot try again, since a failure ends the communicator.
-void NcclSession::make_room() const {
+void NcclSession::make_room() {
   size_t available = 0;
   size_t total = 0;
   cuda::check(cudaMemGetInfo(&available, &total), "asking for the free memory");
-  if (available < kRoomBytes) gpu_->memory().release_cached();
+  Lock lock(mutex_);
+  retire_passed();
+  // Freeing waits for the whole GPU, where a message may be waiting for what this rank does next.
+  if (available >= kRoomBytes || std::ranges::any_of(watched_, &Watched::is_message)) return;
+  lock.unlock();
+  gpu_->memory().release_cached();
 }
 
 std::shared_ptr<const cuda::Event> NcclSession::issue(NcclChannel& channel, const Ticket& ticket,
@@ -163,7 +150,7 @@ std::shared_ptr<const cuda::Event> NcclSession::issue(NcclChannel& channel, cons
     lock.unlock();
     fail(*failure);
   }
-  if (watched_.empty()) oldest_waits_ = {};
+  rank_is_silent_ = {};
   watched_.push_back({ticket, transfer.description()});
   lock.unlock();
 
@@ -199,12 +186,9 @@ void NcclSession::issue_group(const NcclChannel& channel, const Description& des
   check(result, [&] { return to_string(description); });
 }
 
-void NcclSession::poll(const std::function<bool()>& step, const std::string& what) {
-  for (WaitClock waiting; !step();) {
-    const double seconds = waiting.look();
-    if (seconds > timeout_) give_up(what);
-    seconds < 0.01 ? std::this_thread::yield() : std::this_thread::sleep_for(100us);
-  }
+void NcclSession::note_progress() {
+  const Lock lock(mutex_);
+  rank_is_silent_ = {};
 }
 
 void NcclSession::finish() {
@@ -263,7 +247,9 @@ void NcclSession::retire_passed() {
       continue;
     }
     work->ticket.mark.advance(FlightEntry::State::done);
-    if (work == watched_.begin()) oldest_waits_ = {};
+    rank_is_silent_ = {};
+    if (work == std::ranges::find(watched_, false, &Watched::is_message))
+      oldest_collective_waits_ = {};
     work = watched_.erase(work);
   }
 }
@@ -282,7 +268,10 @@ void NcclSession::keep_watch() {
     // While nothing is under way, an error can only be that a peer has ended.
     if (watched_.empty()) continue;
     const Watched oldest = watched_.front();
-    const bool is_late = oldest_waits_.look() > timeout_;
+    // A message may be posted long before its peer comes, so it is late only if its rank is stuck.
+    const bool is_late = rank_is_silent_.look() > timeout_ ||
+                         (!std::ranges::all_of(watched_, &Watched::is_message) &&
+                          oldest_collective_waits_.look() > timeout_);
     lock.unlock();
     check_communicators(oldest.name());
     if (is_late) {

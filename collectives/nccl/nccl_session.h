@@ -52,8 +52,9 @@ class NcclSession {
   /// event of its end, which goes into the flight record.
   std::shared_ptr<const cuda::Event> issue(NcclChannel& channel, const Ticket& ticket,
                                            const NcclTransfer& transfer, const cuda::Event& packed);
-  /// Calls `step` until it is true, under a deadline.
-  void poll(const std::function<bool()>& step, const std::string& what);
+  /// Says that the rank is not stuck, so that its messages may go on waiting for their peers.
+  void note_progress();
+  [[noreturn]] void give_up(const std::string& what);
   /// Waits for all streams.
   void finish();
   void close();
@@ -63,6 +64,7 @@ class NcclSession {
 
   struct Watched {
     std::string name() const;
+    bool is_message() const { return description.is_pairwise(); }
 
     Ticket ticket;
     Description description;
@@ -70,7 +72,7 @@ class NcclSession {
     std::shared_ptr<const cuda::Event> end = {};
   };
 
-  void make_room() const;
+  void make_room();
   void issue_group(const NcclChannel& channel, const Description& description,
                    const std::vector<NcclCall>& calls);
   void check(ncclResult_t result, const std::function<std::string()>& what);
@@ -81,7 +83,6 @@ class NcclSession {
   void abort_all();
   void give_up_unanswered();
   void condemn(const Failure& failure);
-  [[noreturn]] void give_up(const std::string& what);
   [[noreturn]] void fail(const Failure& failure);
 
   Backend& host_;
@@ -96,7 +97,8 @@ class NcclSession {
   std::mutex mutex_;
   std::condition_variable alarm_;
   std::deque<Watched> watched_;
-  WaitClock oldest_waits_;
+  WaitClock oldest_collective_waits_;
+  WaitClock rank_is_silent_;
   std::optional<Failure> failure_;
   bool stops_ = false;
   Watchdog watchdog_;

@@ -2,6 +2,7 @@
 #include "tessera/base/detail/hash.h"
 #include "tessera/collectives/detail/ending.h"
 #include "tessera/collectives/detail/rank_list.h"
+#include "tessera/collectives/messages/transport.h"
 #include "tessera/collectives/nccl/nccl_messages.h"
 #include "tessera/collectives/nccl/transport.h"
 
@@ -14,7 +15,14 @@ class LibraryTransport final : public NcclTransport {
       : host_(host), settings_(settings) {}
 
   std::shared_ptr<GpuRequest> start(const Ticket& ticket, Collective&& collective) override {
-    if (collective.is_pairwise()) return or_end_job([&] { return post(ticket, collective); });
+    if (collective.is_pairwise()) {
+      // On the CPU, so small a send is done before its receive has started. Only the host can do
+      // that.
+      const int64_t bytes =
+          (collective.sends.empty() ? collective.result : collective.input).nbytes();
+      if (bytes <= kMostEnclosed) return start_staged(host_, ticket, collective);
+      return or_end_job([&] { return post(ticket, collective); });
+    }
     // Queued behind one that waits for a peer, it would block the launch of a held message.
     const auto is_alone = [&] {
       std::erase_if(under_way_, [](const auto& request) { return !request->needs_buffers(); });
@@ -22,7 +30,7 @@ class LibraryTransport final : public NcclTransport {
     };
     if (!is_alone()) advance_until(is_alone);
     advance();
-    NcclChannel* channel = or_end_job([&] { return channel_of(*ticket.ranks, ticket.rank); });
+    NcclChannel* channel = or_end_job([&] { return channel_of(ticket); });
     if (channel == nullptr) return start_staged(host_, ticket, collective);
     return or_end_job([&] {
       if (settings_.checks_agreement) {
@@ -39,6 +47,7 @@ class LibraryTransport final : public NcclTransport {
 
   void advance() override {
     if (queues_.empty()) return;
+    if (session_) session_->note_progress();
     or_end_job([&] {
       // NCCL takes the calling thread's GPU.
       cuda::Gpu::current();
@@ -83,14 +92,19 @@ class LibraryTransport final : public NcclTransport {
     return *session_;
   }
 
-  /// Before there is a session, only the host's requests are polled, and they keep their own
-  /// deadline.
+  /// Calls `step` until it is true, under a deadline.
   void poll(const std::function<bool()>& step, const std::string& what) {
-    while (!session_) {
-      if (step()) return;
-      std::this_thread::sleep_for(std::chrono::microseconds(50));
+    const double timeout = timeout_seconds();
+    for (WaitClock waiting; !step();) {
+      const double seconds = waiting.look();
+      if (seconds > timeout && session_) session_->give_up(what);
+      if (seconds > timeout)
+        host_.fail_job({text("rank {} gave up after {} s (TESSERA_TIMEOUT) in {}", host_.rank(),
+                             timeout, what),
+                        true});
+      seconds < 0.01 ? std::this_thread::yield()
+                     : std::this_thread::sleep_for(std::chrono::microseconds(100));
     }
-    session_->poll(step, what);
   }
 
   const MessageQueue* first_holding() const {
@@ -112,17 +126,18 @@ class LibraryTransport final : public NcclTransport {
   }
 
   /// Null if the group's collectives are staged.
-  NcclChannel* channel_of(const std::vector<int>& ranks, int member) {
+  NcclChannel* channel_of(const Ticket& ticket) {
+    const std::vector<int>& ranks = *ticket.ranks;
     cuda::Gpu::current();
     if (const auto known = channels_.find(ranks); known != channels_.end()) return known->second;
     const uint64_t key = mix_all(0, ranks);
-    const NcclHandshake handshake(host_, key, ranks, member);
+    const NcclHandshake handshake(host_, key, ranks, ticket.rank, ticket.tree);
     advance_until([&] { return handshake.done(); });
     const std::optional<ncclUniqueId> id = handshake.wait();
     if (!id) return channels_[ranks] = nullptr;
     NcclChannel& channel =
         session().open(key, text("the start of NCCL among {}", describe_ranks(ranks)), *id,
-                       static_cast<int>(ranks.size()), member, false);
+                       static_cast<int>(ranks.size()), ticket.rank, false);
     const auto has_joined = [&] {
       advance();
       return session_->has_joined(channel);

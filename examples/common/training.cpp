@@ -53,8 +53,13 @@ DTensor Training::step_to_loss(const Batch& batch, double lr_factor) {
     if (has_dim(mesh_, name)) cuts.batch_dims.emplace_back(name);
   }
   const PlacedBatch placed = place_batch(batch, mesh_, cuts);
-  const Packing packing =
-      batch.documents.defined() ? Packing{placed.positions, placed.documents} : Packing();
+  Packing packing;
+  if (batch.documents.defined()) {
+    // Else every layer's attention would gather them along the sequence.
+    Placements whole_rows = placed.documents.placements();
+    if (has_dim(mesh_, "cp")) whole_rows[mesh_.dim("cp")] = Replicate();
+    packing = {placed.positions, placed.documents.redistribute(whole_rows)};
+  }
   std::optional<SynchronizedDraws> draws;
   if (has_dropout_) draws.emplace(mesh_);
   const DTensor loss =

@@ -21,11 +21,12 @@ Tensor wide_zeros(const Shape& shape, DType dtype) {
   return Tensor::zeros(shape, compute_type(dtype), Device::cuda);
 }
 
-/// The result, its log-sum-exp and the three gradients, on the host. The problem has several tiles
-/// each way, some seen wholly, some in part and some not at all.
-std::vector<Tensor> trial_results(DType dtype, int64_t depth, bool fused) {
-  constexpr int64_t kKeys = 150;
-  constexpr int64_t kQueries = 70;
+/// The result, its log-sum-exp and the three gradients, as float32 on the host. The problem has
+/// several tiles each way, some seen wholly, some in part and some not at all. `alone` gives it
+/// documents and dropout, as in training, and otherwise it has enough keys to be shared out.
+std::vector<Tensor> trial_results(DType dtype, int64_t depth, bool alone, bool fused) {
+  const int64_t keys = alone ? 130 : 210;
+  const int64_t queries = alone ? 70 : 9;
   uint64_t draws = 0;
   const auto drawn = [&](int64_t heads, int64_t length) {
     const Shape shape = {1, heads, length, depth};
@@ -34,35 +35,45 @@ std::vector<Tensor> trial_results(DType dtype, int64_t depth, bool fused) {
                           select_all(shape), x);
     return x;
   };
-  std::vector<int64_t> positions(kKeys);
+  std::vector<int64_t> positions(keys);
   std::iota(positions.begin(), positions.end(), 0);
-  const AttentionProblem problem{drawn(2, kQueries), drawn(1, kKeys),
-                                 drawn(1, kKeys),    std::span(positions).last(kQueries),
-                                 positions,          1 / std::sqrt(static_cast<double>(depth)),
-                                 {true, 0, kKeys},   {}};
-  const Tensor grad = drawn(2, kQueries);
-  std::vector<Tensor> r = {wide_zeros(grad.shape(), dtype),
-                           Tensor::full({1, 2, kQueries}, -INFINITY, DType::float32, Device::cuda)};
-  for (const Tensor& x : {problem.q, problem.k, problem.v})
-    r.push_back(wide_zeros(x.shape(), dtype));
+  const std::span<const int64_t> indices = positions;
+  AttentionProblem problem{drawn(2, queries), drawn(1, keys),
+                           drawn(1, keys),    indices.last(queries),
+                           indices,           1 / std::sqrt(static_cast<double>(depth)),
+                           {true, 0, keys},   {},
+                           alone && fused};
+  if (alone) {
+    std::vector<int64_t> documents(keys);
+    std::fill(documents.begin() + 65, documents.end(), 1);
+    problem.mask.gpu_documents = Tensor::from(documents, {1, keys}).to(Device::cuda);
+    problem.dropout = {0.1, {}, 2, queries, indices.first(1), indices.first(2)};
+  }
+  const auto zeros_like = [&](const Tensor& x) {
+    return Tensor::zeros(x.shape(), problem.alone ? dtype : DType::float32, Device::cuda);
+  };
+  const Tensor grad = drawn(2, queries);
+  std::vector<Tensor> r = {zeros_like(grad),
+                           Tensor::full({1, 2, queries}, -INFINITY, DType::float32, Device::cuda),
+                           zeros_like(problem.q), zeros_like(problem.k), zeros_like(problem.v)};
   fused ? attend_fused(problem, r[0], r[1]) : attend_in_tiles(problem, {}, r[0], r[1]);
   fused ? attend_fused_backward(problem, r[0], r[1], grad, r[2], r[3], r[4])
         : attend_in_tiles_backward(problem, {}, r[0], r[1], grad, r[2], r[3], r[4]);
-  for (Tensor& x : r) x = x.to(Device::cpu);
+  for (Tensor& x : r) x = x.to(Device::cpu).to(DType::float32);
   return r;
 }
 
-/// Throws unless the fused kernels agree with the tiles, up to the rounding of the weights.
-void check_fused_kernels(DType dtype, int depth) {
+/// Throws unless the fused kernels agree with the tiles, up to the rounding of bfloat16.
+void check_fused_kernels(DType dtype, int depth, bool alone) {
   constexpr const char* kNames[] = {"result", "log-sum-exp", "gradient of q", "gradient of k",
                                     "gradient of v"};
-  const std::vector<Tensor> wanted = trial_results(dtype, depth, false);
-  const std::vector<Tensor> found = trial_results(dtype, depth, true);
+  const std::vector<Tensor> wanted = trial_results(dtype, depth, alone, false);
+  const std::vector<Tensor> found = trial_results(dtype, depth, alone, true);
   for (size_t i = 0; i < wanted.size(); ++i) {
     for (int64_t at = 0; at < wanted[i].numel(); ++at) {
       const float ours = found[i].data<float>()[at];
       const float theirs = wanted[i].data<float>()[at];
-      if (!(std::abs(ours - theirs) <= 0.03F))
+      if (!(std::abs(ours - theirs) <= 0.05F + 0.02F * std::abs(theirs)))
         fail("its {} has {} in place of {}", kNames[i], ours, theirs);
     }
   }
@@ -79,7 +90,7 @@ bool fused_kernels_work(DType dtype, int depth) {
   // The program's own errors must not be taken for the kernel's.
   gpu.synchronize();
   try {
-    check_fused_kernels(dtype, depth);
+    for (const bool alone : {true, false}) check_fused_kernels(dtype, depth, alone);
     return verdicts[key] = true;
   } catch (const Error& error) {
     std::fputs(text("tessera: warning: fused attention for {} at depth {} fails its check on GPU "

@@ -59,7 +59,6 @@ struct FusedForward {
 
 /// What the gradient of the keys needs to know of a query's row.
 struct alignas(8) RowStatistic {
-  /// In units of log(2).
   float lse;
   /// The dot product of the row's result and gradient.
   float expected;

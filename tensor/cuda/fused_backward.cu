@@ -46,7 +46,7 @@ __device__ RowStatistic row_statistic(const FusedBackward& a, const FusedPair& p
       for (int i = 0; i < 8; ++i)
         sum += static_cast<float>(left.values[i]) * static_cast<float>(right.values[i]);
     }
-    lse = a.lse[pair.query_index(row)] * kLog2E;
+    lse = a.lse[pair.query_index(row)];
   }
   return {lse == -kInfinity<float> ? 0 : lse, quad_sum(sum)};
 }
@@ -58,9 +58,8 @@ __device__ __forceinline__ void through_weights(const FusedOperands& in, bool ne
                                                 uint64_t seen, uint64_t undropped,
                                                 const Statistic& statistic, Scores& weights,
                                                 Scores& slopes) {
-  weights.for_each([&](float& x, int i, int j) {
-    x = fast_exp2(x * (in.scale * kLog2E) - statistic(i, j).lse);
-  });
+  weights.for_each(
+      [&](float& x, int i, int j) { x = fast_exp(scaled(x, in.scale) - statistic(i, j).lse); });
   if (needs_mask) weights.keep(seen, 0);
   if (in.mask.drops) slopes.keep(undropped, 0);
   const auto gain = static_cast<float>(in.mask.gain);

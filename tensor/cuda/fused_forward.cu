@@ -39,14 +39,14 @@ struct RunningSums {
       top = quad_maximum(top);
       // A finite shift gives a row that has seen nothing weights of zero in place of NaN.
       const float shift = top == -kInfinity<float> ? 0 : top;
-      const float shrink = fast_exp2(highest[i] - shift);
+      const float shrink = fast_exp(highest[i] - shift);
       highest[i] = top;
       total[i] *= shrink;
 #pragma unroll
       for (int j = 0; j < kDepth / 4; ++j) out.at(i, j) *= shrink;
 #pragma unroll
       for (int j = 0; j < Scores::kOwnColumns; ++j)
-        total[i] += scores.at(i, j) = fast_exp2(scores.at(i, j) - shift);
+        total[i] += scores.at(i, j) = fast_exp(scores.at(i, j) - shift);
     }
   }
 
@@ -85,7 +85,7 @@ __device__ __forceinline__ void attend_rows(const FusedForward& a, const FusedPa
             a.in.mask.drops ? undropped_scores<Scores, false>(pair, own_row, key) : 0;
         Scores scores;
         add_row_products<Half>(scores, queries.from_row(warp() * Tile::kWarpRows), keys(stage));
-        scores.for_each([&](float& x, int, int) { x *= a.in.scale * kLog2E; });
+        scores.for_each([&](float& x, int, int) { x = scaled(x, a.in.scale); });
         if (needs_mask) scores.keep(seen, -kInfinity<float>);
         running.weigh(scores);
         if (a.in.mask.drops) scores.keep(undropped, 0);
@@ -99,8 +99,7 @@ __device__ __forceinline__ void attend_rows(const FusedForward& a, const FusedPa
     if (row >= a.in.rows) continue;
     store_row<Half>(running.out, i, total == 0 ? 0 : static_cast<float>(a.in.mask.gain) / total,
                     a.out, pair.query_row(a.out, row, part), 0, false);
-    if (lane() % 4 == 0)
-      a.lse[pair.query_index(row, part)] = running.highest[i] / kLog2E + logf(total);
+    if (lane() % 4 == 0) a.lse[pair.query_index(row, part)] = running.highest[i] + logf(total);
   }
 }
 

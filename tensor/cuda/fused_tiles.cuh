@@ -12,8 +12,15 @@
 
 namespace tessera::detail::cuda {
 
-/// Scores are kept in units of log(2), since the GPU's exponential is a power of two.
-constexpr float kLog2E = std::numbers::log2e_v<float>;
+/// Both passes must round a score alike, or a huge one would not cancel against the log-sum-exp.
+/// So the compiler may not fuse this product with the next step.
+__device__ __forceinline__ float scaled(float product, float scale) {
+  return __fmul_rn(product, scale);
+}
+
+__device__ __forceinline__ float fast_exp(float x) {
+  return fast_exp2(x * std::numbers::log2e_v<float>);
+}
 
 /// The calling block's pair.
 struct FusedPair {
@@ -86,7 +93,7 @@ __device__ __forceinline__ uint64_t scores_where(const FusedPair& pair, int firs
   return found;
 }
 
-// The next three run seldom. Inlined, they would take registers from the loop over all tiles.
+// Inlined, the next three would take registers from the loop over all tiles.
 
 /// Rows past the last need no mask: they are zeros, and nothing is stored for them.
 __device__ __attribute__((noinline)) inline Coverage tile_coverage(FusedPair pair, int first_row,

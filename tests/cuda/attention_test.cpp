@@ -180,7 +180,7 @@ void check_case(World& world, const Case& c, bool fused = true) {
   INFO(to_string(c.sizes), " of ", to_string(c.dtype), " by ", to_string(c.options.method));
   detail::cuda::attention_calls() = {};
   check_close(attend(world, Device::cuda, c), attend(world, Device::cpu, c),
-              6 * tolerance(c.dtype));
+              4 * tolerance(c.dtype));
   const auto [fused_calls, tiled_calls] = detail::cuda::attention_calls();
   CHECK_EQ(fused ? tiled_calls : fused_calls, 0);
   if (world.rank() == 0) CHECK_GE(fused ? fused_calls : tiled_calls, 2);
@@ -196,6 +196,7 @@ TEST_CASE("fused attention equals the CPU's with every mask, at odd lengths and 
       {{1, 1, 1, 333, 333, 8, 8}, {.causal = true, .window = 150}, kHalf},
       {{2, 1, 1, 400, 400, 8, 8}, {}, kHalf, 190},
       {{2, 2, 1, 90, 230, 8, 24}, {.causal = true}, kHalf, 23, 160},
+      {{1, 4, 2, 200, 260, 32, 32}, {.causal = true, .window = 170}, DType::bfloat16, 220, 30},
       {{2, 1, 1, 20, 200, 8, 8}, {}, DType::bfloat16, 0, 200},
       {{2, 3, 1, 45, 99, 8, 8}, {.causal = true, .dropout = 0.3}, kHalf},
       {{1, 1, 1, 9, 9, 8, 8}, {.dropout = 1}},
@@ -256,6 +257,18 @@ TEST_CASE("halves go to the tiles if they are too deep, or if a setting says so"
   const Setting tiles("TESSERA_FUSED_ATTENTION", "0");
   simulate(1, [](World& world) {
     check_case(world, {{2, 4, 2, 9, 11, 8, 8}, {.causal = true}, DType::bfloat16, 4, 3}, false);
+  });
+}
+
+TEST_CASE("with huge scores, each query of fused attention still gives its gradient to one value") {
+  simulate(1, [](World& world) {
+    const DeviceMesh mesh(world, {1}, {.device = Device::cuda});
+    const auto operand = [&](uint64_t seed) {
+      return distribute_tensor(noise({1, 1, 20, 128}, DType::bfloat16, seed), mesh, {Replicate()});
+    };
+    const DTensor v = operand(3).requires_grad();
+    backward(sum(attention(operand(1) * 30000, operand(2) * 30000, v)));
+    CHECK_EQ(sum(to(v.grad(), DType::float32)).item<double>(), 20 * 128);
   });
 }
 

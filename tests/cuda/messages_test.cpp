@@ -8,8 +8,8 @@
 namespace tessera::testing {
 namespace {
 
-/// More than any send that is done before its receive has started.
-constexpr int64_t kLarge = (1 << 20) + 3;
+/// Such a send is not done before its receive has started, and goes over NCCL.
+constexpr int64_t kLarge = 3001;
 
 Tensor message(int64_t count, int value) {
   return Tensor::full({count}, value, DType::int32, Device::cuda);
@@ -27,7 +27,7 @@ RANKS_TEST("a token goes round a ring on cuda from any rank") {
     const int next = (all.rank() + 1) % all.size();
     const int before = (all.rank() + all.size() - 1) % all.size();
     for (int first = all.size() - 1; first >= 0; --first) {
-      const int64_t count = first == 1 ? kLarge : 4;
+      const int64_t count = first == 0 ? 4 : kLarge;
       if (all.rank() != first) {
         all.send(receive(all, count, before).wait(), next).wait();
         continue;
@@ -43,7 +43,6 @@ RANKS_TEST("a token goes round a ring on cuda from any rank") {
 RANKS_TEST("on cuda, small sends can be waited for before anyone receives") {
   on_ranks({2, 3}, [](World& world) {
     const Communicator all = world.communicator();
-    // Backwards, so that these channels are new too.
     const int to = (all.rank() + all.size() - 1) % all.size();
     for (int i = 0; i < 3; ++i) all.send(message(5, i), to).wait();
     CHECK_EQ(last_of(all.all_reduce(message(1, 1)).wait()), all.size());
@@ -53,12 +52,12 @@ RANKS_TEST("on cuda, small sends can be waited for before anyone receives") {
   });
 }
 
-RANKS_TEST("small sends on cuda arrive although their rank has gone on to collectives") {
+RANKS_TEST("sends on cuda arrive although their rank has gone on to collectives") {
   on_ranks({2, 3}, [](World& world) {
     const Communicator all = world.communicator();
     for (int i = 0; i < 3; ++i) {
-      if (all.rank() == 0) all.send(message(5, i), 1).wait();
-      if (all.rank() == 1) CHECK_EQ(last_of(receive(all, 5, 0).wait()), i);
+      if (all.rank() == 0) (void)all.send(message(kLarge, i), 1);
+      if (all.rank() == 1) CHECK_EQ(last_of(receive(all, kLarge, 0).wait()), i);
     }
     (void)all.all_reduce(message(1, 1));
     CHECK_EQ(last_of(message(1, 4)), 4);
@@ -103,7 +102,7 @@ RANKS_TEST("drawn orders of messages on cuda end and deliver") {
       for (int i = 0; i < 24; ++i) {
         const int from = history.below(all.size());
         const int to = (from + 1 + history.below(all.size() - 1)) % all.size();
-        const int64_t count = history.one_in(6) ? kLarge : 3;
+        const int64_t count = history.one_in(4) ? 3 : kLarge;
         if (from == all.rank() || to == all.rank()) mine.push_back({from, to, count, i});
       }
       size_t posted = 0;

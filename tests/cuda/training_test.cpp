@@ -37,6 +37,26 @@ RANKS_TEST("training on cuda has the CPU's losses, with dropout, on each kind of
   on_ranks({4}, [&](World& world) { check(world, {{"fsdp", 2}, {"tp", 2}}, true); });
 }
 
+RANKS_TEST(
+    "training on packed documents has one rank's losses on cuda, and other ones than without") {
+  const auto packed_losses = [](const DeviceMesh& mesh, bool packed) {
+    const ShardableModel model(small_llama());
+    Training training(model, mesh, {.lr = 1e-2}, 7);
+    Batch batch = batch_of(1);
+    if (packed)
+      batch.documents = Tensor::from<int64_t>(
+          {0, 0, 0, 0, 1, 1, 1, 1, 1, 2, 2, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1}, {2, 11});
+    return Tensor::from<double>({training.step(batch), training.step(batch)});
+  };
+  on_ranks({4}, [&](World& world) {
+    const DeviceMesh mesh(world, {{"dp", 2}, {"cp", 2}}, {.device = Device::cuda});
+    const DeviceMesh alone = DeviceMesh(world, {4}).local();
+    const Tensor wanted = packed_losses(alone, true);
+    CHECK_LT(distance(packed_losses(mesh, true), wanted), 1e-4);
+    CHECK_GT(distance(packed_losses(alone, false), wanted), 1e-4);
+  });
+}
+
 RANKS_TEST("clipping on cuda equals the CPU's, and leaves alone a gradient that someone holds") {
   on_ranks({1, 2}, [](World& world) {
     const auto clipped = [&](Device device, double limit, double ord) {

@@ -94,12 +94,28 @@ void play(const std::string& scene, World& world) {
   } else if (scene == "rows") {
     result = all.all_to_all(ones_on_gpu(4), {2, 2}, {odd ? 3 : 2, 2}).wait();
   } else if (scene == "message") {
-    odd ? all.receive({3}, DType::float32, 0, Device::cuda).wait()
-        : all.send(ones_on_gpu(4), 1).wait();
+    odd ? all.receive({3000}, DType::float32, 0, Device::cuda).wait()
+        : all.send(ones_on_gpu(4000), 1).wait();
     result = all.all_reduce(ones_on_gpu(7)).wait();
   } else if (scene == "unanswered") {
     if (odd) std::this_thread::sleep_for(std::chrono::minutes(1));
-    result = all.receive({3}, DType::float32, 1, Device::cuda).wait();
+    result = all.receive({3000}, DType::float32, 1, Device::cuda).wait();
+  } else if (scene == "early-receive") {
+    // It outlasts the deadline, and on a full GPU the other direction starts meanwhile.
+    const auto receive = [&] {
+      return all.receive({3000}, DType::float32, odd ? 0 : 1, Device::cuda);
+    };
+    const Tensor token = ones_on_gpu(3000);
+    odd ? all.send(token, 0).wait() : receive().wait();
+    Work answer = odd ? Work() : receive();
+    emulation::controls.memory_of_a_gpu = 1 << 30;
+    ones_on_gpu(1 << 20);
+    for (int round = 0; round < 30; ++round) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      all.barrier().wait();
+    }
+    odd ? all.send(receive().wait(), 0).wait() : all.send(token, 1).wait();
+    result = odd ? token : answer.wait();
   } else if (scene == "stuck-in-call") {
     emulation::controls.nccl_calls_block = true;
     result = all.all_reduce(ones_on_gpu(7)).wait();

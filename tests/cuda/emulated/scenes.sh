@@ -54,6 +54,7 @@ if ((${#mpirun[@]})); then
   expect 0 "the result is 2" -- "${mpirun[@]}" 2 "$program" crowded
   expect 1 "gave up after 2 s" "all_reduce(float32[7]" -- \
     env TESSERA_TIMEOUT=2 "${mpirun[@]}" 2 "$program" stuck-in-call
+  expect 0 "the result is 1" -- env TESSERA_TIMEOUT=2 "${mpirun[@]}" 2 "$program" early-receive
   expect 1 "gave up after 2 s" "rank 1" -- env TESSERA_TIMEOUT=2 "${mpirun[@]}" 2 "$program" unanswered
   expect 1 "NCCL failed in all_reduce(float32[7]" -- "${mpirun[@]}" 2 "$program" network
   expect 1 "NCCL failed in all_reduce(float32[7]" -- \
@@ -65,7 +66,7 @@ if ((${#mpirun[@]})); then
   checked=(env TESSERA_CHECK_NCCL=1 "${mpirun[@]}" 2 "$program")
   expect 1 "disagree" "int32[7]" "float32[7]" -- "${checked[@]}" dtype
   expect 1 "disagree" "rank 0 sends 2 elements where rank 1 expects 3" -- "${checked[@]}" rows
-  expect 1 "disagree" "send(float32[4]" "receive(float32[3]" -- "${checked[@]}" message
+  expect 1 "disagree" "send(float32[4000]" "receive(float32[3000]" -- "${checked[@]}" message
   # The term and the result, and for a sum in order the members' terms too.
   expect 0 "3 buffers" "the result is 3" -- env TESSERA_NCCL_SUMS=0 "${mpirun[@]}" 3 "$program" sums
   expect 0 "2 buffers" "the result is 3" -- "${mpirun[@]}" 3 "$program" sums
