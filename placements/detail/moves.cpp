@@ -42,6 +42,7 @@ Moves::Moves(const Layout& source, const Layout& target, DType dtype, const Link
   const MeshDimSet padded = want.dims & source.cut_dims();
   if (padded.empty() || want.op == ReduceOp::avg || numel(source.shape()) == 0) return;
   std::vector<DimLayout> dims;
+  dims.reserve(target.ndim());
   for (int dim = 0; dim < target.ndim(); ++dim) {
     dims.push_back(
         cut_further(target.dims()[dim], source.dims()[dim], padded, target.mesh_shape()));
