@@ -13,3 +13,4 @@ set_source_files_properties(arithmetic_floor.cpp PROPERTIES COMPILE_OPTIONS "${T
 add_executable(tessera-ring-memory ring_memory/main.cpp)
 tessera_configure_target(tessera-ring-memory)
 target_link_libraries(tessera-ring-memory PRIVATE tessera)
+tessera_group_sources(tessera-bench)

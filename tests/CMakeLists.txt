@@ -8,6 +8,7 @@ target_compile_options(tessera-test-support PUBLIC -O0)
 target_compile_definitions(tessera-test-support PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 set_source_files_properties(support/files.cpp PROPERTIES
   COMPILE_DEFINITIONS TESSERA_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+tessera_group_sources(tessera-test-support)
 target_include_directories(tessera-test-support PUBLIC "${PROJECT_SOURCE_DIR}")
 target_link_libraries(tessera-test-support PUBLIC tessera tessera-examples doctest::doctest fmt::fmt
                                                   nlohmann_json::nlohmann_json Eigen3::Eigen)

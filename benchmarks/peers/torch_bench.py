@@ -95,7 +95,8 @@ class Block(nn.Module):
         q, k = rotate(q, cos, sin), rotate(k, cos, sin)
         if start is not None:
             self.cache = self.cache or [
-                k.new_empty(1, k.shape[1], max(256, 2 * start), self.depth).normal_() for _ in range(2)
+                k.new_empty(1, k.shape[1], max(256, 2 * start), self.depth).normal_()
+                for _ in range(2)
             ]
             self.cache[0][:, :, start : start + 1], self.cache[1][:, :, start : start + 1] = k, v
             k, v = (c[:, :, : start + 1] for c in self.cache)

@@ -13,4 +13,7 @@ inline bool& sums_gradients() {
   return RankContext::current().state<State>().active;
 }
 
+/// NCCL rounds at each hop, so in a larger group the terms of a half type travel as float32.
+inline int most_members_for_halves() { return sums_gradients() ? 2 : 8; }
+
 }  // namespace tessera::detail

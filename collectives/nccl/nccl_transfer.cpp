@@ -14,9 +14,6 @@ using Kind = NcclCall::Kind;
 /// Up to this much for all members together, one round in which each gets everything is quicker.
 constexpr int64_t kSmallBytes = int64_t{1} << 20;
 
-/// In a larger group, rounding a half type at each hop would lose too much.
-constexpr int kMostMembersForHalves = 8;
-
 /// Of so many elements, in whole units of 16 bytes, which NCCL copies fastest.
 int64_t aligned(int64_t count) { return ceil_div(count, int64_t{16}) * 16; }
 
@@ -95,8 +92,7 @@ bool NcclTransfer::nccl_may_reduce(bool any_order) const {
 DType NcclTransfer::travelling_type() const {
   const DType dtype = description().dtype;
   // The sum under an average may be too large for a half type.
-  const bool widens =
-      description().op == ReduceOp::avg || size_ > (sums_gradients() ? 2 : kMostMembersForHalves);
+  const bool widens = description().op == ReduceOp::avg || size_ > most_members_for_halves();
   return is_half(dtype) && widens ? DType::float32 : dtype;
 }
 

@@ -6,13 +6,11 @@
 #include <set>
 
 #include "tessera/base/detail/hash.h"
+#include "tessera/collectives/detail/gradient_sums.h"
 #include "tessera/collectives/messages/choice.h"
 
 namespace tessera::detail {
 namespace {
-
-/// NCCL rounds at each step, so beyond so many ranks the terms of a half type travel as float32.
-constexpr int kMostRanksInHalf = 8;
 
 CollectiveKind kind_named(std::string_view name) {
   int kind = 0;
@@ -79,7 +77,8 @@ double CollectiveTime::on_cpus(const CollectiveEvent& collective, const Spread& 
 double CollectiveTime::on_gpus(const CollectiveEvent& collective, const Spread& group) const {
   const CollectiveKind kind = kind_named(collective.name);
   const double size = group.tree.size();
-  const bool is_widened = collective.rounds && is_half(collective.dtype) && size > kMostRanksInHalf;
+  const bool is_widened =
+      collective.rounds && is_half(collective.dtype) && size > most_members_for_halves();
   const double whole = static_cast<double>(collective.whole_bytes) * (is_widened ? 2 : 1);
   const bool crosses = group.hosts > 1;
   // NCCL runs a ring or a tree through each of a host's ports, and pipelines the data along them.

@@ -3,6 +3,7 @@ add_library(tessera-cuda-cases OBJECT ${sources} cuda/support.cpp)
 tessera_configure_target(tessera-cuda-cases)
 target_include_directories(tessera-cuda-cases SYSTEM PRIVATE "${TESSERA_RANDOM123_INCLUDE_DIR}")
 target_link_libraries(tessera-cuda-cases PUBLIC tessera-test-support)
+tessera_group_sources(tessera-cuda-cases)
 
 add_executable(tessera-cuda-tests $<TARGET_OBJECTS:tessera-cuda-cases>)
 target_link_libraries(tessera-cuda-tests PRIVATE tessera-test-support)
@@ -44,6 +45,7 @@ target_compile_options(tessera-emulation PUBLIC ${TESSERA_CUDA_FLAGS})
 target_include_directories(tessera-emulation PUBLIC "${PROJECT_SOURCE_DIR}")
 target_include_directories(tessera-emulation SYSTEM PRIVATE "${TESSERA_RANDOM123_INCLUDE_DIR}")
 target_link_libraries(tessera-emulation PUBLIC tessera)
+tessera_group_sources(tessera-emulation)
 
 # add_emulated(NAME SOURCES...): a program whose GPUs are emulated.
 function(add_emulated name)
