@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
-"""attention_cases.py CONFORMANCE_FOLDER RUNNER [EVERY]: runs the attention cases in bfloat16 on cuda
-and on the CPU, compares them, and checks that only the fused kernels ran."""
+"""attention_cases.py CONFORMANCE_FOLDER RUNNER [EVERY]: runs the attention cases in bfloat16 on
+cuda and on the CPU, compares them, and checks that only the fused kernels ran."""
 
 import gzip
 import json
