@@ -21,10 +21,12 @@ using namespace detail;
 
 constexpr std::string_view kName = "load_checkpoint";
 
-/// Runs `read`, whose failure means that the checkpoint in `dir` is damaged.
+/// Runs `read`, whose failure may mean that the checkpoint in `dir` is damaged.
 void naming_older(const std::string& dir, int64_t save, const std::function<void()>& read) {
   try {
     read();
+  } catch (const UnknownVersion&) {
+    throw;
   } catch (const Error& error) {
     throw Error(error.what() + advice_on_damage(dir, save));
   }

@@ -42,12 +42,21 @@ void keep_index(const std::string& dir, int64_t save) {
 
 void refuse_foreign_index(const std::string& dir) {
   if (is_older_checkpoint(dir)) {
-    fail("{}: this is an older checkpoint that a folder keeps; save into that folder, or another",
-         dir);
+    fail(
+        "{}: this is an older checkpoint, which loads but takes no saves; save into another folder",
+        dir);
   }
   if (is_foreign_json(index_path(dir))) {
     fail("{}: this is not the index of a Tessera checkpoint; save into another folder",
          index_path(dir));
+  }
+}
+
+void remove_older_checkpoints(const std::string& dir) {
+  const FolderLock lock(dir);
+  const int64_t newest = read_index(index_path(dir)).save;
+  for (const int64_t save : older_saves(dir)) {
+    if (save != newest) remove_save(dir, save, false);
   }
 }
 
@@ -123,7 +132,7 @@ void FolderUpdate::commit() {
   sync_folder(dir_);
   // Someone who has gone back to an earlier checkpoint has given up the later ones.
   std::vector<int64_t> kept = older_saves(dir_);
-  std::ranges::stable_partition(kept, [this](int64_t save) { return save <= replaced_; });
+  if (replaced_ != 0) std::erase_if(kept, [this](int64_t save) { return save > replaced_; });
   kept.resize(std::min<size_t>(kept.size(), keep_ - 1));
   std::ranges::sort(kept);
   for (const int64_t save : saves_in(dir_)) {

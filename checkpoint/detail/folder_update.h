@@ -9,6 +9,9 @@ namespace tessera::detail {
 
 /// Refuses a folder whose index.json belongs to something else, or that is an older checkpoint.
 void refuse_foreign_index(const std::string& dir);
+
+/// Leaves only the newest. How many the folder is to keep stays as it is.
+void remove_older_checkpoints(const std::string& dir);
 /// Makes the new folder `into` a checkpoint like that in `dir`, which later saves into `dir` leave
 /// alone. The two share their data where the file system has hard links.
 void copy_checkpoint(const std::string& dir, const std::string& into);

@@ -279,8 +279,9 @@ Index read_index(const std::string& path) {
   const Reader reader{path};
   const Json& version = reader.field(json, "version", Json::value_t::number_unsigned);
   if (version != 1 && version != kVersion) {
-    fail("{}: the format has the version {}, and this release reads 1 to {}; use a newer one", path,
-         excerpt(version), kVersion);
+    throw UnknownVersion(
+        text("{}: the format has the version {}, and this release reads 1 to {}; use a newer one",
+             path, excerpt(version), kVersion));
   }
   const Json& body = reader.field(json, "body", Json::value_t::object);
   Index index;

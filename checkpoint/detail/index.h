@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "tessera/base/dtype.h"
+#include "tessera/base/error.h"
 #include "tessera/base/rank_context.h"
 #include "tessera/base/runs.h"
 
@@ -80,6 +81,10 @@ struct Index {
 std::string index_text(const Index& index);
 /// Writes the file atomically.
 void write_index(const std::string& path, const Index& index);
+/// What `read_index` throws for a version that it does not know, which is no damage.
+struct UnknownVersion : Error {
+  using Error::Error;
+};
 Index read_index(const std::string& path);
 /// Whether the file is a JSON object that is something other than an index.
 bool is_foreign_json(const std::string& path);

@@ -32,7 +32,8 @@ std::string advice_on_damage(const std::string& dir, int64_t save) {
     if (older >= save) continue;
     const std::string folder = path_in(keeper, data_folder(older));
     return text(
-        "; the checkpoint before it is {}: load that, or make it the newest by copying {} "
+        "; the checkpoint before it is {}: load that, or if this one is lost for good, make it the "
+        "newest by copying {} "
         "to {}",
         folder, older_index_path(folder), index_path(keeper));
   }

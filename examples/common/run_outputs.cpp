@@ -66,6 +66,13 @@ void RunOutputs::announce() const {
         "go on from it instead, use --resume {0}",
         flags_.save, place_for_previous(flags_.save)));
   }
+  if (!flags_.run.empty() && flags_.resume.empty() && !detail::saves_in(flags_.run).empty()) {
+    warn(fmt::format(
+        "{} holds data but no index.json, as after a kill in its first save, so this run starts "
+        "anew "
+        "and its first save removes that data; if the index was lost, stop now and restore it",
+        flags_.run));
+  }
   if (!flags_.resume.empty() && flags_.save.empty()) {
     warn(fmt::format("this run will save {}; add --save {} to keep its steps",
                      flags_.export_to.empty() ? "nothing" : "no checkpoint, only the export",
@@ -76,6 +83,7 @@ void RunOutputs::announce() const {
 void RunOutputs::save(const CheckpointState& state) {
   SaveCheckpointOptions options;
   if (flags_.keep > 0) options.keep = static_cast<int>(flags_.keep);
+  bool replaces = false;
   if (!std::exchange(has_saved_, true) && !world_.is_dry_run()) {
     std::string kept;
     detail::on_every_rank(world_, [&] {
@@ -85,11 +93,16 @@ void RunOutputs::save(const CheckpointState& state) {
       warn(fmt::format("replacing the checkpoint in {}; --resume {} goes on from the old one",
                        flags_.save, kept));
     });
-    // The other run's checkpoints must not pass for earlier ones of this run.
-    if (!detail::first_text(world_, kept).empty()) options.keep = 1;
+    replaces = !detail::first_text(world_, kept).empty();
   }
   pending_.wait();
   pending_ = save_checkpoint_async(world_, flags_.save, state, options);
+  if (!replaces) return;
+  // The other run's checkpoints must not pass for earlier ones of this run.
+  pending_.wait();
+  detail::on_every_rank(world_, [&] {
+    if (world_.rank() == 0) detail::remove_older_checkpoints(flags_.save);
+  });
 }
 
 void RunOutputs::export_model(const nn::Module& model) const {

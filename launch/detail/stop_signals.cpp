@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <csignal>
 #include <mutex>
+#include <utility>
 
 #include <unistd.h>
 
@@ -18,9 +19,10 @@ constexpr std::array kStopSignals = {SIGTERM, SIGUSR1};
 std::atomic<bool> stop_signal_has_come = false;
 std::atomic<pid_t> stopping_process = 0;
 std::atomic<int64_t> agreed_stops = 0;
-/// It guards the next two.
+/// It guards the next three.
 std::mutex stop_signals_mutex;
 int stop_signals_users = 0;
+int64_t stops_answered = 0;
 std::array<struct sigaction, kStopSignals.size()> actions_before;
 
 void on_stop_signal(int signal);
@@ -49,7 +51,8 @@ void on_stop_signal(int signal) {
 StopSignals::StopSignals() {
   const std::lock_guard lock(stop_signals_mutex);
   if (stop_signals_users++ > 0) return;
-  stop_signal_has_come = false;
+  // A signal that came too late for the last user is still a request to this one.
+  if (std::exchange(stops_answered, agreed_stops) != agreed_stops) stop_signal_has_come = false;
   stopping_process = getpid();
   struct sigaction ours {};
   ours.sa_handler = on_stop_signal;

@@ -124,6 +124,20 @@ TEST_CASE("after going back as the error advises, the damaged checkpoint goes an
   });
 }
 
+TEST_CASE("after going back by two, the checkpoints in between are no longer the run's") {
+  simulate(1, [](World& world) {
+    const History history(world);
+    for (const int step : {1, 2, 3}) history.save(step, 3);
+    write_file(history.path("index.json"), read_file(history.path("data-1/kept-index.json")));
+    for (const int step : {4, 5}) history.save(step);
+    CHECK(history.kept() == Steps{5, 4, 1});
+
+    write_file(history.path("index.json"), R"({"format": "tessera-checkpoint", "version": 99})");
+    const std::string message = detail::failure_of([&] { history.load(history.folder.path); });
+    CHECK(message.ends_with("use a newer one"));
+  });
+}
+
 TEST_CASE("a save that a kill has left unfinished takes no checkpoint's place") {
   simulate(2, [](World& world) {
     const History history(world);

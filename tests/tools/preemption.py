@@ -101,6 +101,8 @@ class Trial:
         weights = [Path(name, "model.safetensors").read_bytes() for name in ("broken", "unbroken")]
         assert weights[0] == weights[1], "the weights differ"
         assert len(list(Path("run").glob("data-*"))) == 2
+        assert not self.options.launcher or self.named >= self.kills - self.early_kills
+        assert self.given_up <= 1 + self.kills // 10
         print(
             f"{self.kills} kills ({self.early_kills} in the first 0.3 s, {self.named} laid "
             f"to their rank, {self.given_up} at a place met before) and {self.stops} stop "

@@ -87,6 +87,8 @@ class Restarts(unittest.TestCase):
         start = ["sh", "-c", '[ "$0" -le 4 ] && exec "$@" --kv-heads $(($0 - 1))', "{ranks}"]
         output = self.ends(0, [*QUICK, "--ranks", "2:5", "--", *start, *TRAIN, "--steps", "1"])
         self.assertEqual(re.findall(r"trying (\d) ranks", output), ["4", "3"])
+        output = self.ends(0, [*QUICK, "--ranks", "2:4", "--", *start, *TRAIN, "--steps", "1"])
+        self.assertEqual(re.findall(r"trying (\d) ranks", output), ["3"])
         output = self.ends(1, [*QUICK, "--ranks", "1:5", "--", *start, *TRAIN, "--fast"])
         self.assertEqual(re.findall(r"trying (\d) ranks", output), ["4", "3"])
         self.assertIn("would be refused again", output)
@@ -152,6 +154,17 @@ class Restarts(unittest.TestCase):
         self.assertEqual(
             self.ends(0, [TRAIN[0], "--resume", "run/previous-1/data-3"]).count("loss "), 1
         )
+
+    def test_going_on_from_an_older_checkpoint_keeps_as_many(self):
+        self.ends(0, [*TRAIN, "--steps", "6", "--run", "run", "--save-every", "1", "--keep", "3"])
+        self.ends(0, [TRAIN[0], "--resume", "run/data-4", "--save", "run", "--save-every", "1"])
+        self.assertEqual(sorted(p.name for p in Path("run").glob("data-*")), ["data-7", "data-8"])
+
+    def test_data_without_an_index_gets_a_warning(self):
+        command = [*TRAIN, "--steps", "1", "--run", "run"]
+        self.assertNotIn("no index.json", self.ends(0, command))
+        Path("run/index.json").unlink()
+        self.assertIn("holds data but no index.json", self.ends(0, command))
 
     def test_the_manuals_slurm_script_saves_and_requeues(self):
         page = (Path(__file__).resolve().parents[2] / "docs/long-runs.md").read_text()

@@ -88,7 +88,12 @@ class Supervisor {
       const int status = run_once(records);
       if (status == 0) return 0;
       const JobEnd end = records.examine(status);
-      if (end.kind == JobEnd::Kind::stopped || was_stopped_at_start(end)) return stop();
+      if (end.kind == JobEnd::Kind::stopped) return stop();
+      if (was_stopped_at_start(end)) {
+        say("the job has ended on request without saving; no flight record here shows that it had "
+            "begun");
+        return preemption::kStoppedStatus;
+      }
       say(describe(end));
       if (ending_signal_ != 0) return give_up("not starting it again, after a signal to end", end);
       const RestartPolicy::Decision decision = policy_.after(end, seconds_since(start));

@@ -24,12 +24,14 @@ std::string refusal_in(const JobEnd& end) { return end.cause.substr(end.cause.fi
 // A mesh such as dp=-1,tp=2 is refused on 7 ranks, and runs on 6. If the next number is refused in
 // the same words, the number is not the cause.
 bool RestartPolicy::may_suit_fewer(const JobEnd& end) const {
-  return ranks_ < options_.most_ranks && refusal_in(end) != last_refusal_;
+  return refusal_in(end) != last_refusal_;
 }
 
 RestartPolicy::Decision RestartPolicy::after(const JobEnd& end, double seconds) {
   const bool is_refused = end.kind == Kind::refused;
-  const bool blames_ranks = end.kind == Kind::not_started || (is_refused && may_suit_fewer(end));
+  // One that has run for long has started, even if its records lie on other hosts.
+  const bool blames_ranks = (end.kind == Kind::not_started && seconds < kHealthyRun) ||
+                            (is_refused && may_suit_fewer(end));
   last_refusal_ = is_refused ? refusal_in(end) : "";
   if (blames_ranks && ranks_ > options_.least_ranks) {
     --ranks_;
