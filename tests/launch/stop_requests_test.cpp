@@ -88,7 +88,7 @@ TEST_CASE("launch keeps an early request if told to, and gives the status 75 onl
 TEST_CASE("a signal that comes too late for one StopRequests goes to the next, and only to that") {
   simulate(1, [](World& world) {
     const auto late = [](StopRequests&, int64_t step) {
-      if (step == 9) std::raise(SIGUSR1);
+      if (step == 8) std::raise(SIGUSR1);
     };
     CHECK(last_step(world, late) == 9);
     CHECK(last_step(world, [](StopRequests&, int64_t) {}) == 2);

@@ -65,6 +65,9 @@ class Trial:
         if blamed := re.search(r": rank (\d+) was killed", cause):
             assert blamed[1] == rank, f"rank {rank} was killed"
             self.named += 1
+        else:
+            # In a hurry, the launcher kills the others before they can record their end.
+            assert is_early or self.options.hurry or not self.options.launcher, cause
         # Two kills can meet one place by chance. A scheduler then repeats the command.
         goes_on = job.expect(VERDICT)[1].startswith("restart")
         self.given_up += not goes_on
@@ -101,7 +104,6 @@ class Trial:
         weights = [Path(name, "model.safetensors").read_bytes() for name in ("broken", "unbroken")]
         assert weights[0] == weights[1], "the weights differ"
         assert len(list(Path("run").glob("data-*"))) == 2
-        assert not self.options.launcher or self.named >= self.kills - self.early_kills
         assert self.given_up <= 1 + self.kills // 10
         print(
             f"{self.kills} kills ({self.early_kills} in the first 0.3 s, {self.named} laid "
