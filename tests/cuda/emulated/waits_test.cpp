@@ -19,16 +19,10 @@ void check_steady_step(const DeviceMesh& mesh) {
   const int64_t waits = controls.host_waits;
   const int64_t allocations = controls.device_allocations;
   const int64_t downloaded = controls.downloaded_bytes;
-  const int64_t batch_waits = [&] {
-    const PlacedBatch placed =
-        place_batch(batch_of(4), mesh, {.sequence_dim = mesh.names()[0] == "cp" ? "cp" : ""});
-    backward(cross_entropy(flatten((*model.model)(placed.tokens), 0, 1), flatten(placed.labels)));
-    training.optimizer().step();
-    return controls.host_waits - waits;
-  }();
-  CHECK_EQ(batch_waits, 0);
-  CHECK_EQ(controls.downloaded_bytes, downloaded);
-  CHECK_EQ(controls.device_allocations, allocations);
+  training.step_to_loss(batch_of(4));
+  CHECK_EQ(controls.host_waits.load(), waits);
+  CHECK_EQ(controls.downloaded_bytes.load(), downloaded);
+  CHECK_EQ(controls.device_allocations.load(), allocations);
 }
 
 RANKS_TEST("a training step neither waits for the GPU nor asks it for memory") {
