@@ -21,6 +21,8 @@ set_target_properties(tessera-kernels PROPERTIES CUDA_STANDARD 20)
 # The fused attention kernels use nearly all registers, and a spill would slow them unnoticed.
 target_compile_options(tessera-kernels PRIVATE --expt-relaxed-constexpr -Xptxas=--warn-on-spills
   "$<$<BOOL:${TESSERA_WARNINGS_AS_ERRORS}>:--Werror=all-warnings;-Xptxas=--warning-as-error>")
+# Every program carries the machine code.
+target_compile_options(tessera-kernels PRIVATE -Xfatbin=-compress-all)
 # clang-tidy reads the kernels where the emulation compiles them.
 set_target_properties(tessera-kernels PROPERTIES POSITION_INDEPENDENT_CODE ON
                                                  EXPORT_COMPILE_COMMANDS OFF)
