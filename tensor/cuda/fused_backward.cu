@@ -16,7 +16,7 @@ struct BackwardTile {
   static constexpr int kQueries = 4096 / kDepth;
   /// The registers hold so many columns of the keys' and values' gradients. Other blocks do the
   /// rest.
-  static constexpr int kColumns = kDepth > 128 ? 128 : kDepth;
+  static constexpr int kColumns = std::min(kDepth, 128);
 
   /// Two matrices of the block's own rows, and two stages of two of the other side.
   static constexpr int shared_bytes(int others) {
