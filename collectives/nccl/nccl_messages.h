@@ -14,8 +14,7 @@ namespace tessera::detail {
 /// - A message is held back while the channel is starting, and while the one before it has neither
 ///   ended nor been waited for. Queued behind that one, it would block every later launch.
 /// - While any message is held, the rank's waits block the host, as on the CPU, and issue it as
-/// soon
-///   as they can. So nothing that depends on a held message gets ahead of it.
+///   soon as they can. So nothing that depends on a held message gets ahead of it.
 ///
 /// For example, two ranks each call send(a), send(b), receive(a), receive(b) and then wait. Both
 /// a's go at once, and the first wait issues the b's when those have ended. In the usual order,

@@ -12,14 +12,7 @@ namespace {
 Runs unite(const Runs& a, const Runs& b) {
   std::vector<Run> runs(a.begin(), a.end());
   runs.insert(runs.end(), b.begin(), b.end());
-  std::ranges::sort(runs, {}, &Run::begin);
-  Runs all;
-  int64_t covered = 0;
-  for (const Run run : runs) {
-    all.append({std::max(run.begin, covered), run.end});
-    covered = std::max(covered, run.end);
-  }
-  return all;
+  return union_of(std::move(runs));
 }
 
 class RelayRing final : public Ring {

@@ -73,14 +73,18 @@ Runs Visibility::keys_seen_by(const Runs& queries) const {
                          std::min(reach.end, document_spans_[position].end)});
     }
   }
-  std::ranges::sort(reaches, [](Run a, Run b) { return a.begin < b.begin; });
-  Runs seen;
+  return intersect(union_of(std::move(reaches)), unpadded_);
+}
+
+Runs union_of(std::vector<Run> runs) {
+  std::ranges::sort(runs, {}, &Run::begin);
+  Runs all;
   int64_t covered = 0;
-  for (const Run reach : reaches) {
-    seen.append({std::max(reach.begin, covered), reach.end});
-    covered = std::max(covered, reach.end);
+  for (const Run run : runs) {
+    all.append({std::max(run.begin, covered), run.end});
+    covered = std::max(covered, run.end);
   }
-  return intersect(seen, unpadded_);
+  return all;
 }
 
 }  // namespace tessera::detail

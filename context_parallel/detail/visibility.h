@@ -39,4 +39,7 @@ class Visibility {
   Runs unpadded_;
 };
 
+/// The positions that lie in any of `runs`, which may overlap and come in any order.
+Runs union_of(std::vector<Run> runs);
+
 }  // namespace tessera::detail
