@@ -9,6 +9,7 @@
 #include "tessera/base/detail/scoped.h"
 #include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/detail/recipe.h"
+#include "tessera/dtensor/detail/row_gradient.h"
 #include "tessera/dtensor/detail/uses.h"
 #include "tessera/mesh/detail/common_mesh.h"
 #include "tessera/ops/detail/support.h"
@@ -287,6 +288,7 @@ class Pass {
 
     // Adding in place would be hidden from a graph, so there a function is offered no total.
     const bool offers_totals = !creates_graph_ && current_capture() == nullptr;
+    backward.adds_to_leaves = stores_ && offers_totals;
     DTensor no_total;
     for (const Edge& edge : node.operands) {
       backward.needs.push_back(wants(edge));
@@ -339,11 +341,17 @@ void backward(const DTensor& output, const BackwardOptions& options) {
   Pass("backward", output, options).run_to_leaves();
 }
 
+void DTensorMethods::backward() const { tessera::backward(self()); }
+
+void DTensorMethods::backward(const BackwardOptions& options) const {
+  tessera::backward(self(), options);
+}
+
 void reduce_gradients(const std::vector<DTensor>& leaves) {
   const NoGrad scope;
   Reducer reducer;
   for (const DTensor& x : leaves) {
-    if (!x.grad().defined()) continue;
+    if (rows_of_gradient(x) != nullptr || !x.grad().defined()) continue;
     Node& leaf = *state_of(x).history.node;
     if (std::exchange(leaf.put_off, false)) reducer.add(leaf, std::exchange(leaf.grad, {}));
   }

@@ -30,6 +30,7 @@ TARGETS = {
     "train_tp": (1.7, "floor_fma"),
     "train_fsdp": (1.7, "floor_fma"),
     "decode": (1.25, "floor_read"),
+    "embedding_bag": (1.0, "floor_read"),
 }
 RATES = {"floor_fma": "GFLOP/s", "floor_read": "GB/s", "floor_memcpy": "GB/s"}
 # Odd and large sizes, and the workload whose cost for each unit of work they are held against.
@@ -46,9 +47,10 @@ NEIGHBOURS = {
     "decode_10x": "decode",
     "decode_bfloat16": "decode",
     "all_reduce_160m": "all_reduce_16m",
+    "embedding_bag_10x": "embedding_bag",
 }
 ONE_PROCESS = {"first_plan", "simulate", "floor_first_plan", "floor_simulate", "floor_swap"}
-NOT_IN_JAX = {"first_plan", "simulate", "attention"}
+NOT_IN_JAX = {"first_plan", "simulate", "attention", "embedding_bag"}
 
 
 @dataclass(frozen=True, order=True)

@@ -10,8 +10,9 @@ namespace {
 
 Workloads all_workloads() {
   Workloads all;
-  for (const auto family : {attention_workloads, collective_workloads, engine_workloads,
-                            floor_workloads, model_workloads, redistribution_workloads}) {
+  for (const auto family :
+       {attention_workloads, collective_workloads, engine_workloads, floor_workloads,
+        indexing_workloads, model_workloads, redistribution_workloads}) {
     all.merge(family());
   }
   return all;

@@ -48,6 +48,7 @@ Workloads attention_workloads();
 Workloads collective_workloads();
 Workloads engine_workloads();
 Workloads floor_workloads();
+Workloads indexing_workloads();
 Workloads model_workloads();
 Workloads redistribution_workloads();
 

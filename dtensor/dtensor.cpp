@@ -6,6 +6,7 @@
 #include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/detail/recipe.h"
 #include "tessera/dtensor/detail/route.h"
+#include "tessera/dtensor/detail/row_gradient.h"
 #include "tessera/dtensor/detail/tensor_state.h"
 #include "tessera/dtensor/detail/uses.h"
 #include "tessera/dtensor/replicas.h"
@@ -101,7 +102,7 @@ DTensor DTensor::grad() const {
   if (!is_leaf()) {
     fail("grad: only leaves keep their gradient; ask for this one with grad(output, inputs)");
   }
-  return needs_grad() ? state_->history.node->grad : DTensor();
+  return needs_grad() ? detail::dense_gradient(*state_->history.node) : DTensor();
 }
 
 void DTensor::set_grad(const DTensor& gradient) const {
@@ -118,12 +119,15 @@ void DTensor::set_grad(const DTensor& gradient) const {
   detail::Node& leaf = *state_->history.node;
   leaf.grad = gradient.detach().redistribute(mesh(), leaf.results[0].layout);
   state_of(leaf.grad).given = leaf.given;
+  leaf.rows.reset();
   leaf.put_off = false;
 }
 
 void DTensor::zero_grad() const {
   refuse_stored_gradient("zero_grad");
-  if (needs_grad()) state_->history.node->grad = {};
+  if (!needs_grad()) return;
+  state_->history.node->grad = {};
+  state_->history.node->rows.reset();
 }
 
 DTensor DTensor::detach() const {

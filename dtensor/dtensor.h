@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "tessera/dtensor/methods.h"
 #include "tessera/mesh/device_mesh.h"
 #include "tessera/placements/layout.h"
 #include "tessera/tensor/tensor.h"
@@ -19,7 +20,7 @@ struct TensorState;
 /// Copies of a handle name the same tensor. Every op makes a new one, and an in-place op changes
 /// only the tensor that it is given. All ranks of the mesh must make the same calls, except for
 /// those marked local.
-class DTensor {
+class DTensor : public DTensorMethods {
  public:
   /// An undefined tensor, which stands for an absent one.
   DTensor() = default;
@@ -35,17 +36,20 @@ class DTensor {
       T&& /*value*/) && {  // NOLINT(*-unconventional-assign-operator,*-assignment-signature)
     static_assert(detail::kNever<T>,
                   "this DTensor is a temporary, so assigning to it would change nothing; write a "
-                  "part with write_slice_, a gradient with set_grad, a parameter with set_value");
+                  "part with index_put_ or write_slice_, a gradient with set_grad, a parameter "
+                  "with set_value");
   }
 
   /// These are local.
   bool defined() const { return state_ != nullptr; }
   const Shape& shape() const { return layout().shape(); }
   int ndim() const { return shape().size(); }
+  int dim() const { return ndim(); }
   int64_t size(int dim) const { return shape()[detail::wrap_dim("size", dim, ndim())]; }
   int64_t numel() const { return tessera::numel(shape()); }
   DType dtype() const;
   const DeviceMesh& mesh() const;
+  Device device() const { return mesh().device(); }
   const Layout& layout() const;
   /// Those that it was given, or else the plainest that describe its layout.
   Placements placements() const;
@@ -103,6 +107,9 @@ class DTensor {
 
   std::shared_ptr<detail::TensorState> state_;
 };
+
+inline const DTensor& DTensorMethods::self() const { return static_cast<const DTensor&>(*this); }
+inline DTensor& DTensorMethods::self() { return static_cast<DTensor&>(*this); }
 
 /// The global values with the placements and the mesh. All ranks of the mesh must call it.
 std::string to_string(const DTensor& x);

@@ -34,6 +34,8 @@ struct Backward {
 
   /// The results that nothing used.
   Dims unused = {};
+  /// The library's own: whether the gradient of a leaf may go straight to that leaf.
+  bool adds_to_leaves = false;
 
   const DTensor& grad() const { return grads[0]; }
 };

@@ -37,3 +37,7 @@ target_link_libraries(tessera-packed-attention PRIVATE tessera)
 add_executable(tessera-custom-op custom_op.cpp)
 tessera_configure_target(tessera-custom-op)
 target_link_libraries(tessera-custom-op PRIVATE tessera)
+
+add_executable(tessera-recommender recommender.cpp)
+tessera_configure_target(tessera-recommender)
+target_link_libraries(tessera-recommender PRIVATE tessera)

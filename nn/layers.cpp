@@ -3,8 +3,7 @@
 #include <cmath>
 
 #include "tessera/base/detail/format.h"
-#include "tessera/ops/comparison.h"
-#include "tessera/ops/factories.h"
+#include "tessera/nn/detail/table_initializer.h"
 #include "tessera/ops/indexing.h"
 #include "tessera/ops/linalg.h"
 #include "tessera/ops/norms.h"
@@ -27,20 +26,6 @@ Parameter linear_weight(int64_t in, int64_t out, const LinearOptions& options) {
   return options.tied_weight;
 }
 
-Initializer embedding_initializer(int64_t rows, const EmbeddingOptions& options) {
-  if (!options.padding_idx) return options.initializer;
-  const int64_t given = *options.padding_idx;
-  if (given < -rows || given >= rows) {
-    detail::fail("Embedding: padding_idx is {}, but there are {} rows", given, rows);
-  }
-  if (!options.initializer) return {};
-  return [all_rows = options.initializer, row = given < 0 ? given + rows : given](
-             const Shape& shape, const DeviceMesh& mesh, const Placements& placements) {
-    const DTensor table = all_rows(shape, mesh, placements);
-    return masked_fill(table, unsqueeze(arange_like(table, 0) == row, 1), 0);
-  };
-}
-
 }  // namespace
 
 Linear::Linear(int64_t in, int64_t out, const LinearOptions& options)
@@ -57,13 +42,15 @@ DTensor Linear::forward(const DTensor& x) const {
 }
 
 Embedding::Embedding(int64_t rows, int64_t width, const EmbeddingOptions& options)
-    : weight({rows, width}, embedding_initializer(rows, options)),
-      padding_idx_(options.padding_idx) {
+    : weight({rows, width}, detail::table_initializer("Embedding", rows, options.initializer,
+                                                      options.padding_idx)),
+      padding_idx_(options.padding_idx),
+      sparse_(options.sparse) {
   add("weight", weight, {.input_dim = 0, .output_dim = 1});
 }
 
 DTensor Embedding::forward(const DTensor& indices) const {
-  return embedding(indices, weight.value(), {.padding_idx = padding_idx_});
+  return embedding(indices, weight.value(), {.padding_idx = padding_idx_, .sparse = sparse_});
 }
 
 LayerNorm::LayerNorm(int64_t width, const NormOptions& options)

@@ -32,6 +32,8 @@ struct EmbeddingOptions {
   Initializer initializer = normal(1);
   /// A row that starts as zeros and gets no gradient from look-ups; -1 is the last.
   std::optional<int64_t> padding_idx = {};
+  /// As for `embedding`.
+  bool sparse = false;
 };
 
 /// Its input dim is the rows, so a row-wise style cuts the vocabulary.
@@ -45,6 +47,7 @@ class Embedding : public Layer {
   DTensor forward(const DTensor& indices) const override;
 
   std::optional<int64_t> padding_idx_;
+  bool sparse_;
 };
 
 class LayerNorm : public Layer {

@@ -7,6 +7,7 @@
 #include "tessera/autograd/backward.h"
 #include "tessera/dtensor/detail/recipe.h"
 #include "tessera/dtensor/detail/route.h"
+#include "tessera/dtensor/detail/row_gradient.h"
 #include "tessera/dtensor/detail/uses.h"
 #include "tessera/dtensor/grad_mode.h"
 #include "tessera/dtensor/replicas.h"
@@ -160,8 +161,10 @@ void Optimizer::step(double lr_factor) {
   reduce_gradients(parameters);
   step_with_kernels(lr_factor);
   for (Slot& slot : slots_) {
-    if (initializers_.at(slot.group) && slot.parameter.grad().defined())
+    if (initializers_.at(slot.group) &&
+        (rows_of_gradient(slot.parameter) != nullptr || slot.parameter.grad().defined())) {
       step_with_ops(slot, lr_factor);
+    }
   }
   for (const DTensor& parameter : parameters) watch_replicas(name_, parameter);
   note_uses();
@@ -172,7 +175,6 @@ void Optimizer::step_with_ops(Slot& slot, double lr_factor) {
   const NoGrad unrecorded;
   DTensor& parameter = slot.parameter;
   const Layout layout = parameter.layout().reduced();
-  const DTensor value = widened(name_, parameter, layout);
   const auto keep_state = [&](const std::vector<DTensor>& state) {
     const auto fits = [](const DTensor& x, const DTensor& kept) {
       return x.defined() && x.shape() == kept.shape() && x.dtype() == kept.dtype();
@@ -185,7 +187,9 @@ void Optimizer::step_with_ops(Slot& slot, double lr_factor) {
     }
     for (size_t i = 0; i < state.size(); ++i) store(slot.moments[i], state[i]);
   };
-  if (slot.steps == 0) keep_state(initializers_[slot.group](value));
+  if (slot.steps == 0) keep_state(initializers_[slot.group](widened(name_, parameter, layout)));
+  if (update_sparse_rows(slot, lr_factor)) return void(++slot.steps);
+  const DTensor value = widened(name_, parameter, layout);
 
   // The subclass gets tensors of its own, so an error leaves the slot whole.
   std::vector<DTensor> state;
@@ -228,8 +232,9 @@ void Optimizer::step_with_kernels(double lr_factor) {
         totals.emplace_back(x, wrap(shard_in(name_, x, layout), x.mesh(), layout)).second);
   };
   for (Slot& slot : slots_) {
+    if (initializers_.at(slot.group)) continue;
     const DTensor grad = slot.parameter.grad();
-    if (!grad.defined() || initializers_.at(slot.group)) continue;
+    if (!grad.defined()) continue;
     ++slot.steps;
     const Tensor gradient = shard_in(name_, grad, slot.parameter.layout().reduced());
     const Tensor shard = writable(slot.parameter);

@@ -83,6 +83,8 @@ class Optimizer {
 
   std::vector<Slot> checked_slots(const std::vector<DTensor>& parameters) const;
   void append_group(const std::vector<Slot>& slots, StateInitializer initial_state);
+  /// Takes the step if the slot's gradient is a list of rows that the optimizer can use as it is.
+  virtual bool update_sparse_rows(Slot& /*slot*/, double /*lr_factor*/) { return false; }
   void step_with_kernels(double lr_factor);
   void step_with_ops(Slot& slot, double lr_factor);
   /// Tells a dry run what the parameters and moments are.

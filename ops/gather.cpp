@@ -20,14 +20,15 @@ namespace {
 /// The terms of the indexed tensor and of the index, which differ in the dim that the attribute
 /// names. Factor 0 is the indexed dim.
 struct Terms {
-  Terms(Rule& rule, const Signature& call, Rule::Factor indexed, Rule::Role picks) {
+  Terms(Rule& rule, const Signature& call, Rule::Factor indexed, Rule::Role picks,
+        ReduceOp op = ReduceOp::sum) {
     const Shape& shape = call.shapes[1];
     const auto along = static_cast<int>(call.attributes[0]);
     for (int dim = 0; dim < shape.size(); ++dim) {
       const Rule::Role role = dim == along ? picks : Rule::Role::free;
       index.emplace_back(role == Rule::Role::free    ? rule.free(shape[dim])
                          : role == Rule::Role::whole ? rule.whole(shape[dim])
-                                                     : rule.reduced(shape[dim]));
+                                                     : rule.reduced(shape[dim], op));
     }
     tensor = index;
     tensor[along] = indexed;
@@ -49,15 +50,16 @@ Rule gather_rule(const Signature& call) {
       .rearranges({0});
 }
 
-Rule scatter_add_rule(const Signature& call) {
+Rule scatter_reduce_rule(const Signature& call) {
   Rule rule;
-  const Terms terms(rule, call, rule.free(call.shapes[0][0]), Rule::Role::reduced);
-  return rule.operand({0})
+  const auto op = attribute_as<ReduceOp>(call, 1);
+  const Terms terms(rule, call, rule.free(call.shapes[0][0]), Rule::Role::reduced, op);
+  rule.operand({0})
       .pin(0)
       .operand(terms.index)
       .operand(terms.index)
-      .result(terms.tensor, call.dtypes[2])
-      .linear_in({2});
+      .result(terms.tensor, call.dtypes[2]);
+  return op == ReduceOp::sum ? rule.linear_in({2}) : rule;
 }
 
 // The picks are whole, since only a rank that sees them all knows which is the last.
@@ -87,17 +89,6 @@ DTensor leading_part(std::string_view op, const DTensor& x, const DTensor& index
   return part;
 }
 
-DTensor source_for(std::string_view op, const DTensor& x, int dim, const DTensor& index,
-                   const DTensor& source) {
-  require_indices(op, index);
-  leading_part(op, x, index, dim);
-  if (source.dtype() != x.dtype()) {
-    fail("{}: the source is {}, but the tensor {}; convert with to()", op, source.dtype(),
-         x.dtype());
-  }
-  return leading_part(op, source, index);
-}
-
 /// `gather`, with zeros for the picks that a later one of the same index overwrites in `scatter`.
 DTensor gather_last(const DTensor& x, int dim, const DTensor& index) {
   const DTensor turn = expand(along(arange_like(index, dim), dim, x.ndim()), index.shape());
@@ -124,20 +115,54 @@ const BuiltIn<Along> kGather({
     .uses = {{.operands = {1}}},
 });
 
-const BuiltIn<Along> kScatterAdd({
-    .name = "scatter_add",
-    .rule = scatter_add_rule,
-    .kernel =
-        [](const Call& call, const Along& a) {
-          Tensor out = Tensor::zeros(call.shape(), call.dtype(), call.device());
-          local::scatter(out, a.dim, positions(call, 0), call[2], true);
-          return out;
-        },
-    .gradient = [](const OpBackward& backward, const Along& a) -> Gradients {
-      return {{}, {}, gather(backward.grad(), a.dim, backward.operand(1))};
-    },
-    .uses = {{.operands = {1}}},
-});
+struct Combining {
+  int dim;
+  ReduceOp op;
+
+  void describe(AttributeWriter& writer) const {
+    writer.for_rule("dim", dim);
+    writer.for_rule("op", op);
+  }
+};
+
+/// An op that combines elements by their index, starting from identities. The indexed dim is as
+/// long as the first operand, and cut like it.
+OpDefinition<Combining>::Parts combining_op(std::string_view name,
+                                            Gradients (*gradient)(const OpBackward&,
+                                                                  const Combining&),
+                                            GradientUses uses) {
+  return {
+      .name = name,
+      .rule = scatter_reduce_rule,
+      .kernel =
+          [](const Call& call, const Combining& a) {
+            Tensor out = Tensor::full(call.shape(), local::identity(a.op, call.dtype()),
+                                      call.dtype(), call.device());
+            local::scatter(out, a.dim, positions(call, 0), call[2], a.op);
+            return out;
+          },
+      .gradient = gradient,
+      .uses = {std::move(uses)},
+  };
+}
+
+const BuiltIn<Combining> kScatterAdd(
+    combining_op("scatter_add",
+                 [](const OpBackward& backward, const Combining& a) -> Gradients {
+                   return {{}, {}, gather(backward.grad(), a.dim, backward.operand(1))};
+                 },
+                 {.operands = {1}}));
+
+/// Its gradient is that of a product without zeros. Extremes are taken without a history.
+const BuiltIn<Combining> kScatterReduce(
+    combining_op("scatter_reduce",
+                 [](const OpBackward& backward, const Combining& a) -> Gradients {
+                   return {{},
+                           {},
+                           gather(backward.grad() * backward.result(), a.dim, backward.operand(1)) /
+                               backward.operand(2)};
+                 },
+                 {.operands = {1, 2}, .results = {0}}));
 
 const BuiltIn<Along> kScatter({
     .name = "scatter",
@@ -145,7 +170,7 @@ const BuiltIn<Along> kScatter({
     .kernel =
         [](const Call& call, const Along& a) {
           Tensor out = call[0];
-          local::scatter(out, a.dim, positions(call, a.dim), call[2], false);
+          local::scatter(out, a.dim, positions(call, a.dim), call[2]);
           return out;
         },
     .gradient = [](const OpBackward& backward, const Along& a) -> Gradients {
@@ -161,7 +186,30 @@ const BuiltIn<Along> kScatter({
 
 DTensor detail::scatter_into_zeros(const DTensor& like, int dim, const DTensor& index,
                                    const DTensor& source) {
-  return kScatterAdd({like, index, source}, {dim});
+  return kScatterAdd({like, index, source}, {dim, ReduceOp::sum});
+}
+
+DTensor detail::scattered(const DTensor& x, int dim, const DTensor& index, const DTensor& source,
+                          ReduceOp op) {
+  DTensor terms = (op == ReduceOp::sum ? kScatterAdd : kScatterReduce)(
+      {like(x, dim), index, source}, {dim, op});
+  for (int other = 0; other < x.ndim(); ++other) {
+    if (const int64_t missing = x.shape()[other] - terms.shape()[other]) {
+      terms = pad(terms, other, 0, missing, local::identity(op, source.dtype()));
+    }
+  }
+  return terms;
+}
+
+DTensor detail::source_for(std::string_view op, const DTensor& x, int dim, const DTensor& index,
+                           const DTensor& source) {
+  require_indices(op, index);
+  leading_part(op, x, index, dim);
+  if (source.dtype() != x.dtype()) {
+    fail("{}: the source is {}, but the tensor {}; convert with to()", op, source.dtype(),
+         x.dtype());
+  }
+  return leading_part(op, source, index);
 }
 
 DTensor gather(const DTensor& x, int dim, const DTensor& index) {
@@ -173,14 +221,8 @@ DTensor gather(const DTensor& x, int dim, const DTensor& index) {
 DTensor scatter_add(const DTensor& x, int dim, const DTensor& index, const DTensor& source) {
   const Composition steps("scatter_add");
   dim = wrap_dim("scatter_add", dim, x.ndim());
-  DTensor terms = scatter_into_zeros(like(x, dim), dim, index,
-                                     source_for("scatter_add", x, dim, index, source));
-  for (int other = 0; other < x.ndim(); ++other) {
-    if (const int64_t missing = x.shape()[other] - terms.shape()[other]) {
-      terms = pad(terms, other, 0, missing);
-    }
-  }
-  return x + terms;
+  return x +
+         scattered(x, dim, index, source_for("scatter_add", x, dim, index, source), ReduceOp::sum);
 }
 
 DTensor scatter(const DTensor& x, int dim, const DTensor& index, const TensorOrScalar& source) {

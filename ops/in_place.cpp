@@ -3,6 +3,7 @@
 #include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/detail/engine_mode.h"
 #include "tessera/dtensor/detail/route.h"
+#include "tessera/ops/comparison.h"
 #include "tessera/ops/detail/elementwise.h"
 #include "tessera/ops/detail/windows.h"
 #include "tessera/ops/factories.h"
@@ -68,7 +69,7 @@ Rule write_slice_rule(const Signature& call) {
   Rule rule;
   const Rule::Term term = rule.free(call.shapes[0]);
   Rule::Term part = term;
-  part[dim] = Rule::Dim::window(dim, {call.attributes[1], call.attributes[2]});
+  part[dim] = Rule::Dim::window(dim, {call.attributes[1], call.attributes[2], call.attributes[3]});
   return rule.operand(term)
       .updates(0)
       .operand(rule.broadcast(part, call.shapes[1]))
@@ -88,7 +89,7 @@ const BuiltIn<Slicing> kWriteSlice({
           return target;
         },
     .gradient = [](const OpBackward& backward, const Slicing& a) -> Gradients {
-      const DTensor written = narrow(backward.grad(), a.dim, a.window.start, a.window.count);
+      const DTensor written = take_window(backward.grad(), a.dim, a.window);
       return {
           backward.needs(0) ? kWriteSlice({backward.grad(), zeros_like(written)}, a) : DTensor(),
           written};
@@ -194,16 +195,30 @@ DTensor& write_slice_(DTensor& x, const DTensor& source, int dim, int64_t start)
     fail("write_slice_: the shape {} does not fit into {} from index {} of dim {}", source.shape(),
          x.shape(), start, dim);
   }
-  DTensor values = as_type(source, x.dtype());
-  if (values.mesh() != x.mesh()) {
-    const Layout layout = Layout::replicated(values.shape(), x.mesh().shape());
-    check_other_mesh("write_slice_", x, values, layout);
-    values = values.redistribute(x.mesh(), layout);
-  }
-  // A capture that refuses the target must do so before it is written to.
-  assign(x, current_capture() ? kWriteSlice({x, values}, {dim, window})
-                              : kWriteSlice.in_place({x, values}, {dim, window}));
+  write_window("write_slice_", x, {dim, window}, as_type(source, x.dtype()));
   return x;
+}
+
+DTensor& masked_fill_(DTensor& x, const DTensor& mask, Scalar value) {
+  require_mask("masked_fill_", mask);
+  check_target("masked_fill_", x, mask.shape(), x.dtype());
+  return replace("masked_fill_", x, masked_fill(x, mask, value));
+}
+
+DTensor detail::brought_to_target(std::string_view op, const DTensor& target,
+                                  const DTensor& operand) {
+  if (operand.mesh() == target.mesh()) return operand;
+  const Layout layout = Layout::replicated(operand.shape(), target.mesh().shape());
+  check_other_mesh(op, target, operand, layout);
+  return operand.redistribute(target.mesh(), layout);
+}
+
+void detail::write_window(std::string_view op, DTensor& x, const Slicing& slicing,
+                          const DTensor& values) {
+  const DTensor source = brought_to_target(op, x, values);
+  // A capture that refuses the target must do so before it is written to.
+  assign(x, current_capture() ? kWriteSlice({x, source}, slicing)
+                              : kWriteSlice.in_place({x, source}, slicing));
 }
 
 }  // namespace tessera

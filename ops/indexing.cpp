@@ -6,7 +6,9 @@
 #include "tessera/dtensor/detail/composition.h"
 #include "tessera/ops/binary.h"
 #include "tessera/ops/comparison.h"
+#include "tessera/ops/detail/lookup.h"
 #include "tessera/ops/detail/support.h"
+#include "tessera/ops/detail/windows.h"
 #include "tessera/ops/factories.h"
 #include "tessera/ops/reductions.h"
 #include "tessera/ops/shapes.h"
@@ -56,6 +58,22 @@ Rule put_rule(const Signature& call) {
       .work(16.0 / static_cast<double>(std::max<int64_t>(extent, 1)));
 }
 
+// The index is whole, since only a rank that sees all of it knows which is the last.
+Rule write_rule(const Signature& call) {
+  const Shape& x = call.shapes[0];
+  const auto dim = static_cast<int>(call.attributes[0]);
+  Rule rule;
+  const Rule::Factor indexed = rule.free(x[dim]);
+  const Rule::Term before = rule.free(x.slice(0, dim));
+  const Rule::Term index = with_whole_dims(rule, call.shapes[1], all_dims(call.shapes[1].size()));
+  const Rule::Term after = rule.free(x.slice(dim + 1, x.size()));
+  const Rule::Term target = spliced(before, {indexed}, after);
+  rule.operand(target).updates(0).operand(index).operand(spliced(before, index, after));
+  return rule.result(target, call.dtypes[0])
+      .rearranges({0, 2})
+      .work(16.0 / static_cast<double>(std::max<int64_t>(x[dim], 1)));
+}
+
 /// The positions of the indices in this rank's part of the indexed dim, as a row along `dim`.
 Tensor positions(std::string_view op, const Call& call, int64_t extent, int dim, int ndim) {
   return local::locate(op, call[1], call.indices(0), extent)
@@ -85,9 +103,9 @@ const BuiltIn<Lookup> kPut({
     .kernel =
         [](const Call& call, const Lookup& a) {
           Tensor out = Tensor::zeros(call.shape(), call.dtype(), call.device());
-          local::scatter(out, a.dim,
-                         positions(a.op, call, call.signature().shapes[0][0], a.dim, out.ndim()),
-                         call[2].reshape(with_extent(out.shape(), a.dim, call[1].numel())), true);
+          local::scatter(
+              out, a.dim, positions(a.op, call, call.signature().shapes[0][0], a.dim, out.ndim()),
+              call[2].reshape(with_extent(out.shape(), a.dim, call[1].numel())), ReduceOp::sum);
           return out;
         },
     .gradient = [](const OpBackward& backward, const Lookup& a) -> Gradients {
@@ -115,6 +133,36 @@ const BuiltIn<Lookup> kTake({
     .uses = {{.operands = {1}}},
 });
 
+const BuiltIn<Lookup> kWrite({
+    .name = "index_put_",
+    .rule = write_rule,
+    .kernel =
+        [](const Call& call, const Lookup& a) {
+          const Shape& shape = call.signature().shapes[0];
+          const Tensor at = positions(a.op, call, shape[a.dim], a.dim, shape.size());
+          const Tensor slices = call[2].reshape(with_extent(call.shape(), a.dim, call[1].numel()));
+          Tensor& target = call.target();
+          local::scatter(target, a.dim, at, slices);
+          return target;
+        },
+    .gradient = [](const OpBackward& backward, const Lookup& a) -> Gradients {
+      const DTensor& g = backward.grad();
+      const DTensor index = backward.operand(1);
+      const DTensor written = take(a.op, g, a.dim, index);
+      Gradients grads(3);
+      if (backward.needs(0)) grads[0] = kWrite({g, index, zeros_like(written)}, a);
+      if (backward.needs(2)) {
+        const DTensor turn = reshape(arange(index.numel(), index.mesh()), index.shape());
+        const DTensor last = kWrite({arange_like(g, a.dim), index, turn}, {a.op, 0});
+        DTensor counts = take(a.op, last, 0, index) == turn;
+        for (int dim = a.dim + 1; dim < g.ndim(); ++dim) counts = unsqueeze(counts, -1);
+        grads[2] = where(counts, written, 0);
+      }
+      return grads;
+    },
+    .uses = {{.operands = {1}}},
+});
+
 DTensor take(std::string_view op, const DTensor& x, int dim, const DTensor& index,
              std::optional<int64_t> frozen) {
   const Composition steps(op);
@@ -132,16 +180,39 @@ DTensor as_row(std::string_view op, const DTensor& index) {
 
 }  // namespace
 
-DTensor embedding(const DTensor& indices, const DTensor& weight, const LookupOptions& options) {
+std::optional<int64_t> detail::check_table(std::string_view op, const DTensor& weight,
+                                           std::optional<int64_t> padding_idx) {
   if (weight.ndim() != 2) {
-    fail("embedding: the weight has the shape {}; it must be [rows, width]", weight.shape());
+    fail("{}: the weight has the shape {}; it must be [rows, width]", op, weight.shape());
   }
   const int64_t rows = weight.shape()[0];
-  std::optional<int64_t> frozen = options.padding_idx;
-  if (frozen && (*frozen < -rows || *frozen >= rows)) {
-    fail("embedding: padding_idx is {}, but there are {} rows", *frozen, rows);
+  if (padding_idx && (*padding_idx < -rows || *padding_idx >= rows)) {
+    fail("{}: padding_idx is {}, but there are {} rows", op, *padding_idx, rows);
   }
-  if (frozen && *frozen < 0) *frozen += rows;
+  return padding_idx && *padding_idx < 0 ? *padding_idx + rows : padding_idx;
+}
+
+DTensor detail::take_slices(std::string_view op, const DTensor& x, int dim, const DTensor& index) {
+  return take(op, x, dim, index);
+}
+
+DTensor detail::add_slices(std::string_view op, const DTensor& x, int dim, const DTensor& index,
+                           const DTensor& slices) {
+  return kPut({like(x, dim), index, slices}, {op, dim});
+}
+
+void detail::write_slices(std::string_view op, DTensor& x, int dim, const DTensor& index,
+                          const DTensor& slices) {
+  const DTensor at = brought_to_target(op, x, index);
+  const DTensor values = brought_to_target(op, x, slices);
+  // A capture that refuses the target must do so before it is written to.
+  assign(x, current_capture() ? kWrite({x, at, values}, {op, dim})
+                              : kWrite.in_place({x, at, values}, {op, dim}));
+}
+
+DTensor embedding(const DTensor& indices, const DTensor& weight, const LookupOptions& options) {
+  const std::optional<int64_t> frozen = check_table("embedding", weight, options.padding_idx);
+  if (options.sparse) return sparse_embedding(indices, weight, frozen);
   return take("embedding", weight, 0, indices, frozen);
 }
 
@@ -159,7 +230,7 @@ DTensor index_add(const DTensor& x, int dim, const DTensor& index, const DTensor
     fail("index_add: the source is {}{}, but the tensor and the index call for {}{}",
          source.dtype(), source.shape(), x.dtype(), wanted);
   }
-  return x + kPut({like(x, dim), row, source}, {"index_add", dim});
+  return x + add_slices("index_add", x, dim, row, source);
 }
 
 DTensor one_hot(const DTensor& indices, int64_t classes) {

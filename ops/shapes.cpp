@@ -244,6 +244,20 @@ DTensor expand(const DTensor& x, const Shape& shape) {
   return kExpand({x}, {target});
 }
 
+DTensor repeat(const DTensor& x, const Shape& repeats) {
+  if (repeats.size() < x.ndim() || std::ranges::any_of(repeats, [](int64_t n) { return n < 0; })) {
+    fail("repeat: {} must give a count of 0 or more for each dim of the shape {}", repeats,
+         x.shape());
+  }
+  DTensor y = reshape(x, x.shape());
+  while (y.ndim() < repeats.size()) y = unsqueeze(y, 0);
+  for (int dim = 0; dim < y.ndim(); ++dim) {
+    const DTensor once = unsqueeze(y, dim);
+    y = flatten(expand(once, with_extent(once.shape(), dim, repeats[dim])), dim, dim + 1);
+  }
+  return y;
+}
+
 DTensor repeat_interleave(const DTensor& x, int64_t repeats, int dim) {
   dim = wrap_dim("repeat_interleave", dim, x.ndim());
   if (repeats < 0) fail("repeat_interleave: {} repeats; give 0 or more", repeats);

@@ -21,6 +21,8 @@ DTensor transpose(const DTensor& x, int dim0, int dim1);
 
 /// Broadcasts to `shape`, in which -1 keeps an extent.
 DTensor expand(const DTensor& x, const Shape& shape);
+/// Repeats each dim as a whole so many times. More numbers than dims add dims in front.
+DTensor repeat(const DTensor& x, const Shape& repeats);
 /// Repeats each index of `dim` so many times in a row.
 DTensor repeat_interleave(const DTensor& x, int64_t repeats, int dim);
 

@@ -82,8 +82,6 @@ Tensor reversed(const Tensor& shard, int dim) {
   return shard.narrow(dim, shard.shape()[dim] - 1, shard.shape()[dim], -1);
 }
 
-DTensor take_window(const DTensor& x, int dim, const Window& window);
-
 /// Zeros with its second operand in a window. That dim is as long as the first, and cut like it.
 const BuiltIn<Slicing> kSliceBackward({
     .name = "slice_backward",
@@ -122,10 +120,6 @@ const BuiltIn<Slicing> kSlice(
      },
      .uses = uses_nothing()},
     {.role = Role::view});
-
-DTensor take_window(const DTensor& x, int dim, const Window& window) {
-  return kSlice({x}, {dim, window});
-}
 
 // In the next two, shards ascend, so each piece's indices follow those of the piece before.
 
@@ -194,18 +188,26 @@ const BuiltIn<Joining> kCat({
 
 }  // namespace
 
-DTensor slice(const DTensor& x, int dim, std::optional<int64_t> start, std::optional<int64_t> end,
-              int64_t step) {
-  dim = wrap_dim("slice", dim, x.ndim());
-  if (step < 1) fail("slice: the step is {}; it must be 1 or more, and flip reverses a dim", step);
-  const int64_t extent = x.shape()[dim];
+Window detail::window_of_slice(std::string_view op, int64_t extent, std::optional<int64_t> start,
+                               std::optional<int64_t> end, int64_t step) {
+  if (step < 1) fail("{}: the step is {}; it must be 1 or more, and flip reverses a dim", op, step);
   const auto bound = [extent](int64_t index) {
     return std::clamp<int64_t>(index < 0 ? index + extent : index, 0, extent);
   };
   const int64_t first = bound(start.value_or(0));
   const int64_t span = bound(end.value_or(extent)) - first;
   const int64_t count = span <= 0 ? 0 : (span - 1) / step + 1;
-  return take_window(x, dim, {first, count, count > 1 ? step : 1});
+  return {first, count, count > 1 ? step : 1};
+}
+
+DTensor detail::take_window(const DTensor& x, int dim, const Window& window) {
+  return kSlice({x}, {dim, window});
+}
+
+DTensor slice(const DTensor& x, int dim, std::optional<int64_t> start, std::optional<int64_t> end,
+              int64_t step) {
+  dim = wrap_dim("slice", dim, x.ndim());
+  return take_window(x, dim, window_of_slice("slice", x.shape()[dim], start, end, step));
 }
 
 DTensor narrow(const DTensor& x, int dim, int64_t start, int64_t length) {

@@ -3,6 +3,7 @@
 #include "tessera/dtensor/detail/composition.h"
 #include "tessera/ops/comparison.h"
 #include "tessera/ops/detail/reducing.h"
+#include "tessera/ops/detail/sample_sort.h"
 #include "tessera/ops/detail/scattering.h"
 #include "tessera/ops/factories.h"
 #include "tessera/ops/indexing.h"
@@ -44,6 +45,8 @@ OpDefinition<Ranking>::Parts ranking_op(std::string_view name,
         return {local::gather(call[0], a.dim, order), order};
       },
       .gradient = [](const OpBackward& backward, const Ranking& a) -> Gradients {
+        if (a.count == backward.shape(0)[a.dim])
+          return {unsort(backward.grad(), backward.result(1), a.dim)};
         return {scatter_into_zeros(like(backward.like(0), a.dim), a.dim, backward.result(1),
                                    backward.grad())};
       },
@@ -52,7 +55,13 @@ OpDefinition<Ranking>::Parts ranking_op(std::string_view name,
   };
 }
 
-const BuiltIn<Ranking> kSort(ranking_op("sort", nullptr));
+const BuiltIn<Ranking> kSort(ranking_op("sort", [](const Tensors& x, const Ranking& a) -> Tensors {
+  const ValuesAndIndices sorted = sort_across_ranks(x[0], a.dim, a.descending);
+  return {sorted.values, sorted.indices};
+}));
+
+/// It gathers a cut dim, which is quickest for a few candidates.
+const BuiltIn<Ranking> kSortGathered(ranking_op("sort", nullptr));
 
 /// Each rank's own best `count` with their global indices, side by side along `dim`.
 ValuesAndIndices candidates(const DTensor& x, int dim, int64_t count, bool descending) {
@@ -72,8 +81,9 @@ ValuesAndIndices candidates(const DTensor& x, int dim, int64_t count, bool desce
 Tensors best_of_candidates(const Tensors& x, const Ranking& a) {
   const ValuesAndIndices all = candidates(with_nothing_pending(x[0]), a.dim, a.count, a.descending);
   // In the order of their indices first, so that ties fall as on one device.
-  const Tensors by_index = kSort.apply({all.indices}, {a.dim, all.indices.shape()[a.dim], false});
-  const Tensors chosen = kSort.apply({gather(all.values, a.dim, by_index[1])}, a);
+  const Tensors by_index =
+      kSortGathered.apply({all.indices}, {a.dim, all.indices.shape()[a.dim], false});
+  const Tensors chosen = kSortGathered.apply({gather(all.values, a.dim, by_index[1])}, a);
   return {chosen[0], gather(by_index[0], a.dim, chosen[1])};
 }
 
@@ -93,6 +103,32 @@ ValuesAndIndices ranked(std::string_view op, const DTensor& x, int dim,
   if (x.ndim() == 0) return {squeeze(result[0]), squeeze(result[1])};
   return {result[0], result[1]};
 }
+
+struct Searching {
+  bool right;
+
+  void describe(AttributeWriter& writer) const { writer.for_kernel("right", right); }
+};
+
+/// A place is a count of elements, so the pieces of a cut row each give a term of it.
+const BuiltIn<Searching> kSearch({
+    .name = "searchsorted",
+    .rule = [](const Signature& call) -> Rule {
+      Rule rule;
+      const int64_t extent = call.shapes[0].back();
+      const Rule::Term values = rule.free(call.shapes[1]);
+      Rule::Term sorted(values.begin(), values.begin() + call.shapes[0].size() - 1);
+      sorted.emplace_back(rule.reduced(extent));
+      return rule.operand(sorted)
+          .operand(values)
+          .result(values, DType::int64)
+          .work(64.0 / static_cast<double>(std::max<int64_t>(extent, 1)));
+    },
+    .kernel =
+        [](const Call& call, const Searching& a) {
+          return local::search(call[0], call[1], {.after_equal = a.right});
+        },
+});
 
 /// The lowest index of an extreme, with the dim kept.
 DTensor first_extreme(std::string_view name, ReduceOp op, const DTensor& x, int dim) {
@@ -146,6 +182,21 @@ ValuesAndIndices topk(const DTensor& x, int64_t k, int dim, const TopkOptions& o
 
 ValuesAndIndices sort(const DTensor& x, int dim, const SortOptions& options) {
   return ranked("sort", x, dim, {}, options.descending);
+}
+
+DTensor searchsorted(const DTensor& sorted, const DTensor& values, const SearchOptions& options) {
+  const Composition steps("searchsorted");
+  const int last = sorted.ndim() - 1;
+  if (last < 0 || (last > 0 && (values.ndim() != sorted.ndim() ||
+                                values.shape().slice(0, last) != sorted.shape().slice(0, last)))) {
+    fail(
+        "searchsorted: the sorted tensor has the shape {} and the values {}; it must have one dim, "
+        "or differ from them only in the last",
+        sorted.shape(), values.shape());
+  }
+  const DType dtype = promote_types(sorted.dtype(), values.dtype());
+  const NoGrad scope;
+  return kSearch({as_type(sorted, dtype), as_type(values, dtype)}, {options.right});
 }
 
 DTensor argsort(const DTensor& x, int dim, const SortOptions& options) {

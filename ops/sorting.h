@@ -1,7 +1,7 @@
 #pragma once
 
-// NaN counts as the greatest, and of equal elements the first comes first. Over a cut dim only
-// `sort` and `argsort` gather it; the others exchange candidates.
+// NaN counts as the greatest, and of equal elements the first comes first. None gathers a cut
+// dim: `sort` and `argsort` are sample sorts, and the others exchange candidates.
 
 #include <optional>
 
@@ -25,5 +25,14 @@ struct SortOptions {
 };
 ValuesAndIndices sort(const DTensor& x, int dim = -1, const SortOptions& options = {});
 DTensor argsort(const DTensor& x, int dim = -1, const SortOptions& options = {});
+
+struct SearchOptions {
+  /// A value goes after the elements that equal it, and not before them.
+  bool right = false;
+};
+/// Where each of `values` would go in `sorted`. That is one ascending row, or one for each row of
+/// `values`.
+DTensor searchsorted(const DTensor& sorted, const DTensor& values,
+                     const SearchOptions& options = {});
 
 }  // namespace tessera

@@ -153,6 +153,12 @@ DimLayout DimLayout::cut_by(const Shape& mesh_shape, int mesh_dim) const {
   return {mesh_shape, std::move(factors)};
 }
 
+DimLayout DimLayout::cut_by(const Shape& mesh_shape, MeshDimSet dims) const {
+  DimLayout layout = *this;
+  for (const int dim : dims.list()) layout = layout.cut_by(mesh_shape, dim);
+  return layout;
+}
+
 DimLayout DimLayout::window(const Window& window) const {
   if (!is_cut()) return DimLayout(window.count);
   if (window.count == extent_ && window.step == 1) return *this;

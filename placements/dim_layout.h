@@ -68,6 +68,8 @@ class DimLayout {
   DimLayout keeping(MeshDimSet dims) const;
   /// With each piece cut into chunks along one more mesh dim.
   DimLayout cut_by(const Shape& mesh_shape, int mesh_dim) const;
+  /// The same along several, in their order.
+  DimLayout cut_by(const Shape& mesh_shape, MeshDimSet dims) const;
   /// The layout of a slice whose data stays where it is.
   DimLayout window(const Window& window) const;
   /// The layout with `count` consecutive indices in place of each piece, or as many as that has.

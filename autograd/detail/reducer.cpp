@@ -5,6 +5,7 @@
 #include "tessera/base/rank_context.h"
 #include "tessera/collectives/detail/control.h"
 #include "tessera/collectives/detail/gradient_sums.h"
+#include "tessera/dtensor/detail/row_gradient.h"
 #include "tessera/dtensor/detail/tensor_state.h"
 #include "tessera/dtensor/detail/uses.h"
 #include "tessera/ops/detail/support.h"
@@ -17,6 +18,7 @@ constexpr int64_t kBucketBytes = int64_t{16} << 20;
 
 void store(Node& leaf, const DTensor& grad) {
   const Node::Result& value = leaf.results[0];
+  make_gradient_dense(leaf);
   accumulate(leaf.grad, laid_out(value, grad, true));
   leaf.grad = laid_out(value, leaf.grad, true);
   state_of(leaf.grad).given = leaf.given;
@@ -27,6 +29,7 @@ void store(Node& leaf, const DTensor& grad) {
 
 void Reducer::add(Node& leaf, DTensor grad, bool reduces) {
   const Scoped<bool> summing(sums_gradients(), true);
+  make_gradient_dense(leaf);
   if (leaf.put_off && leaf.grad.defined()) accumulate_unreduced(grad, std::exchange(leaf.grad, {}));
   leaf.put_off = !reduces;
   if (!reduces) {

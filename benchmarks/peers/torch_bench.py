@@ -282,6 +282,14 @@ def first_plan(_: DeviceMesh) -> float:
     return median_seconds(lambda: torch.bmm(*pairs.pop()), rounds=3)
 
 
+def embedding_bag(_: DeviceMesh) -> float:
+    """DTensor cannot cut this, so each rank does its share with no communication."""
+    table = torch.randn(1_000_000 // RANKS, 64)
+    indices = torch.randint(len(table), (8192 * 40 // RANKS,))
+    offsets = torch.arange(0, len(indices), 40 // RANKS)
+    return median_seconds(lambda: F.embedding_bag(indices, table, offsets, mode="sum"), 5)
+
+
 WORKLOADS: dict[str, Workload] = {
     "dispatch": dispatch,
     "all_reduce_4k": moving(32, Partial(), Replicate(), 200),
@@ -293,6 +301,7 @@ WORKLOADS: dict[str, Workload] = {
     "train_tp": training("tp"),
     "train_fsdp": training("fsdp"),
     "decode": decode,
+    "embedding_bag": embedding_bag,
     "simulate": simulated(simulate),
     "first_plan": first_plan,
     "gpu_attention_forward": gpu_attention(False),

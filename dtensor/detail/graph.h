@@ -8,6 +8,7 @@
 namespace tessera::detail {
 
 struct Node;
+struct RowGradient;
 
 /// One result of a node.
 struct Edge {
@@ -76,8 +77,9 @@ struct Node : std::enable_shared_from_this<Node> {
   /// What its gradient function gives is right, but must not be differentiated.
   bool once_differentiable = false;
 
-  /// Of a leaf.
+  /// Of a leaf, which has at most one of the two.
   DTensor grad;
+  std::shared_ptr<RowGradient> rows;
   /// Whether `grad` still lies as it arrived.
   bool put_off = false;
   std::shared_ptr<const Placements> given;

@@ -9,11 +9,6 @@ void add_once(std::vector<DimLayout>& layouts, const DimLayout& layout) {
   if (std::ranges::find(layouts, layout) == layouts.end()) layouts.push_back(layout);
 }
 
-DimLayout chunked(DimLayout layout, MeshDimSet dims, const Shape& mesh_shape) {
-  for (const int dim : dims.list()) layout = layout.cut_by(mesh_shape, dim);
-  return layout;
-}
-
 /// The layout of each factor of a cut dim. Where the pieces are no products, the same mesh dims
 /// cut the outer factor into chunks, which moves only the edges.
 std::vector<DimLayout> factor_layouts(const Rule& rule, const Dims& factors, DimLayout rest,
@@ -24,7 +19,7 @@ std::vector<DimLayout> factor_layouts(const Rule& rule, const Dims& factors, Dim
     const int64_t inner = rest.extent() / extent;
     auto sides = rest.unmerge(inner);
     layouts.push_back(sides ? sides->first
-                            : chunked(DimLayout(extent), rest.mesh_dims(), mesh_shape));
+                            : DimLayout(extent).cut_by(mesh_shape, rest.mesh_dims()));
     rest = sides ? sides->second : DimLayout(inner);
   }
   layouts.push_back(rest);
@@ -112,7 +107,7 @@ std::vector<DimLayout> layouts_along(const std::vector<DimLayout>& offers, MeshD
   }
   if (!layouts.empty()) return layouts;
   for (const DimLayout& offer : offers) {
-    add_once(layouts, chunked(offer.keeping(dims), dims - offer.mesh_dims(), mesh_shape));
+    add_once(layouts, offer.keeping(dims).cut_by(mesh_shape, dims - offer.mesh_dims()));
   }
   return layouts;
 }

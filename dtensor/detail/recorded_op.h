@@ -18,6 +18,8 @@ struct RecordedOp {
 
   Gradients operator()(const Backward& backward) const;
 
+  static const RecordedOp& of(const OpBackward& backward) { return backward.op_; }
+
   struct Value {
     Node::Result type;
     SavedTensor saved = {};

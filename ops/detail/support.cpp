@@ -1,5 +1,7 @@
 #include "tessera/ops/detail/support.h"
 
+#include "tessera/dtensor/detail/engine_mode.h"
+#include "tessera/mesh/detail/common_mesh.h"
 #include "tessera/ops/shapes.h"
 #include "tessera/ops/unary.h"
 
@@ -77,6 +79,12 @@ void require_indices(std::string_view op, const DTensor& index) {
   }
 }
 
+void require_mask(std::string_view op, const DTensor& mask) {
+  if (mask.dtype() != DType::boolean) {
+    fail("{}: the mask must be bool, not {}; compare it with 0", op, mask.dtype());
+  }
+}
+
 Dims resolve(std::string_view op, const DimList& dims, int ndim) {
   Dims wrapped = wrap_dims(op, dims.dims, std::max(ndim, 1));
   std::ranges::sort(wrapped);
@@ -94,6 +102,33 @@ void check_range(std::string_view op, const DTensor& indices, int64_t extent) {
 DTensor with_nothing_pending(const DTensor& x) { return kReducePending({x}); }
 
 DTensor as_type(const DTensor& x, DType dtype) { return x.dtype() == dtype ? x : to(x, dtype); }
+
+DTensor lifted(const DTensor& x, const DeviceMesh& common) {
+  return x.mesh() == common ? x : x.redistribute(common, lift(x.layout(), x.mesh(), common));
+}
+
+Tensor operand_shard(std::string_view op, const DTensor& x, const Layout& layout) {
+  if (is_strict() && !(remembered_total(x) && layout == x.layout().reduced())) {
+    const std::shared_ptr<const Route> route =
+        find_route(x.mesh(), x.layout(), x.mesh(), layout, x.dtype());
+    refuse_communication(op, {&route, 1});
+  }
+  return shard_in(op, x, layout);
+}
+
+DTensor result_from(const DTensor& x, Tensor shard, const Layout& layout) {
+  DTensor y = wrap(std::move(shard), x.mesh(), layout);
+  state_of(y).provenance.part_since_seeding = state_of(x).provenance.part_since_seeding;
+  return y;
+}
+
+Layout with_dim(const Layout& layout, int dim, const DimLayout& cut, MeshDimSet taken) {
+  std::vector<DimLayout> dims = layout.dims();
+  for (int other = 0; other < layout.ndim(); ++other) {
+    dims[other] = other == dim ? cut : dims[other].keeping(dims[other].mesh_dims() - taken);
+  }
+  return {layout.mesh_shape(), std::move(dims), {}};
+}
 
 Shape with_extent(Shape shape, int dim, int64_t extent) {
   shape[dim] = extent;

@@ -27,6 +27,7 @@ Rule::Term with_whole_dims(Rule& rule, const Shape& shape, const Dims& dims);
 
 void require_floating(std::string_view op, const DTensor& x);
 void require_indices(std::string_view op, const DTensor& index);
+void require_mask(std::string_view op, const DTensor& mask);
 
 /// The dims in ascending order. As in PyTorch, a tensor without dims accepts 0 and -1, and has
 /// none.
@@ -43,6 +44,17 @@ DTensor with_nothing_pending(const DTensor& x);
 
 /// `x` itself if it has the dtype, so that it remembers what an op reduces; else a conversion.
 DTensor as_type(const DTensor& x, DType dtype);
+
+/// `x` on a mesh that has the dims of its own, along whose others it is replicated.
+DTensor lifted(const DTensor& x, const DeviceMesh& common);
+
+/// For a composition that works on shards: the shard of `x` in `layout`, unless strict mode forbids
+/// the move; and a result that was made from `x`.
+Tensor operand_shard(std::string_view op, const DTensor& x, const Layout& layout);
+DTensor result_from(const DTensor& x, Tensor shard, const Layout& layout);
+
+/// `layout` with nothing pending and with `cut` in `dim`. Other dims give up the mesh dims `taken`.
+Layout with_dim(const Layout& layout, int dim, const DimLayout& cut, MeshDimSet taken);
 
 /// `shape` with another extent in `dim`.
 Shape with_extent(Shape shape, int dim, int64_t extent);

@@ -79,6 +79,13 @@ void CpuKernels::locate(std::string_view op, const Tensor& indices, const Runs& 
       fail("{}: the index {} is out of range; it must be at least 0 and below {}", op, index,
            extent);
     }
+    if (held.run_count() == 1) {
+      // Without a branch, since a random index is as likely to be held as not.
+      const int64_t position = index - held.first();
+      const bool is_held = static_cast<uint64_t>(position) < static_cast<uint64_t>(held.size());
+      output<int64_t>(out)[i] = position | (int64_t{is_held} - 1);
+      continue;
+    }
     const Run* run =
         std::ranges::partition_point(held, [index](Run other) { return other.end <= index; });
     const bool found = run != held.end() && run->begin <= index;
@@ -98,9 +105,19 @@ void CpuKernels::gather(const Tensor& x, const Tensor& positions, const Tensor& 
   });
 }
 
-void CpuKernels::scatter(const Tensor& source, const Tensor& positions, bool adds,
+void CpuKernels::scatter(const Tensor& source, const Tensor& positions, std::optional<ReduceOp> op,
                          const Tensor& out) const {
-  if (adds && is_floating(out.dtype()) && positions.shape()[1] > kDirectTerms) {
+  if (!op) {
+    return with_item_type(item_size(out.dtype()), [&]<class T>(T) {
+      for_each_stretch(positions, out.shape()[1],
+                       [&](int64_t dense, int64_t indexed, int64_t count) {
+                         if (indexed >= 0)
+                           std::copy_n(input<T>(source) + dense, count, output<T>(out) + indexed);
+                       });
+    });
+  }
+  const MapOp step = step_of(*op);
+  if (step == MapOp::add && is_floating(out.dtype()) && positions.shape()[1] > kDirectTerms) {
     return with_float_type(out.dtype(), [&]<class T>(T) { add_many<T>(source, positions, out); });
   }
   with_compute_type(out.dtype(), [&]<class T>(T) {
@@ -108,9 +125,7 @@ void CpuKernels::scatter(const Tensor& source, const Tensor& positions, bool add
       if (indexed < 0) return;
       const T* from = input<T>(source) + dense;
       T* to = output<T>(out) + indexed;
-      for (int64_t i = 0; i < count; ++i) {
-        to[i] = adds ? apply<MapOp::add, T>(to[i], from[i], 0) : from[i];
-      }
+      for (int64_t i = 0; i < count; ++i) to[i] = reduction_step(step, to[i], from[i]);
     });
   });
 }

@@ -24,11 +24,14 @@ class CudaKernels final : public Kernels, public FusedKernels {
   void reduce(ReduceOp op, Scalar identity, const Tensor& x, const Tensor& out) const override;
   void scan(const Tensor& x, const Tensor& out) const override;
   void sort(const Tensor& x, bool descending, const Tensor& out) const override;
+  void search(const Tensor& sorted, const Tensor& values, SearchOrder order,
+              const Tensor& out) const override;
   void locate(std::string_view op, const Tensor& indices, const Runs& held, int64_t extent,
               const Tensor& out) const override;
   void gather(const Tensor& x, const Tensor& positions, const Tensor& out) const override;
-  void scatter(const Tensor& source, const Tensor& positions, bool adds,
+  void scatter(const Tensor& source, const Tensor& positions, std::optional<ReduceOp> op,
                const Tensor& out) const override;
+  void reduce_bags(const Bags& bags, const Tensor& out) const override;
   void gemm(const Tensor& a, const Tensor& b, bool adds, const Tensor& out) const override;
   void random(const Distribution& distribution, GeneratorState state, const Shape& global_shape,
               const Selection& held, const Tensor& out) const override;

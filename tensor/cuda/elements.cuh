@@ -108,13 +108,4 @@ void with_stored_float(DType dtype, const Body& body) {
   body.template operator()<double, double>();
 }
 
-/// One step of a reduction, as `step_of` names it.
-template <class T>
-__device__ T reduction_step(MapOp step, T a, T b) {
-  if (step == MapOp::add) return apply<MapOp::add, T>(a, b, 0);
-  if (step == MapOp::mul) return apply<MapOp::mul, T>(a, b, 0);
-  return step == MapOp::maximum ? apply<MapOp::maximum, T>(a, b, 0)
-                                : apply<MapOp::minimum, T>(a, b, 0);
-}
-
 }  // namespace tessera::detail::cuda

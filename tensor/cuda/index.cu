@@ -99,8 +99,22 @@ struct ScatterArguments {
   Positions order;
   /// The dense side, which may be of a half type.
   Elements terms;
-  bool adds;
+  MapOp step;
 };
+
+/// The thread at the last of equal positions writes.
+template <class T>
+__global__ void overwrite_kernel(const __grid_constant__ ScatterArguments<T> arguments) {
+  const Indexing<T>& a = arguments.indexing;
+  a.for_each([&](int64_t /*element*/, int64_t o, int64_t place, int64_t i) {
+    const int64_t j = arguments.order.at(o, place, i);
+    const int64_t position = a.positions.at(o, j, i);
+    const bool is_last = place + 1 == a.length ||
+                         a.positions.at(o, arguments.order.at(o, place + 1, i), i) != position;
+    if (position < 0 || !is_last) return;
+    a.indexed[(o * a.extent + position) * a.inner + i] = a.dense[(o * a.length + j) * a.inner + i];
+  });
+}
 
 /// The thread at the first of equal positions takes them all, in order. So sums have the CPU's
 /// bits, which atomics would not give.
@@ -115,14 +129,14 @@ __global__ void scatter_kernel(const __grid_constant__ ScatterArguments<T> argum
     if (position < 0 || (place > 0 && position_at(place - 1) == position)) return;
     T& target = a.indexed[(o * a.extent + position) * a.inner + i];
     T value = target;
-    const bool sums_floats = arguments.adds && std::is_floating_point_v<T>;
+    const bool sums_floats = arguments.step == MapOp::add && std::is_floating_point_v<T>;
     const int64_t late = sums_floats ? place + kDirectTerms : a.length;
     double rest = 0;
     for (; place < a.length && position_at(place) == position; ++place) {
       const T term = arguments.terms.template load<T>(
           (o * a.length + arguments.order.at(o, place, i)) * a.inner + i);
       if (place < late) {
-        value = arguments.adds ? apply<MapOp::add, T>(value, term, 0) : term;
+        value = reduction_step(arguments.step, value, term);
       } else {
         rest += term;
       }
@@ -159,7 +173,7 @@ void CudaKernels::gather(const Tensor& x, const Tensor& positions, const Tensor&
   });
 }
 
-void CudaKernels::scatter(const Tensor& source, const Tensor& positions, bool adds,
+void CudaKernels::scatter(const Tensor& source, const Tensor& positions, std::optional<ReduceOp> op,
                           const Tensor& out) const {
   // Lines that are broadcast from one are sorted once.
   Tensor distinct = positions;
@@ -168,10 +182,13 @@ void CudaKernels::scatter(const Tensor& source, const Tensor& positions, bool ad
   }
   const Tensor order =
       local::sort(distinct, 1, positions.shape()[1], false).expand(positions.shape());
-  with_compute_type(out.dtype(), [&]<class T>(T) {
-    launch(scatter_kernel<T>, thread_each(source.numel()),
-           {Indexing<T>(positions, source, out), Positions(order), Elements(source), adds});
-  });
+  const auto start = [&]<class T>(void (*kernel)(ScatterArguments<T>)) {
+    launch(kernel, thread_each(source.numel()),
+           {Indexing<T>(positions, source, out), Positions(order), Elements(source),
+            step_of(op.value_or(ReduceOp::sum))});
+  };
+  if (op) return with_compute_type(out.dtype(), [&]<class T>(T) { start(scatter_kernel<T>); });
+  with_item_type(item_size(out.dtype()), [&]<class T>(T) { start(overwrite_kernel<T>); });
 }
 
 }  // namespace tessera::detail::cuda

@@ -2,6 +2,7 @@
 // other. Of each sorted stretch only the first k are kept, which makes top-k quick.
 
 #include "tessera/tensor/cuda/launch.cuh"
+#include "tessera/tensor/detail/ordered_bits.h"
 
 namespace tessera::detail::cuda {
 namespace {
@@ -17,20 +18,6 @@ struct alignas(16) SortEntry {
     return key < other.key || (key == other.key && position < other.position);
   }
 };
-
-/// An unsigned number that ascends with `value`. NaN is the greatest, and the zeros are equal.
-template <class T>
-__device__ uint64_t ordered_bits(T value) {
-  constexpr uint64_t kSign = uint64_t{1} << 63;
-  if constexpr (std::is_integral_v<T>) {
-    return static_cast<uint64_t>(value) ^ kSign;
-  } else {
-    if (is_nan(value)) return UINT64_MAX;
-    const auto bits =
-        static_cast<uint64_t>(__double_as_longlong(value == 0 ? 0.0 : static_cast<double>(value)));
-    return bits & kSign ? ~bits : bits | kSign;
-  }
-}
 
 struct SortPass {
   int64_t elements;
@@ -66,8 +53,7 @@ __global__ void count_kernel(const __grid_constant__ FirstSortPass<T> a) {
   for_each_item(a.pass.elements, [&](int64_t element) {
     const int64_t row = element / width;
     const auto entry_at = [&](int64_t position) {
-      const uint64_t key = ordered_bits(a.x[row * width + position]);
-      return SortEntry{a.descending ? ~key : key, position};
+      return SortEntry{ordered_bits(a.x[row * width + position], a.descending), position};
     };
     const SortEntry own = entry_at(element - row * width);
     const int64_t first = own.position / kFirstStretch * kFirstStretch;
@@ -101,7 +87,46 @@ __global__ void merge_kernel(const __grid_constant__ SortPass a) {
   });
 }
 
+template <class T>
+struct SearchArguments {
+  const T* sorted;
+  const T* values;
+  int64_t width;
+  int64_t values_in_row;
+  int64_t count;
+  SearchOrder order;
+  int64_t* out;
+};
+
+template <class T>
+__global__ void search_kernel(const __grid_constant__ SearchArguments<T> a) {
+  for_each_item(a.count, [&](int64_t i) {
+    const T* row = a.sorted + i / a.values_in_row * a.width;
+    const uint64_t wanted = ordered_bits(a.values[i], a.order.descending);
+    int64_t low = 0;
+    for (int64_t high = a.width; low < high;) {
+      const int64_t middle = (low + high) / 2;
+      const uint64_t bits = ordered_bits(row[middle], a.order.descending);
+      if (a.order.after_equal ? bits <= wanted : bits < wanted) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    a.out[i] = low;
+  });
+}
+
 }  // namespace
+
+void CudaKernels::search(const Tensor& sorted, const Tensor& values, SearchOrder order,
+                         const Tensor& out) const {
+  with_compute_type(values.dtype(), [&]<class T>(T) {
+    launch(search_kernel<T>, thread_each(out.numel()),
+           {on_gpu<T>(sorted), on_gpu<T>(values), sorted.size(1), values.size(1), out.numel(),
+            order, on_gpu<int64_t>(out)});
+  });
+}
 
 void CudaKernels::sort(const Tensor& x, bool descending, const Tensor& out) const {
   const int64_t width = x.shape()[1];

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "tessera/base/rank_context.h"
@@ -21,6 +22,33 @@ struct Distribution {
   Kind kind;
   Scalar a;
   Scalar b;
+};
+
+/// Where a value goes among equal ones of a sorted row, and in which order that row is.
+struct SearchOrder {
+  bool after_equal = false;
+  bool descending = false;
+};
+
+/// Bag b is the rows of `table` at the `positions` from `starts[b]` up to `ends[b]`. Position -1 is
+/// skipped, and so are any past the ends of `positions`. All tensors are contiguous.
+struct Bags {
+  enum class Mode : uint8_t {
+    sum,
+    max,
+    /// For each column, where in the bag the first row stands that has the value in `maxima`.
+    place_of_max,
+  };
+
+  Mode mode;
+  /// [rows, width] of a floating dtype.
+  Tensor table;
+  Tensor positions;
+  Tensor starts;
+  Tensor ends;
+  /// A factor for each position, if defined. Like `maxima`, it is of the table's compute type.
+  Tensor weights = {};
+  Tensor maxima = {};
 };
 
 /// The primitives that a device supplies. Callers have checked the arguments and allocated the
@@ -53,15 +81,23 @@ class Kernels {
   /// [rows, k]. Ties keep their order, and NaN is the greatest.
   virtual void sort(const Tensor& x, bool descending, const Tensor& out) const = 0;
 
+  /// For contiguous [rows, n] and [rows, k] of a compute type, the place of each of `values` in its
+  /// row of `sorted`, which is in the order of `sort`.
+  virtual void search(const Tensor& sorted, const Tensor& values, SearchOrder order,
+                      const Tensor& out) const = 0;
+
   /// For int64 indices, their positions in `held`, or -1. Refuses any outside [0, extent).
   virtual void locate(std::string_view op, const Tensor& indices, const Runs& held, int64_t extent,
                       const Tensor& out) const = 0;
   /// out[o, j, i] = x[o, positions[o, j, i], i], or zero for position -1. `positions` is strided.
   virtual void gather(const Tensor& x, const Tensor& positions, const Tensor& out) const = 0;
-  /// out[o, positions[o, j, i], i] = source[o, j, i] in the order of j, or += if `adds`, in a
-  /// compute type. It skips position -1.
-  virtual void scatter(const Tensor& source, const Tensor& positions, bool adds,
+  /// out[o, positions[o, j, i], i] = source[o, j, i] in the order of j. With `op` the
+  /// two are combined, and `out` is of a compute type. It skips position -1.
+  virtual void scatter(const Tensor& source, const Tensor& positions, std::optional<ReduceOp> op,
                        const Tensor& out) const = 0;
+  /// Gives [bags, width] in the table's compute type, or places as int64. Without a row, that is
+  /// the identity of the sum, of the maximum, or of the minimum of places.
+  virtual void reduce_bags(const Bags& bags, const Tensor& out) const = 0;
 
   /// out = a * b, or out += a * b if `adds`, for strided [batch, m, k] and [batch, k, n]. No extent
   /// is zero. All three have one compute type or one half type, or else `out` and one operand are

@@ -47,6 +47,11 @@ Tensor map(MapOp op, DType dtype, std::initializer_list<const Tensor*> inputs) {
   return out;
 }
 
+Tensor map(MapOp op, const Tensor& x, Scalar number) {
+  const Tensor other = Tensor::full({}, number, x.dtype());
+  return map(op, x.dtype(), {&x, &other});
+}
+
 Tensor scan(const Tensor& x, int dim, DType dtype) {
   const Tensor out = Tensor::empty(x.shape(), compute_type(dtype), x.device());
   if (const auto* run = kernels(out)) {
@@ -65,6 +70,18 @@ Tensor sort(const Tensor& x, int dim, int64_t count, bool descending) {
               descending, out.reshape({-1, count}));
   }
   return out.transpose(dim, -1);
+}
+
+Tensor search(const Tensor& sorted, const Tensor& values, SearchOrder order) {
+  Tensor out = Tensor::empty(values.shape(), DType::int64, values.device());
+  if (const auto* run = kernels(out)) {
+    const int64_t rows = numel(sorted.shape().slice(0, sorted.ndim() - 1));
+    const auto as_rows = [rows](const Tensor& x) {
+      return x.to(compute_type(x.dtype())).contiguous().reshape({rows, x.numel() / rows});
+    };
+    run->search(as_rows(sorted), as_rows(values), order, out);
+  }
+  return out;
 }
 
 Tensor locate(std::string_view op, const Tensor& indices, const Runs& held, int64_t extent) {
@@ -86,19 +103,25 @@ Tensor gather(const Tensor& x, int dim, const Tensor& positions) {
   return out;
 }
 
-void scatter(Tensor& target, int dim, const Tensor& positions, const Tensor& source, bool adds) {
+void scatter(Tensor& target, int dim, const Tensor& positions, const Tensor& source,
+             std::optional<ReduceOp> op) {
   const Kernels* run = kernels(source);
   if (run == nullptr) return;
-  const DType compute = compute_type(target.dtype());
   const DType dtype = target.dtype();
+  const DType compute = op ? compute_type(dtype) : dtype;
   const Shape flat = around(source.shape(), dim, dim);
-  const Tensor terms =
-      source.to(is_half(dtype) ? run->operand_type(dtype) : compute).contiguous().reshape(flat);
+  const Tensor terms = source.to(op && is_half(dtype) ? run->operand_type(dtype) : compute)
+                           .contiguous()
+                           .reshape(flat);
   target = target.to(compute);
   target.mutable_bytes();
-  run->scatter(terms, positions.expand(source.shape()).reshape(flat), adds,
+  run->scatter(terms, positions.expand(source.shape()).reshape(flat), op,
                target.reshape(around(target.shape(), dim, dim)));
   target = target.to(dtype);
+}
+
+Tensor true_positions(const Tensor& counted, int64_t count) {
+  return search(counted, iota(count, counted.device()), {.after_equal = true});
 }
 
 void refuse_any(const Tensor& faults, std::string_view message) {

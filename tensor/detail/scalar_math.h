@@ -178,4 +178,13 @@ constexpr MapOp step_of(ReduceOp op) {
   return op == ReduceOp::prod ? MapOp::mul : MapOp::add;
 }
 
+/// One step of a reduction, as `step_of` names it.
+template <class T>
+TESSERA_HOST_DEVICE T reduction_step(MapOp step, T a, T b) {
+  if (step == MapOp::add) return apply<MapOp::add, T>(a, b, 0);
+  if (step == MapOp::mul) return apply<MapOp::mul, T>(a, b, 0);
+  return step == MapOp::maximum ? apply<MapOp::maximum, T>(a, b, 0)
+                                : apply<MapOp::minimum, T>(a, b, 0);
+}
+
 }  // namespace tessera::detail

@@ -88,6 +88,9 @@ class MetaKernels final : public Kernels, public FusedKernels {
   }
   void scan(const Tensor& x, const Tensor& out) const override { touch(x, out); }
   void sort(const Tensor& x, bool, const Tensor& out) const override { touch(x, out); }
+  void search(const Tensor&, const Tensor& values, SearchOrder, const Tensor& out) const override {
+    touch(values, out);
+  }
   void locate(std::string_view, const Tensor& indices, const Runs&, int64_t,
               const Tensor& out) const override {
     touch(indices, out);
@@ -95,8 +98,13 @@ class MetaKernels final : public Kernels, public FusedKernels {
   void gather(const Tensor&, const Tensor& positions, const Tensor& out) const override {
     touch(positions, out, out);
   }
-  void scatter(const Tensor& source, const Tensor& positions, bool, const Tensor&) const override {
+  void scatter(const Tensor& source, const Tensor& positions, std::optional<ReduceOp>,
+               const Tensor&) const override {
     touch(positions, source, source);
+  }
+  void reduce_bags(const Bags& bags, const Tensor& out) const override {
+    touch(bags.positions, out);
+    pass_over(bags.positions.numel() * bags.table.size(1), bags.table.dtype(), 1);
   }
   void gemm(const Tensor& a, const Tensor& b, bool adds, const Tensor& out) const override {
     // The CPU multiplies wide copies.

@@ -165,6 +165,7 @@ std::vector<DTensor> results_of(const std::string& op, S s) {
   if (op == "split") return split(s[0], s("sizes").get<std::vector<int64_t>>(), s.dim());
   if (op == "topk") return both(topk(s[0], s("k"), s.dim(), {.largest = s("largest")}));
   if (op == "sort") return both(sort(s[0], s.dim(), {.descending = s("descending")}));
+  if (std::vector<DTensor> results = indexing_results(op, s); !results.empty()) return results;
   if (op == "manual_seed") {
     manual_seed(s("seed"));
   } else if (op == "backward") {

@@ -35,6 +35,7 @@ class Step {
     return args_[position].is_string() ? TensorOrScalar((*this)[position])
                                        : to_scalar(args_[position]);
   }
+  int size() const { return static_cast<int>(args_.size()); }
   std::vector<DTensor> all() const;
   std::unique_ptr<nn::Optimizer>& optimizer() const { return tensors_.optimizer; }
 
@@ -53,6 +54,9 @@ class Step {
   Tensors& tensors_;
   mutable DTensor absent_;
 };
+
+/// The results of an indexing op, and none for any other.
+std::vector<DTensor> indexing_results(const std::string& op, const Step& s);
 
 /// Runs a step, and keeps its results under their names.
 void run_step(const Json& step, Tensors& tensors);

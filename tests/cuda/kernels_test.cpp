@@ -162,10 +162,11 @@ TEST_CASE("the GPU gathers, and scatters in the CPU's order") {
         const Tensor x = noise({2, held.size(), 5}, dtype);
         CHECK(gpu_gives_same_bits(
             [&](Device on) { return local::gather(x.to(on), 1, positions(on)); }));
-        for (const bool adds : {false, true}) {
+        for (const std::optional<ReduceOp> op :
+             {std::optional<ReduceOp>(), {ReduceOp::sum}, {ReduceOp::max}}) {
           CHECK(gpu_gives_same_bits([&](Device on) {
             Tensor target = x.to(on);
-            local::scatter(target, 1, positions(on), noise({2, 300, 5}, dtype, 1).to(on), adds);
+            local::scatter(target, 1, positions(on), noise({2, 300, 5}, dtype, 1).to(on), op);
             return target;
           }));
         }

@@ -42,7 +42,7 @@ TEST_CASE("the GPU's scatters and rows are accurate with many terms") {
   const auto scattered = [](Device on) {
     Tensor target = Tensor::ones({2, 3}, DType::float32, on);
     local::scatter(target, 0, Tensor::ones({kTerms, 1}, DType::int64, on),
-                   Tensor::full({kTerms, 3}, 1.1, DType::float32, on), true);
+                   Tensor::full({kTerms, 3}, 1.1, DType::float32, on), ReduceOp::sum);
     return target;
   };
   CHECK(gpu_gives_same_bits(scattered));

@@ -64,6 +64,44 @@ DTensor written(Program& p, Arg x) {
   return write_slice_(p.target(), source, a.dim, p.between(0, a.extent - count));
 }
 
+/// A drawn index of each kind for some dims of `x`.
+std::vector<indexing::Index> subscripts(Program& p, Arg x) {
+  std::vector<indexing::Index> indices;
+  for (int dim = 0; dim < x.ndim() && !p.dice().one_in(5); ++dim) {
+    const int64_t extent = x.size(dim);
+    if (p.dice().one_in(6)) indices.emplace_back(indexing::None);
+    const int64_t kind = p.between(0, 4);
+    if (kind == 0) indices.emplace_back(p.between(-extent, extent));
+    if (kind == 1) indices.emplace_back(indexing::Slice());
+    if (kind == 2) indices.emplace_back(indexing::Slice(p.between(-3, 2), {}, p.between(1, 3)));
+    if (kind == 3) indices.emplace_back(p.indices(Shape::filled(p.dice().below(3), 2), extent));
+    if (kind == 4) indices.emplace_back(p.input({extent}, boolean));
+  }
+  return indices;
+}
+
+DTensor assigned(Program& p, Arg x, bool accumulate) {
+  const std::vector<indexing::Index> indices = subscripts(p, x);
+  const DTensor values = p.input(p.coin() ? x.index(indices).shape() : Shape(), x.dtype());
+  return index_put_(p.target(), indices, values, {accumulate});
+}
+
+DTensor reduced_by_index(Program& p, Arg x, ReduceOp op) {
+  const Axis a(p, x);
+  const DTensor index = picks(p, x, a);
+  const DTensor source = p.input(index.shape(), x.dtype());
+  return scatter_reduce(x, a.dim, index, source, op, {.include_self = p.coin()});
+}
+
+DTensor bagged(Program& p, Arg x, EmbeddingBagMode mode) {
+  const DTensor ids = p.indices({3, 2}, x.size(0));
+  const EmbeddingBagOptions options{.mode = mode,
+                                    .sparse = mode != EmbeddingBagMode::max && p.coin()};
+  return p.coin() ? embedding_bag(ids, x, options)
+                  : embedding_bag(flatten(ids), x, sort(pad(p.indices({3}, 7), 0, 1, 0)).values,
+                                  options);
+}
+
 /// Three operands with drawn labels: diagonals, sums, outer products and "...".
 DTensor contracted(Program& p, Arg x) {
   const int unnamed = p.coin() ? 0 : static_cast<int>(p.between(0, x.ndim()));
@@ -151,6 +189,23 @@ const std::vector<StepKind>& step_kinds() {
       STEP(moves, where(p.input(x.shape(), boolean), x, p.partner(x))),
       STEP(moves, masked_fill(x, p.input({x.size(-1)}, boolean), 1)),
       STEP(moves, to(x, float64)),
+      STEP(moves, x.index(subscripts(p, x))),
+      STEP(moves, assigned(p, x, false)),
+      STEP(moves, masked_select(x, p.input(x.shape(), boolean))),
+      STEP(moves, masked_scatter(x, p.input(x.shape(), boolean), x)),
+      STEP(moves, masked_fill_(p.target(), p.input({x.size(-1)}, boolean), 1)),
+      STEP(moves, repeat(x, Shape::filled(x.ndim(), 2))),
+      STEP(moves, diagonal(x, p.between(-2, 2), 0, -1)),
+      STEP(moves, diag_embed(x, p.between(-1, 1))),
+      STEP(sums, assigned(p, x, true)),
+      STEP(sums, bagged(p, x, EmbeddingBagMode::sum)),
+      STEP(mixes, bagged(p, x, EmbeddingBagMode::mean)),
+      STEP(mixes, reduced_by_index(p, x, ReduceOp::avg)),
+      STEP(jumps, bagged(p, x, EmbeddingBagMode::max)),
+      STEP(jumps, reduced_by_index(p, x, p.coin() ? ReduceOp::max : ReduceOp::min)),
+      STEP(jumps, nonzero(x)),
+      STEP(jumps, unique(x)),
+      STEP(jumps, searchsorted(sort(p.input({5}, x.dtype())).values, x, {p.coin()})),
 
       STEP(exact, ONE_OF(add, sub)(x, p.partner(x))),
       STEP(exact, ONE_OF(add, sub, mul)(p.partner(x), x)),

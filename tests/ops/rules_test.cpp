@@ -185,6 +185,41 @@ std::vector<Sample> movement_samples() {
   };
 }
 
+std::vector<Sample> indexing_samples() {
+  using indexing::None;
+  using indexing::Slice;
+  using enum EmbeddingBagMode;
+  const Tensor a = reals({5, 3});
+  const Tensor picks = Tensor::from<int64_t>({4, -1, 0, 2});
+  const Tensor ids = integers({6}, 0, 5);
+  const Tensor offsets = Tensor::from<int64_t>({0, 2, 2, 5});
+  const Tensor index = integers({4, 3}, 0, 5);
+  const Tensor mask = integers({5, 3}, 0, 2, boolean);
+  Tensor with_zeros = reals({4, 3});
+  with_zeros.write({Runs::range(1, 3), Runs::range(0, 3)}, Tensor::zeros({2, 3}, float64));
+  return {
+      {OF(x[0].index({x[1], None, x[1] % 3}), AFTER(y.index_put_({x[1]}, x[2]))),
+       {a, picks, reals({4, 3})}},
+      {OF(AFTER(y.index_put_({Slice(1, None, 2), 1}, x[2][Slice(1)])),
+          index_put(x[0], {x[1]}, x[2], {.accumulate = true})),
+       {a, picks, reals({3})}},
+      {OF(x[0][x[1]], nonzero(x[1]), masked_scatter(x[0], x[1], x[0]),
+          AFTER(y.masked_fill_(x[1], 2))),
+       {a, mask}},
+      {OF(sort(x[0]).values, unique(x[1], {.return_inverse = true}).inverse), {reals({6}), ids}},
+      {OF(searchsorted(x[0], x[1], {.right = true})), {Tensor::from<int64_t>({0, 1, 1, 3}), index}},
+      {OF(diagonal(x[0], -1), diag(x[0][0], 1), repeat(x[0], {2, 1, 2})), {a}},
+      {OF(scatter_reduce(x[0], 0, x[1], x[2], ReduceOp::max),
+          scatter_reduce(x[0], 0, x[1], x[2], ReduceOp::avg, {.include_self = false})),
+       {a, index, reals({4, 3})}},
+      {OF(scatter_reduce(x[0], 0, x[1] % 2, x[2], ReduceOp::prod)), {a, index, with_zeros}},
+      {OF(embedding_bag(x[1], x[0], x[2], {sum, x[3]})), {a, ids, offsets, reals({6})}},
+      {OF(embedding_bag(x[1], x[0], {.mode = max}),
+          embedding_bag(x[1], x[0], {.padding_idx = 1, .sparse = true})),
+       {a, index}},
+  };
+}
+
 std::vector<Sample> attention_samples() {
   return {
       {OF(attention(x[0], x[1], x[2], {.causal = true})),
@@ -199,8 +234,8 @@ TEST_CASE("every op passes the rule checker") {
   // Under a sanitizer all cases would take a quarter of an hour, so its presets ask for a sample.
   const bool is_brief = std::getenv("TESSERA_TEST_BRIEF") != nullptr;
   std::set<std::string> reached;
-  for (const auto family :
-       {elementwise_samples, reduction_samples, movement_samples, attention_samples}) {
+  for (const auto family : {elementwise_samples, reduction_samples, movement_samples,
+                            indexing_samples, attention_samples}) {
     for (Sample& sample : family()) {
       INFO(std::string(sample.text));
       sample.options.drawn_cases = seed_count(is_brief ? 3 : 24);

@@ -1,7 +1,6 @@
 // A place for a STATEMENT that must not compile. Without one it holds the remedies, which must.
 
-#include <tessera/ops/in_place.h>
-#include <tessera/ops/slicing.h>
+#include <tessera/ops/ops.h>
 
 using namespace tessera;
 
@@ -10,6 +9,7 @@ void write(DTensor& x, const DTensor& y, const DTensor& w) {
   STATEMENT;
 #else
   write_slice_(x, y, 0, 0);
+  x.index_put_({0}, y);
   w.set_grad(y);
   x = select(x, 0, 0);
 #endif

@@ -126,7 +126,7 @@ TEST_CASE("a scatter keeps crowded elements apart from each other and from the r
   const Tensor shared = Tensor::from(positions, {2000, 1});
   for (const Tensor& at : {shared, shared.expand({2000, 2}).clone()}) {
     Tensor target = Tensor::ones({4, 2});
-    local::scatter(target, 0, at, iota({2000, 2}), true);
+    local::scatter(target, 0, at, iota({2000, 2}), ReduceOp::sum);
     CHECK_EQ(target.to_vector<float>(), wanted);
   }
 }
