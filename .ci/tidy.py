@@ -142,9 +142,9 @@ def precompile_headers(
     extended = dict(flags)
     commands: list[list[str]] = []
     for common, group in alike.items():
-        for headers, sources in share_headers(group).items():
+        for headers, sources in share_headers(group):
             header = folder / f"{len(commands)}.h"
-            header.write_text("".join(f"#include <{name}>\n" for name in headers))
+            header.write_text("".join(f"#include {name}\n" for name in headers))
             output = f"{header}.pch"
             commands.append([*common, "-fpch-instantiate-templates", str(header), "-o", output])
             extended |= {source: [*common, "-include-pch", output] for source in sources}
@@ -193,6 +193,8 @@ def main() -> None:
         if not shutil.which(tool):
             sys.exit(f"tidy: {tool} is missing; run `./run install {PACKAGES}`")
 
+    # Huge pages for its heap make clang about a tenth faster.
+    os.environ["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"
     # As an exception, the signal lets the waiting sources be cancelled.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("tidy: stopped"))
     CACHE.mkdir(parents=True, exist_ok=True)

@@ -22,7 +22,7 @@ class SkipSystemHeaders : public clang::tidy::ClangTidyCheck {
 
   void check(const MatchFinder::MatchResult& result) override {
     std::vector<clang::Decl*> own;
-    // What has not been loaded is in the precompiled header, which holds only system headers.
+    // What has not been loaded is in the precompiled header, which another source reads as text.
     for (clang::Decl* declaration : result.Context->getTranslationUnitDecl()->noload_decls()) {
       const clang::SourceLocation place = declaration->getLocation();
       if (place.isValid() &&

@@ -68,6 +68,7 @@ include(${CMAKE_CURRENT_LIST_DIR}/cpu_features.cmake)
 set(kernels ${sources})
 list(FILTER kernels INCLUDE REGEX "^tensor/cpu/")
 list(REMOVE_ITEM kernels tensor/cpu/processor_check.cpp)
+tessera_merge_sources(tessera kernels)
 set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS "${TESSERA_KERNEL_FLAGS}"
                                                   SKIP_PRECOMPILE_HEADERS ON)
 set_source_files_properties(tensor/cpu/processor_check.cpp PROPERTIES
