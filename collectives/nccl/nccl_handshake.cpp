@@ -42,17 +42,15 @@ void warn_of_shared_gpu(int rank, int other) {
   const int count = cuda::count_gpus();
   const std::string remedy = count > 1 ? text(
                                              "they see {} GPUs: start no more ranks on a host, and "
-                                             "look at LOCAL_RANK and calls of "
-                                             "cudaSetDevice",
+                                             "look at LOCAL_RANK and calls of cudaSetDevice",
                                              count)
                                        : "they see no other: look at CUDA_VISIBLE_DEVICES, or set "
                                          "TESSERA_USE_NCCL=0 if that is meant";
-  std::fputs(text("tessera: warning: ranks {} and {} have picked the same GPU, number {}, so their "
-                  "collectives pass "
-                  "through the host; {}\n",
-                  rank, other, cuda::Gpu::current().index(), remedy)
-                 .c_str(),
-             stderr);
+  const std::string warning = text(
+      "tessera: warning: ranks {} and {} have picked the same GPU, number {}, so their "
+      "collectives pass through the host; {}\n",
+      rank, other, cuda::Gpu::current().index(), remedy);
+  std::fputs(warning.c_str(), stderr);
 }
 
 /// Whether it can be loaded. If not, the user hears once why collectives are slow.
