@@ -201,6 +201,7 @@ class Lists {
   }
 
   int64_t total_before(int64_t count) const {
+    if (device_ == Device::meta) return 0;
     const auto counts =
         group_.all_gather(Tensor::from<int64_t>({count})).wait().to_vector<int64_t>();
     return std::accumulate(counts.begin(), counts.begin() + own(), int64_t{0});

@@ -11,7 +11,12 @@ add_custom_command(OUTPUT "${extracted}/fragments.cpp" ${program_sources}
   DEPENDS "${CMAKE_CURRENT_LIST_DIR}/extract.py" "${PROJECT_SOURCE_DIR}/README.md" ${pages})
 add_custom_target(tessera-docs-sources DEPENDS "${extracted}/fragments.cpp")
 
-foreach(name IN LISTS programs)
+add_custom_command(OUTPUT "${extracted}/idioms.cpp"
+  COMMAND "${CMAKE_CURRENT_LIST_DIR}/idioms.py" "${PROJECT_SOURCE_DIR}/docs/pytorch.md"
+          "${extracted}/idioms.cpp"
+  DEPENDS docs/idioms.py docs/idioms.json "${PROJECT_SOURCE_DIR}/docs/pytorch.md")
+
+foreach(name IN LISTS programs ITEMS idioms)
   add_executable(tessera-docs-${name} "${extracted}/${name}.cpp")
   tessera_configure_target(tessera-docs-${name})
   target_compile_options(tessera-docs-${name} PRIVATE -O0)
@@ -21,7 +26,10 @@ foreach(name IN LISTS programs)
   add_test(NAME docs-${name} COMMAND tessera-docs-${name})
 endforeach()
 
+target_include_directories(tessera-docs-idioms PRIVATE "${PROJECT_SOURCE_DIR}")
+
 if(TESSERA_HAS_MPI)
+  add_test(NAME mpi-docs-idioms COMMAND ${mpirun} 4 $<TARGET_FILE:tessera-docs-idioms>)
   add_test(NAME mpi-docs-tutorial COMMAND ${mpirun} 2 $<TARGET_FILE:tessera-docs-tutorial> 2)
 
   add_library(tessera-docs-fragments OBJECT "${extracted}/fragments.cpp")

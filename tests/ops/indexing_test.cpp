@@ -52,7 +52,7 @@ RANKS_TEST("selections give what a loop gives, on any layout") {
         if (values[i] % 2 == 0) continue;
         numbered[i] = std::ssize(odd);
         odd.push_back(values[i]);
-        for (const int64_t at : unravel(i, shape)) coordinates.push_back(at);
+        for (const int64_t at : detail::unravel(i, shape)) coordinates.push_back(at);
       }
       CHECK_EQ(masked_select(x, mask).to_vector<int64_t>(), odd);
       CHECK_EQ(x[mask].to_vector<int64_t>(), odd);
@@ -64,7 +64,7 @@ RANKS_TEST("selections give what a loop gives, on any layout") {
       const UniqueResults found = unique(x, {.return_inverse = true, .return_counts = true});
       Numbers distinct;
       Numbers times;
-      for (const auto [value, count] : counts) {
+      for (const auto& [value, count] : counts) {
         distinct.push_back(value);
         times.push_back(count);
       }
@@ -183,7 +183,8 @@ RANKS_TEST("index_put_ changes its target alone, in place, and keeps its placeme
     x.index_put_({rows}, unsqueeze(arange(3, mesh), 1));
     const std::byte* storage = x.local().bytes();
     x.index_put_({Slice(None, None, 2), 1}, 9);
-    x.index_put_({rows[Slice(1, 2)], Slice()}, x[2].clone());
+    const DTensor row = x[2].clone();
+    x.index_put_({rows[Slice(1, 2)], Slice()}, row);
     CHECK_EQ(x.to_vector<int64_t>(), Numbers{6, 9, 8, 3, 4, 5, 6, 9, 8, 2, 2, 2});
     CHECK_EQ(x.placements(), Placements{Shard(0)});
     CHECK(x.local().bytes() == storage);
