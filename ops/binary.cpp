@@ -258,4 +258,8 @@ DTensor clamp(const DTensor& x, const ClampOptions& bounds) {
   return kClamp({x}, {bounds});
 }
 
+DTensor clamp(const DTensor& x, std::optional<Scalar> min, std::optional<Scalar> max) {
+  return clamp(x, {.min = min, .max = max});
+}
+
 }  // namespace tessera

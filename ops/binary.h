@@ -20,6 +20,8 @@ DTensor pow(const TensorOrScalar& base, const TensorOrScalar& exponent);
 /// Both keep NaN.
 DTensor maximum(const TensorOrScalar& a, const TensorOrScalar& b);
 DTensor minimum(const TensorOrScalar& a, const TensorOrScalar& b);
+inline DTensor max(const DTensor& a, const DTensor& b) { return maximum(a, b); }
+inline DTensor min(const DTensor& a, const DTensor& b) { return minimum(a, b); }
 
 /// silu(gate) * up in one pass, keeping only the operands for backward.
 DTensor swiglu(const DTensor& gate, const DTensor& up);
@@ -32,6 +34,8 @@ struct ClampOptions {
   std::optional<Scalar> max = {};
 };
 DTensor clamp(const DTensor& x, const ClampOptions& bounds);
+/// Either bound may be `{}`.
+DTensor clamp(const DTensor& x, std::optional<Scalar> min, std::optional<Scalar> max);
 
 inline DTensor operator+(const TensorOrScalar& a, const TensorOrScalar& b) { return add(a, b); }
 inline DTensor operator-(const TensorOrScalar& a, const TensorOrScalar& b) { return sub(a, b); }

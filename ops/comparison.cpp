@@ -23,6 +23,7 @@ const MapDefinition kGt("gt", MapOp::gt, elementwise_rule);
 const MapDefinition kGe("ge", MapOp::ge, elementwise_rule);
 const MapDefinition kAnd("logical_and", MapOp::logical_and, elementwise_rule);
 const MapDefinition kOr("logical_or", MapOp::logical_or, elementwise_rule);
+const MapDefinition kXor("logical_xor", MapOp::logical_xor, elementwise_rule);
 const MapDefinition kNot("logical_not", MapOp::logical_not, elementwise_rule);
 const MapDefinition kIsNan("isnan", MapOp::isnan, elementwise_rule);
 
@@ -68,8 +69,16 @@ DTensor logical_and(const TensorOrScalar& a, const TensorOrScalar& b) {
   return compare(kAnd, a, b);
 }
 DTensor logical_or(const TensorOrScalar& a, const TensorOrScalar& b) { return compare(kOr, a, b); }
+DTensor logical_xor(const TensorOrScalar& a, const TensorOrScalar& b) {
+  return compare(kXor, a, b);
+}
 DTensor logical_not(const DTensor& x) { return kNot({x}, {x.dtype(), DType::boolean}); }
 DTensor isnan(const DTensor& x) { return kIsNan({x}, {x.dtype(), DType::boolean}); }
+
+DTensor isinf(const DTensor& x) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  return logical_or(x == kInfinity, x == -kInfinity);
+}
 
 DTensor isfinite(const DTensor& x) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();

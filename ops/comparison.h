@@ -13,11 +13,13 @@ DTensor le(const TensorOrScalar& a, const TensorOrScalar& b);
 DTensor gt(const TensorOrScalar& a, const TensorOrScalar& b);
 DTensor ge(const TensorOrScalar& a, const TensorOrScalar& b);
 DTensor isnan(const DTensor& x);
+DTensor isinf(const DTensor& x);
 DTensor isfinite(const DTensor& x);
 
 /// Anything but zero counts as true.
 DTensor logical_and(const TensorOrScalar& a, const TensorOrScalar& b);
 DTensor logical_or(const TensorOrScalar& a, const TensorOrScalar& b);
+DTensor logical_xor(const TensorOrScalar& a, const TensorOrScalar& b);
 DTensor logical_not(const DTensor& x);
 
 /// `a` where the bool `condition` holds, and else `b`.

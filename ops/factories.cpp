@@ -116,6 +116,19 @@ DTensor arange(int64_t end, const DeviceMesh& mesh, const Placements& placements
   });
 }
 
+DTensor linspace(double start, double end, int64_t steps, const DeviceMesh& mesh,
+                 const Placements& placements, const TensorOptions& options) {
+  if (steps < 0) fail("linspace: {} steps; give 0 or more", steps);
+  const double step = steps > 1 ? (end - start) / static_cast<double>(steps - 1) : 0;
+  return make_placed("linspace", {steps}, mesh, placements, [&](const DTensor& model) {
+    const DTensor index = to(kArange({model}), DType::float64);
+    // From the nearer end, so that both are exact.
+    const DTensor values = where(index < std::max<int64_t>(steps / 2, 1), start + step * index,
+                                 end - step * (steps - 1 - index));
+    return as_type(values, options.dtype.value_or(DType::float32));
+  });
+}
+
 DTensor eye(int64_t rows, int64_t columns, const DeviceMesh& mesh, const Placements& placements,
             const TensorOptions& options) {
   return make_placed("eye", {rows, columns}, mesh, placements, [&](const DTensor& model) {

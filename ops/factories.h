@@ -18,6 +18,9 @@ DTensor arange(Scalar start, Scalar end, Scalar step, const DeviceMesh& mesh,
 /// 0, 1, ..., end - 1
 DTensor arange(int64_t end, const DeviceMesh& mesh, const Placements& placements = {},
                const TensorOptions& options = {});
+/// `steps` evenly spaced values, of which the first is `start` and the last `end`.
+DTensor linspace(double start, double end, int64_t steps, const DeviceMesh& mesh,
+                 const Placements& placements = {}, const TensorOptions& options = {});
 DTensor eye(int64_t rows, int64_t columns, const DeviceMesh& mesh,
             const Placements& placements = {}, const TensorOptions& options = {});
 

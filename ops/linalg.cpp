@@ -6,6 +6,7 @@
 #include "tessera/ops/binary.h"
 #include "tessera/ops/detail/contraction.h"
 #include "tessera/ops/detail/elementwise.h"
+#include "tessera/ops/shapes.h"
 
 namespace tessera {
 namespace {
@@ -126,6 +127,15 @@ DTensor einsum(std::string_view equation, const std::vector<DTensor>& operands) 
     }
   }
   return contract_all("einsum", std::move(labelled), result);
+}
+
+DTensor outer(const DTensor& a, const DTensor& b) {
+  const Composition steps("outer");
+  if (a.ndim() != 1 || b.ndim() != 1) {
+    fail("outer: it needs two vectors, not the shapes {} and {}; flatten them", a.shape(),
+         b.shape());
+  }
+  return unsqueeze(a, 1) * b;
 }
 
 }  // namespace tessera

@@ -14,6 +14,8 @@ DTensor matmul(const DTensor& a, const DTensor& b);
 /// x * weight^T + bias, with a weight of [out, in]. The bias may be undefined. A float32 `x`
 /// also takes parameters of a half type, which are read as they are.
 DTensor linear(const DTensor& x, const DTensor& weight, const DTensor& bias = {});
+/// Each element of the vector `a` times each of the vector `b`. Their dtypes may differ.
+DTensor outer(const DTensor& a, const DTensor& b);
 /// Such as "bij,bjk->bik", with "..." and with diagonals. Operands are multiplied from the left.
 DTensor einsum(std::string_view equation, const std::vector<DTensor>& operands);
 

@@ -10,6 +10,7 @@
 #include "tessera/ops/indexing.h"
 #include "tessera/ops/reductions.h"
 #include "tessera/ops/shapes.h"
+#include "tessera/ops/softmax.h"
 #include "tessera/ops/unary.h"
 #include "tessera/tensor/detail/fused_kernels.h"
 
@@ -18,38 +19,60 @@ namespace {
 
 using namespace detail;
 
-DTensor reduced(const DTensor& losses, Reduction reduction) {
+void refuse_batchmean(std::string_view op, Reduction reduction) {
+  if (reduction == Reduction::batchmean)
+    fail("{}: only kl_div takes batchmean; use mean or sum", op);
+}
+
+DTensor reduced(std::string_view op, const DTensor& losses, Reduction reduction) {
+  refuse_batchmean(op, reduction);
   if (reduction == Reduction::none) return losses;
   return reduction == Reduction::mean ? mean(losses) : sum(losses);
 }
 
+DTensor floating_gap(std::string_view op, const DTensor& a, const DTensor& b) {
+  broadcast_shapes(op, a.shape(), b.shape());
+  const DTensor gap = a - b;
+  require_floating(op, gap);
+  return gap;
+}
+
 /// log(1 + exp(x)) without overflow, and with the right gradient at zero.
-DTensor softplus(const DTensor& x) {
+DTensor log_one_plus_exp(const DTensor& x) {
   const DTensor positive = x > 0;
   return where(positive, x, 0) + log1p(exp(where(positive, -x, x)));
 }
 
-void check_cross_entropy(const DTensor& logits, const DTensor& target,
-                         const CrossEntropyOptions& options, int dim) {
-  require_floating("cross_entropy", logits);
-  require_indices("cross_entropy", target);
+bool holds_probabilities(const DTensor& logits, const DTensor& target) {
+  return is_floating(target.dtype()) && logits.ndim() > 0 && target.shape() == logits.shape();
+}
+
+void check_class_indices(std::string_view op, const DTensor& logits, const DTensor& target,
+                         int dim) {
+  require_indices(op, target);
   Shape rows = logits.shape();
   if (!rows.empty()) rows.erase(dim);
   if (logits.ndim() == 0 || target.shape() != rows) {
     fail(
-        "cross_entropy: logits of shape {} need a target of shape {}, not {}; the classes are dim "
+        "{}: logits of shape {} need a target of shape {}, not {}; the classes are dim "
         "1, so flatten [batch, length] first",
-        logits.shape(), rows, target.shape());
+        op, logits.shape(), rows, target.shape());
   }
+}
+
+void check_class_options(std::string_view op, const DTensor& logits,
+                         const CrossEntropyOptions& options, int dim) {
+  require_floating(op, logits);
+  refuse_batchmean(op, options.reduction);
   if (options.weight.defined() && options.weight.shape() != Shape{logits.shape()[dim]}) {
-    fail("cross_entropy: the weight has the shape {}, but there are {} classes",
-         options.weight.shape(), logits.shape()[dim]);
+    fail("{}: the weight has the shape {}, but there are {} classes", op, options.weight.shape(),
+         logits.shape()[dim]);
   }
   if (options.weight.defined() && should_record({options.weight})) {
-    fail("cross_entropy: the class weight gets no gradient; detach it");
+    fail("{}: the class weight gets no gradient; detach it", op);
   }
   if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
-    fail("cross_entropy: label_smoothing is {}; it must be from 0 to 1", options.label_smoothing);
+    fail("{}: label_smoothing is {}; it must be from 0 to 1", op, options.label_smoothing);
   }
 }
 
@@ -63,15 +86,15 @@ struct Shares {
   DTensor of_class;
 };
 
-Shares shares_of(const DTensor& logits, const DTensor& target, const CrossEntropyOptions& options,
-                 int dim) {
+Shares shares_of(std::string_view op, const DTensor& logits, const DTensor& target,
+                 const CrossEntropyOptions& options, int dim) {
   const NoGrad scope;
   const DType dtype = compute_type(logits.dtype());
   const int64_t classes = logits.shape()[dim];
   const DTensor labels = unsqueeze(with_nothing_pending(target), dim);
   Shares shares{.counted = labels != options.ignore_index};
   shares.index = where(shares.counted, labels, 0);
-  if (labels.numel() > 0) check_range("cross_entropy", shares.index, classes);
+  if (labels.numel() > 0) check_range(op, shares.index, classes);
   shares.weight = to(shares.counted, dtype);
   const DTensor by_class = options.weight.defined()
                                ? as_type(options.weight, dtype)
@@ -142,14 +165,47 @@ const BuiltIn<Along> kTargetLoss({
     },
 });
 
+/// Reduces the `losses` of the rows, which keep the class dim.
+DTensor over_counted_rows(const DTensor& losses, const Shares& shares,
+                          const CrossEntropyOptions& options, int dim) {
+  const DTensor counted = where(shares.counted, losses, 0);
+  if (options.reduction == Reduction::none) return squeeze(counted, dim);
+  if (options.reduction == Reduction::sum) return sum(counted);
+  // Without weights it is a count of rows, so the total can stay pending as a mean does.
+  const DTensor count = with_nothing_pending(sum(shares.weight));
+  return map(options.weight.defined() ? kDiv : kShrinkingDiv, {sum(counted), count}, count.dtype());
+}
+
+DTensor cross_entropy_of_probabilities(const DTensor& logits, const DTensor& target,
+                                       const CrossEntropyOptions& options, int dim) {
+  check_class_options("cross_entropy", logits, options, dim);
+  if (options.ignore_index >= 0) {
+    fail(
+        "cross_entropy: ignore_index is {}, but the target holds probabilities; zero the rows to "
+        "ignore",
+        options.ignore_index);
+  }
+  const DType dtype = promote_types(logits.dtype(), target.dtype());
+  DTensor shares = as_type(target, compute_type(dtype));
+  if (const double smoothing = options.label_smoothing; smoothing > 0) {
+    shares = shares * (1 - smoothing) + smoothing / static_cast<double>(logits.shape()[dim]);
+  }
+  if (options.weight.defined()) shares = shares * along(options.weight, dim, logits.ndim());
+  const DTensor losses = -sum(shares * log_softmax(widened(logits), dim), dim);
+  return as_type(reduced("cross_entropy", losses, options.reduction), dtype);
+}
+
 }  // namespace
 
 DTensor cross_entropy(const DTensor& logits, const DTensor& target,
                       const CrossEntropyOptions& options) {
   const Composition steps("cross_entropy");
   const int dim = logits.ndim() > 1 ? 1 : 0;
-  check_cross_entropy(logits, target, options, dim);
-  const Shares shares = shares_of(logits, target, options, dim);
+  if (holds_probabilities(logits, target))
+    return cross_entropy_of_probabilities(logits, target, options, dim);
+  check_class_indices("cross_entropy", logits, target, dim);
+  check_class_options("cross_entropy", logits, options, dim);
+  const Shares shares = shares_of("cross_entropy", logits, target, options, dim);
   // With smoothing their gradient has two parts, which must meet before they are rounded.
   const DTensor x =
       shares.of_class.defined() ? as_type(logits, compute_type(logits.dtype())) : logits;
@@ -160,22 +216,58 @@ DTensor cross_entropy(const DTensor& logits, const DTensor& target,
   if (shares.of_class.defined()) {
     losses = losses + sum(shares.of_class * (parts[1] - (x - shift)), dim, {.keepdim = true});
   }
-  losses = where(shares.counted, losses, 0);
-  if (options.reduction == Reduction::none) return as_type(squeeze(losses, dim), logits.dtype());
-  if (options.reduction == Reduction::sum) return as_type(sum(losses), logits.dtype());
-  // Without weights it is a count of rows, so the total can stay pending as a mean does.
-  const DTensor count = with_nothing_pending(sum(shares.weight));
-  return as_type(
-      map(options.weight.defined() ? kDiv : kShrinkingDiv, {sum(losses), count}, count.dtype()),
-      logits.dtype());
+  return as_type(over_counted_rows(losses, shares, options, dim), logits.dtype());
+}
+
+DTensor nll_loss(const DTensor& log_probabilities, const DTensor& target,
+                 const NllLossOptions& options) {
+  const Composition steps("nll_loss");
+  const DTensor& x = log_probabilities;
+  const int dim = x.ndim() > 1 ? 1 : 0;
+  const CrossEntropyOptions same{options.weight, options.ignore_index, 0, options.reduction};
+  check_class_indices("nll_loss", x, target, dim);
+  check_class_options("nll_loss", x, same, dim);
+  const Shares shares = shares_of("nll_loss", x, target, same, dim);
+  const DTensor losses = shares.of_target * -widened(gather(x, dim, shares.index));
+  return as_type(over_counted_rows(losses, shares, same, dim), x.dtype());
+}
+
+DTensor kl_div(const DTensor& log_probabilities, const DTensor& target,
+               const KlDivOptions& options) {
+  const Composition steps("kl_div");
+  require_floating("kl_div", log_probabilities);
+  require_floating("kl_div", target);
+  broadcast_shapes("kl_div", log_probabilities.shape(), target.shape());
+  const DTensor wanted = widened(with_nothing_pending(target));
+  const DTensor logarithm = options.log_target ? wanted : log(where(wanted == 0, 1, wanted));
+  const DTensor gap = logarithm - widened(log_probabilities);
+  const DTensor losses = (options.log_target ? exp(wanted) : wanted) * gap;
+  const int64_t batch = log_probabilities.ndim() > 0 ? log_probabilities.shape()[0] : 1;
+  return as_type(options.reduction == Reduction::batchmean
+                     ? sum(losses) / batch
+                     : reduced("kl_div", losses, options.reduction),
+                 result_type({log_probabilities, target}));
 }
 
 DTensor mse_loss(const DTensor& a, const DTensor& b, const LossOptions& options) {
   const Composition steps("mse_loss");
-  broadcast_shapes("mse_loss", a.shape(), b.shape());
-  const DTensor gap = a - b;
-  require_floating("mse_loss", gap);
-  return reduced(gap * gap, options.reduction);
+  const DTensor gap = floating_gap("mse_loss", a, b);
+  return reduced("mse_loss", gap * gap, options.reduction);
+}
+
+DTensor l1_loss(const DTensor& a, const DTensor& b, const LossOptions& options) {
+  const Composition steps("l1_loss");
+  return reduced("l1_loss", abs(floating_gap("l1_loss", a, b)), options.reduction);
+}
+
+DTensor huber_loss(const DTensor& a, const DTensor& b, const HuberLossOptions& options) {
+  const Composition steps("huber_loss");
+  if (!(options.delta > 0)) fail("huber_loss: delta is {}; it must be above 0", options.delta);
+  const DTensor rounded_gap = floating_gap("huber_loss", a, b);
+  const DTensor gap = widened(with_nothing_pending(rounded_gap));
+  const DTensor slope = clamp(gap, -options.delta, options.delta);
+  return as_type(reduced("huber_loss", slope * (gap - 0.5 * slope), options.reduction),
+                 rounded_gap.dtype());
 }
 
 DTensor binary_cross_entropy_with_logits(const DTensor& logits, const DTensor& target,
@@ -197,10 +289,10 @@ DTensor binary_cross_entropy_with_logits(const DTensor& logits, const DTensor& t
   const DTensor x = as_type(logits, compute_type(logits.dtype()));
   const DTensor wanted = as_type(target, x.dtype());
   const DTensor positive = options.pos_weight.defined() ? wanted * options.pos_weight : wanted;
-  const DTensor losses = positive * softplus(-x) + (1 - wanted) * softplus(x);
-  return as_type(
-      reduced(options.weight.defined() ? losses * options.weight : losses, options.reduction),
-      logits.dtype());
+  const DTensor losses = positive * log_one_plus_exp(-x) + (1 - wanted) * log_one_plus_exp(x);
+  return as_type(reduced(kName, options.weight.defined() ? losses * options.weight : losses,
+                         options.reduction),
+                 logits.dtype());
 }
 
 }  // namespace tessera

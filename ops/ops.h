@@ -1,6 +1,8 @@
 #pragma once
 
+#include "tessera/ops/activations.h"
 #include "tessera/ops/binary.h"
+#include "tessera/ops/bitwise.h"
 #include "tessera/ops/comparison.h"
 #include "tessera/ops/diagonals.h"
 #include "tessera/ops/draw_scope.h"
@@ -14,11 +16,14 @@
 #include "tessera/ops/random.h"
 #include "tessera/ops/reductions.h"
 #include "tessera/ops/rotary.h"
+#include "tessera/ops/scans.h"
 #include "tessera/ops/selection.h"
 #include "tessera/ops/shapes.h"
 #include "tessera/ops/slicing.h"
 #include "tessera/ops/softmax.h"
 #include "tessera/ops/sorting.h"
+#include "tessera/ops/special.h"
 #include "tessera/ops/statistics.h"
 #include "tessera/ops/tensor_index.h"
+#include "tessera/ops/tensor_literals.h"
 #include "tessera/ops/unary.h"

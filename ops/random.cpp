@@ -110,6 +110,21 @@ DTensor randint(int64_t low, int64_t high, const Shape& shape, const DeviceMesh&
                      options.dtype.value_or(DType::int64));
 }
 
+DTensor randperm(int64_t count, const DeviceMesh& mesh, const Placements& placements,
+                 const TensorOptions& options) {
+  const Composition steps("randperm");
+  if (count < 0) fail("randperm: the count is {}; give 0 or more", count);
+  const DType dtype = options.dtype.value_or(DType::int64);
+  if (count > 0) check_bounds("randperm", 0, count, dtype);
+  check_is_whole("randperm", {count}, mesh);
+  return make_placed("randperm", {count}, mesh, placements, [&](const DTensor& model) {
+    // Keys of 62 bits hardly ever tie, and the sort is stable where they do.
+    const DTensor keys =
+        draw("randperm", {Kind::integers, 0, int64_t{1} << 62}, model, DType::int64);
+    return laid_out_like("randperm", as_type(argsort(keys), dtype), model);
+  });
+}
+
 DTensor rand_like(const DTensor& x, const TensorOptions& options) {
   return draw_like("rand_like", {Kind::uniform, 0, 1}, x, options);
 }

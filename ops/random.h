@@ -22,6 +22,9 @@ DTensor randn(const Shape& shape, const DeviceMesh& mesh, const Placements& plac
 /// Integers in [low, high).
 DTensor randint(int64_t low, int64_t high, const Shape& shape, const DeviceMesh& mesh,
                 const Placements& placements = {}, const TensorOptions& options = {});
+/// The integers from 0 to count - 1 in a random order.
+DTensor randperm(int64_t count, const DeviceMesh& mesh, const Placements& placements = {},
+                 const TensorOptions& options = {});
 DTensor rand_like(const DTensor& x, const TensorOptions& options = {});
 DTensor randn_like(const DTensor& x, const TensorOptions& options = {});
 DTensor randint_like(const DTensor& x, int64_t low, int64_t high,

@@ -71,14 +71,7 @@ Gradients extreme_gradient(const OpBackward& backward, const Reducing& a) {
   return {a.kept(backward.grad()) / ties * chosen};
 }
 
-/// A term of the product's gradient whose value and first derivative are right, but not its second.
-const BuiltIn<> kRightToFirstOrder({
-    .name = "prod",
-    .gradient = pass_gradient,
-    .uses = uses_nothing(),
-    .composition = [](const Tensors& x, NoAttributes) -> Tensors { return {x[0]}; },
-    .once_differentiable = true,
-});
+const BuiltIn<> kRightToFirstOrder(right_to_first_order("prod"));
 
 /// The product of all the others, without dividing by a zero.
 Gradients prod_gradient(const OpBackward& backward, const Reducing& a) {
@@ -176,6 +169,10 @@ DTensor amax(const DTensor& x, const DimList& dims, const ReduceOptions& options
 DTensor amin(const DTensor& x, const DimList& dims, const ReduceOptions& options) {
   return extreme("amin", ReduceOp::min, x, dims, options.keepdim);
 }
+
+DTensor max(const DTensor& x) { return extreme("max", ReduceOp::max, x, {}, false); }
+
+DTensor min(const DTensor& x) { return extreme("min", ReduceOp::min, x, {}, false); }
 
 DTensor any(const DTensor& x, const DimList& dims, const ReduceOptions& options) {
   return truth("any", ReduceOp::max, x, dims, options.keepdim);

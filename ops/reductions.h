@@ -13,6 +13,9 @@ DTensor mean(const DTensor& x, const DimList& dims = {}, const ReduceOptions& op
 /// They keep NaN. Ties share the gradient equally.
 DTensor amax(const DTensor& x, const DimList& dims = {}, const ReduceOptions& options = {});
 DTensor amin(const DTensor& x, const DimList& dims = {}, const ReduceOptions& options = {});
+/// The same of all elements. With a dim, they are in sorting.h and also give indices.
+DTensor max(const DTensor& x);
+DTensor min(const DTensor& x);
 DTensor any(const DTensor& x, const DimList& dims = {}, const ReduceOptions& options = {});
 DTensor all(const DTensor& x, const DimList& dims = {}, const ReduceOptions& options = {});
 

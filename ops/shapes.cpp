@@ -235,6 +235,21 @@ DTensor transpose(const DTensor& x, int dim0, int dim1) {
   return permute(x, order.slice(0, x.ndim()));
 }
 
+DTensor movedim(const DTensor& x, const DimList& source, const DimList& destination) {
+  if (source.dims.size() != destination.dims.size()) {
+    fail("movedim: the dims {} need as many places, not {}", source.dims, destination.dims);
+  }
+  const int ndim = std::max(x.ndim(), 1);
+  const Dims from = wrap_dims("movedim", source.dims, ndim);
+  const Dims places = wrap_dims("movedim", destination.dims, ndim);
+  Dims order;
+  for (int place = 0, other = 0; place < x.ndim(); ++place) {
+    while (from.contains(other)) ++other;
+    order.push_back(places.contains(place) ? from[places.find(place)] : other++);
+  }
+  return permute(x, order);
+}
+
 DTensor expand(const DTensor& x, const Shape& shape) {
   Shape target;
   for (int dim = 0; dim < shape.size(); ++dim) {
@@ -263,6 +278,26 @@ DTensor repeat_interleave(const DTensor& x, int64_t repeats, int dim) {
   if (repeats < 0) fail("repeat_interleave: {} repeats; give 0 or more", repeats);
   const DTensor column = unsqueeze(x, dim + 1);
   return flatten(expand(column, with_extent(column.shape(), dim + 1, repeats)), dim, dim + 1);
+}
+
+std::vector<DTensor> meshgrid(const std::vector<DTensor>& axes, const MeshgridOptions& options) {
+  if (options.indexing != "ij" && options.indexing != "xy") {
+    fail(R"(meshgrid: the indexing is "{}"; it must be "ij" or "xy")", options.indexing);
+  }
+  if (axes.empty()) fail("meshgrid: there are no axes");
+  Shape shape;
+  for (const DTensor& axis : axes) {
+    if (axis.ndim() > 1) fail("meshgrid: an axis has the shape {}; flatten it", axis.shape());
+    shape.push_back(axis.numel());
+  }
+  Dims places = all_dims(shape.size());
+  if (options.indexing == "xy" && shape.size() > 1) std::swap(places[0], places[1]);
+  std::vector<DTensor> grids;
+  for (const int place : places) {
+    grids.push_back(
+        expand(along(flatten(axes[grids.size()]), place, shape.size()), pick(shape, places)));
+  }
+  return grids;
 }
 
 }  // namespace tessera

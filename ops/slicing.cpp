@@ -241,14 +241,29 @@ std::vector<DTensor> split(const DTensor& x, const std::vector<int64_t>& sizes, 
   return kSplit.apply({x}, {dim, sizes});
 }
 
+std::vector<DTensor> detail::split_evenly(const DTensor& x, int64_t size, int dim) {
+  const int64_t extent = x.shape()[wrap_dim("split", dim, x.ndim())];
+  if (size < std::min<int64_t>(extent, 1)) {
+    fail("split: pieces of {} cannot make up the extent {}; give 1 or more", size, extent);
+  }
+  std::vector<int64_t> sizes(extent == 0 ? 1 : 0);
+  for (int64_t left = extent; left > 0; left -= size) sizes.push_back(std::min(size, left));
+  return split(x, sizes, dim);
+}
+
 std::vector<DTensor> chunk(const DTensor& x, int64_t count, int dim) {
   if (count < 1) fail("chunk: {} chunks; give 1 or more", count);
   const int64_t extent = x.shape()[wrap_dim("chunk", dim, x.ndim())];
   if (extent == 0) return split(x, std::vector<int64_t>(count), dim);
-  const int64_t size = (extent - 1) / count + 1;
-  std::vector<int64_t> sizes;
-  for (int64_t left = extent; left > 0; left -= size) sizes.push_back(std::min(size, left));
-  return split(x, sizes, dim);
+  return split(x, (extent - 1) / count + 1, dim);
+}
+
+std::vector<DTensor> unbind(const DTensor& x, int dim) {
+  const Composition steps("unbind");
+  dim = wrap_dim("unbind", dim, x.ndim());
+  std::vector<DTensor> pieces = split(x, std::vector<int64_t>(x.shape()[dim], 1), dim);
+  for (DTensor& piece : pieces) piece = squeeze(piece, dim);
+  return pieces;
 }
 
 DTensor cat(const std::vector<DTensor>& tensors, int dim) {

@@ -1,13 +1,19 @@
 #include "tessera/ops/statistics.h"
 
 #include <cmath>
+#include <limits>
 
 #include "tessera/dtensor/detail/composition.h"
 #include "tessera/ops/binary.h"
 #include "tessera/ops/comparison.h"
 #include "tessera/ops/detail/elementwise.h"
 #include "tessera/ops/detail/reducing.h"
+#include "tessera/ops/factories.h"
+#include "tessera/ops/indexing.h"
 #include "tessera/ops/reductions.h"
+#include "tessera/ops/shapes.h"
+#include "tessera/ops/slicing.h"
+#include "tessera/ops/sorting.h"
 #include "tessera/ops/unary.h"
 
 namespace tessera {
@@ -15,8 +21,6 @@ namespace tessera {
 using namespace detail;
 
 namespace {
-
-DTensor widened(const DTensor& x) { return as_type(x, compute_type(x.dtype())); }
 
 /// A square root whose gradient is zero at zero, as that of a standard deviation is.
 const MapDefinition kRoot("sqrt", MapOp::sqrt, elementwise_rule,
@@ -70,6 +74,28 @@ const BuiltIn<Norm> kVectorNorm({
     },
 });
 
+/// With the dim kept.
+DTensor index_of_median(const DTensor& x, int dim) {
+  const NoGrad scope;
+  const DTensor values = with_nothing_pending(x);
+  const DTensor middle = narrow(argsort(values, dim), dim, (x.shape()[dim] - 1) / 2, 1);
+  if (!is_floating(x.dtype())) return middle;
+  const DTensor has_nan = any(isnan(values), dim, {.keepdim = true});
+  return where(has_nan, argmax(values, dim, {.keepdim = true}), middle);
+}
+
+const BuiltIn<> kMedianOfAll({
+    .name = "median",
+    .gradient = [](const OpBackward& backward, NoAttributes) -> Gradients {
+      const DTensor x = backward.operand(0);
+      const DTensor ties = logical_or(x == backward.result(), isnan(x));
+      return {where(ties, backward.grad() / sum(ties), 0)};
+    },
+    .composition = [](const Tensors& x, NoAttributes) -> Tensors {
+      return {median(flatten(x[0]), 0).values};
+    },
+});
+
 }  // namespace
 
 DTensor var(const DTensor& x, const DimList& dims, const VarianceOptions& options) {
@@ -95,6 +121,52 @@ DTensor vector_norm(const DTensor& x, const DimList& dims, const VectorNormOptio
   }
   if (ord == 1) return sum(abs(x), reduced, {.keepdim = options.keepdim});
   return as_type(as_asked(kVectorNorm({x}, {reduced, ord}), reduced, options.keepdim), x.dtype());
+}
+
+DTensor normalize(const DTensor& x, const NormalizeOptions& options) {
+  const Composition steps("normalize");
+  require_floating("normalize", x);
+  const Dims dims = resolve("normalize", options.dim, x.ndim());
+  const DTensor values = widened(with_nothing_pending(x));
+  const DTensor norm = vector_norm(values, dims, {.ord = options.p, .keepdim = true});
+  return as_type(values / clamp(norm, {.min = options.eps}), x.dtype());
+}
+
+DTensor cosine_similarity(const DTensor& a, const DTensor& b,
+                          const CosineSimilarityOptions& options) {
+  constexpr std::string_view kName = "cosine_similarity";
+  const Composition steps(kName);
+  const DType dtype = result_type({a, b});
+  if (!is_floating(dtype)) require_floating(kName, a);
+  const Shape shape = broadcast_shapes(kName, a.shape(), b.shape());
+  const Dims dims = resolve(kName, options.dim, shape.size());
+  const auto unit = [&](const DTensor& x) {
+    // Only the dim itself is broadcast, so that a norm is not taken again for each partner.
+    Shape own = broadcast_shapes(kName, x.shape(), Shape::filled(shape.size(), 1));
+    for (const int dim : dims) own[dim] = shape[dim];
+    const DTensor values = expand(as_type(with_nothing_pending(x), compute_type(dtype)), own);
+    const DTensor norm = vector_norm(values, dims, {.keepdim = true});
+    // As in PyTorch, a norm that is raised to eps keeps its gradient.
+    return values / where(norm < options.eps, norm - norm.detach() + options.eps, norm);
+  };
+  const DTensor first = unit(a);
+  return as_type(sum(first * unit(b), dims), dtype);
+}
+
+ValuesAndIndices median(const DTensor& x, int dim, const ReduceOptions& options) {
+  const Composition steps("median");
+  const Dims dims = resolve("median", dim, x.ndim());
+  if (dims.empty()) return {reshape(x, {}), zeros_like(x, {.dtype = DType::int64})};
+  require_elements("median", x, dims);
+  const DTensor indices = index_of_median(x, dims[0]);
+  return {as_asked(gather(x, dims[0], indices), dims, options.keepdim),
+          as_asked(indices, dims, options.keepdim)};
+}
+
+DTensor median(const DTensor& x) {
+  if (x.numel() > 0) return kMedianOfAll({x});
+  if (!is_floating(x.dtype())) require_elements("median", x, all_dims(x.ndim()));
+  return sum(x) + std::numeric_limits<double>::quiet_NaN();
 }
 
 }  // namespace tessera

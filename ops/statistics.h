@@ -1,6 +1,6 @@
 #pragma once
 
-// Over a cut dim these exchange a few numbers for each row, and half types work in float32.
+// Over a cut dim all but `median` exchange a few numbers for each row. Half types work in float32.
 
 #include "tessera/ops/arguments.h"
 
@@ -22,5 +22,26 @@ struct VectorNormOptions {
 };
 DTensor vector_norm(const DTensor& x, const DimList& dims = {},
                     const VectorNormOptions& options = {});
+
+struct NormalizeOptions {
+  double p = 2;
+  int dim = 1;
+  double eps = 1e-12;
+};
+/// x over its p-norm along a dim, or over `eps` if that is greater.
+DTensor normalize(const DTensor& x, const NormalizeOptions& options = {});
+
+struct CosineSimilarityOptions {
+  int dim = 1;
+  /// Each of the two norms counts as at least this.
+  double eps = 1e-8;
+};
+DTensor cosine_similarity(const DTensor& a, const DTensor& b,
+                          const CosineSimilarityOptions& options = {});
+
+/// The lower of two middle elements, or NaN if there is any. These sort the dim.
+ValuesAndIndices median(const DTensor& x, int dim, const ReduceOptions& options = {});
+/// Of all elements. Ties share the gradient equally.
+DTensor median(const DTensor& x);
 
 }  // namespace tessera

@@ -12,14 +12,6 @@ namespace {
 
 using namespace detail;
 
-DTensor unary(const MapDefinition& definition, const DTensor& x) {
-  const DType dtype = needs_floats(definition.kernel()) ? floating_type(x.dtype()) : x.dtype();
-  if (dtype == DType::boolean && definition.kernel() != MapOp::sign) {
-    fail("{}: it is not defined for bool; convert with to()", definition.name());
-  }
-  return map(definition, {x}, dtype);
-}
-
 Rule linear_rule(const Signature& call) { return elementwise_rule(call).linear_in({0}); }
 
 // Each is of an operand `a` and a gradient `b`.

@@ -63,6 +63,17 @@ inline DTensor map(const MapDefinition& definition, const OpOperands& operands, 
   return definition(operands, {dtype, dtype});
 }
 
+inline DTensor unary(const MapDefinition& definition, const DTensor& x) {
+  const DType dtype = needs_floats(definition.kernel()) ? floating_type(x.dtype()) : x.dtype();
+  if (dtype == DType::boolean && definition.kernel() != MapOp::sign) {
+    fail("{}: it is not defined for bool; convert with to()", definition.name());
+  }
+  return map(definition, {x}, dtype);
+}
+
+/// `x` in its compute type, so that the steps of a composition round only once.
+inline DTensor widened(const DTensor& x) { return as_type(x, compute_type(x.dtype())); }
+
 /// PyTorch's promotion: tensors without dims, and then numbers, only count if they are of a higher
 /// kind (bool, integer, float) than the rest.
 DType result_type(std::initializer_list<TensorOrScalar> arguments);

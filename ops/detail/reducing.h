@@ -16,6 +16,18 @@ DTensor with_kept_dims(const DTensor& reduced, const Dims& dims, bool keepdim);
 /// The reverse: `kept` as the caller asked for it.
 DTensor as_asked(const DTensor& kept, const Dims& dims, bool keepdim);
 
+/// An op that marks a term of a product's gradient whose value and first derivative are right, but
+/// not its second.
+inline OpDefinition<>::Parts right_to_first_order(std::string_view op) {
+  return {
+      .name = op,
+      .gradient = pass_gradient,
+      .uses = uses_nothing(),
+      .composition = [](const Tensors& x, NoAttributes) -> Tensors { return {x[0]}; },
+      .once_differentiable = true,
+  };
+}
+
 /// Refuses to pick an element from none.
 void require_elements(std::string_view op, const DTensor& x, const Dims& dims);
 

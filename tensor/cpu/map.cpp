@@ -89,7 +89,8 @@ void combine_as(ReduceOp op, DType dtype, std::span<const std::byte* const> term
 
 void CpuKernels::map(MapOp op, DType compute, std::span<const Tensor* const> inputs,
                      const Tensor& out) const {
-  with_compute_type(compute, [&]<class T>(T) { map_as<T>(op, inputs, out); });
+  with_compute_type(is_rare(op) ? DType::float64 : compute,
+                    [&]<class T>(T) { map_as<T>(op, inputs, out); });
 }
 
 void CpuKernels::combine(ReduceOp op, DType dtype, std::span<const std::byte* const> terms,

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tessera/tensor/cpu/own_eigen.h"
+#include "tessera/tensor/detail/rare_math.h"
 
 // After the header above, which renames the namespace.
 #include <unsupported/Eigen/SpecialFunctions>
@@ -47,6 +48,8 @@ template <MapOp op, class T>
       store(transcendental<op, T, Lanes>(load(a + i, n), load(b + i, n), load(c + i, n)).values,
             out + i, n);
     });
+  } else if constexpr (is_rare(op)) {
+    for (int64_t i = 0; i < count; ++i) out[i] = apply_rare<op>(a[i], b[i]);
   } else {
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i) out[i] = apply<op>(a[i], b[i], c[i]);
@@ -55,7 +58,8 @@ template <MapOp op, class T>
 
 template <MapOp op, class T>
 constexpr RowFunction<T> entry() {
-  if constexpr (std::is_integral_v<T> && needs_floats(op)) {
+  if constexpr ((std::is_integral_v<T> && needs_floats(op)) ||
+                (is_rare(op) && !std::is_same_v<T, double>)) {
     return nullptr;
   } else {
     return &map_row<op, T>;

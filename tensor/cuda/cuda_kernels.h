@@ -22,7 +22,7 @@ class CudaKernels final : public Kernels, public FusedKernels {
   void combine(ReduceOp op, DType dtype, std::span<const std::byte* const> terms, int64_t count,
                std::byte* out) const override;
   void reduce(ReduceOp op, Scalar identity, const Tensor& x, const Tensor& out) const override;
-  void scan(const Tensor& x, const Tensor& out) const override;
+  void scan(MapOp step, const Tensor& x, const Tensor& out) const override;
   void sort(const Tensor& x, bool descending, const Tensor& out) const override;
   void search(const Tensor& sorted, const Tensor& values, SearchOrder order,
               const Tensor& out) const override;

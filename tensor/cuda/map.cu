@@ -1,8 +1,10 @@
-// Elementwise ops, conversions and fills. One kernel for each compute type holds all ops.
+// Elementwise ops, conversions and fills. One kernel for each compute type holds the common ops.
+// The rare ones have a kernel of their own, so that the others do not pay for their registers.
 
 #include <cstring>
 
 #include "tessera/tensor/cuda/elements.cuh"
+#include "tessera/tensor/detail/rare_math.h"
 #include "tessera/tensor/detail/region.h"
 
 namespace tessera::detail::cuda {
@@ -98,15 +100,15 @@ __device__ __forceinline__ void apply_op(MapOp op, T (&x)[3][width]) {
   if constexpr (last - first > 1) {
     constexpr int middle = (first + last) / 2;
     static_cast<int>(op) < middle ? apply_op<first, middle>(op, x) : apply_op<middle, last>(op, x);
-  } else if constexpr (constexpr auto known = static_cast<MapOp>(first);
-                       known != kIdentity &&
-                       (std::is_floating_point_v<T> || !needs_floats(known))) {
+  } else if constexpr (constexpr auto known = static_cast<MapOp>(first); is_rare(known)) {
+    x[0][0] = apply_rare<known>(x[0][0], x[1][0]);
+  } else if constexpr (std::is_floating_point_v<T> || !needs_floats(known)) {
 #pragma unroll
     for (int i = 0; i < width; ++i) x[0][i] = apply<known, T>(x[0][i], x[1][i], x[2][i]);
   }
 }
 
-template <class T>
+template <class T, bool rare = false>
 __global__ void map_kernel(const __grid_constant__ MapArguments a) {
   constexpr int width = kWidth<T>;
   for_each_item(a.packs, [&](int64_t pack) {
@@ -126,7 +128,9 @@ __global__ void map_kernel(const __grid_constant__ MapArguments a) {
     for (int t = 1; t < 4; ++t) {
       if (t < a.count) load_pack(a.operands[t], offsets[t], count, x[t - 1]);
     }
-    apply_op<0, static_cast<int>(kIdentity) + 1>(a.op, x);
+    constexpr int kFirst = rare ? static_cast<int>(kFirstRareOp) : 0;
+    constexpr int kLast = static_cast<int>(rare ? MapOp::count : kFirstRareOp);
+    if (a.op != kIdentity) apply_op<kFirst, kLast>(a.op, x);
     store_pack(a.operands[0], offsets[0], count, x[0]);
   });
 }
@@ -175,7 +179,7 @@ void run_map(MapOp op, DType compute, std::span<const Tensor> tensors) {
     run_map(op, compute, dense);
     return copy_region(Region(dense[0]), Region(out));
   }
-  with_compute_type(compute, [&]<class T>(T) {
+  with_compute_type(is_rare(op) ? DType::float64 : compute, [&]<class T>(T) {
     for (int t = 0; t < a.count; ++t) {
       if (t > 0 && tensors[t].ndim() == 0 && tensors[t].device() == Device::cpu) {
         const T number = tensors[t].item<T>();
@@ -187,7 +191,7 @@ void run_map(MapOp op, DType compute, std::span<const Tensor> tensors) {
     }
     a.packs_in_row = ceil_div(a.extents[0], kWidth<T>);
     a.packs = out.numel() / a.extents[0] * a.packs_in_row;
-    launch(map_kernel<T>, thread_each(a.packs), a);
+    launch(is_rare(op) ? map_kernel<double, true> : map_kernel<T>, thread_each(a.packs), a);
   });
 }
 

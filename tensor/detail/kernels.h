@@ -75,8 +75,9 @@ class Kernels {
   /// A contiguous [outer, n, inner] of any dtype to [outer, inner] of a compute type.
   virtual void reduce(ReduceOp op, Scalar identity, const Tensor& x, const Tensor& out) const = 0;
 
-  /// Running sums along the middle of a contiguous [outer, n, inner] of a compute type.
-  virtual void scan(const Tensor& x, const Tensor& out) const = 0;
+  /// Running totals along the middle of a contiguous [outer, n, inner] of a compute type, by a step
+  /// of scan_math.h.
+  virtual void scan(MapOp step, const Tensor& x, const Tensor& out) const = 0;
   /// For a contiguous [rows, n] of a compute type, the positions of the first k in sorted order, as
   /// [rows, k]. Ties keep their order, and NaN is the greatest.
   virtual void sort(const Tensor& x, bool descending, const Tensor& out) const = 0;

@@ -52,10 +52,10 @@ Tensor map(MapOp op, const Tensor& x, Scalar number) {
   return map(op, x.dtype(), {&x, &other});
 }
 
-Tensor scan(const Tensor& x, int dim, DType dtype) {
+Tensor scan(const Tensor& x, int dim, DType dtype, MapOp step) {
   const Tensor out = Tensor::empty(x.shape(), compute_type(dtype), x.device());
   if (const auto* run = kernels(out)) {
-    run->scan(x.to(out.dtype()).contiguous().reshape(around(x.shape(), dim, dim)), out);
+    run->scan(step, x.to(out.dtype()).contiguous().reshape(around(x.shape(), dim, dim)), out);
   }
   return out.to(dtype);
 }

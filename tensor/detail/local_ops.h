@@ -22,8 +22,8 @@ Tensor map(MapOp op, const Tensor& x, Scalar number);
 /// Reduces `dims`, which stay with extent 1, and gives `dtype`. For bool, all but zero is true.
 Tensor reduce(ReduceOp op, const Tensor& x, const Dims& dims, DType dtype);
 
-/// Running sums along `dim`, as `dtype`.
-Tensor scan(const Tensor& x, int dim, DType dtype);
+/// Running totals along `dim`, as `dtype`.
+Tensor scan(const Tensor& x, int dim, DType dtype, MapOp step = MapOp::add);
 /// The positions of the first `count` along `dim` in a stable sort.
 Tensor sort(const Tensor& x, int dim, int64_t count, bool descending);
 

@@ -23,7 +23,9 @@ enum class MapOp : uint8_t {
   // For integers and floats.
   neg, abs, sign, relu, floor, isnan, logical_not,
   add, sub, mul, pow, maximum, minimum, eq, ne, lt, le, gt, ge, logical_and, logical_or,
-  remainder, floor_divide, where,
+  logical_xor, remainder, floor_divide, where,
+  // For integers only.
+  bitwise_and, bitwise_or, bitwise_xor,
   // For floats only.
   div, scaled_product,                               // a * b * c
   reciprocal, sqrt, rsqrt, exp, expm1, log, log1p, sin, cos, tanh, erf, sigmoid, silu, gelu, gelu_tanh,
@@ -31,11 +33,18 @@ enum class MapOp : uint8_t {
   scaled_exp_difference,                             // exp(a - b) * c
   swiglu,                                            // silu(a) * b
   swiglu_backward,                                   // by a, of (a, b, gradient)
+  // For floats only, and in rare_math.h.
+  tan, asin, acos, atan, sinh, cosh, asinh, acosh, atanh, exp2, log2, log10, ceil, round, trunc,
+  erfc, erfinv, lgamma, digamma, trigamma, atan2, hypot, logaddexp,
   count
 };
 // clang-format on
 
 constexpr bool needs_floats(MapOp op) { return op >= MapOp::div; }
+
+/// The ops from this one on are compiled for double alone, and work in that for every dtype.
+constexpr MapOp kFirstRareOp = MapOp::tan;
+constexpr bool is_rare(MapOp op) { return op >= kFirstRareOp && op < MapOp::count; }
 
 template <class T>
 TESSERA_HOST_DEVICE constexpr bool is_nan(T x) {
@@ -124,7 +133,9 @@ TESSERA_HOST_DEVICE T transcendental(const T& a, [[maybe_unused]] const T& b,
   }
 }
 
-constexpr bool is_transcendental(MapOp op) { return op == MapOp::exp || op >= MapOp::tanh; }
+constexpr bool is_transcendental(MapOp op) {
+  return op == MapOp::exp || (op >= MapOp::tanh && op < kFirstRareOp);
+}
 
 /// `op` of up to three values of a compute type. Truth values are 0 and 1.
 template <MapOp op, class T>
@@ -155,6 +166,11 @@ TESSERA_HOST_DEVICE T apply(T a, [[maybe_unused]] T b, [[maybe_unused]] T c) {
   if constexpr (op == ge) return T(a >= b);
   if constexpr (op == logical_and) return T(a != 0 && b != 0);
   if constexpr (op == logical_or) return T(a != 0 || b != 0);
+  if constexpr (op == logical_xor) return T((a != 0) != (b != 0));
+  if constexpr (op == bitwise_and && !kFloat) return a & b;
+  if constexpr (op == bitwise_or && !kFloat) return a | b;
+  if constexpr (op == bitwise_xor && !kFloat) return a ^ b;
+  if constexpr (op >= bitwise_and && op <= bitwise_xor && kFloat) return 0;
   if constexpr (op == remainder) return floor_division(a, b).second;
   if constexpr (op == floor_divide) return floor_division(a, b).first;
   if constexpr (op == where) return a != 0 ? b : c;

@@ -86,7 +86,7 @@ class MetaKernels final : public Kernels, public FusedKernels {
   void reduce(ReduceOp, Scalar, const Tensor& x, const Tensor& out) const override {
     touch(x, out);
   }
-  void scan(const Tensor& x, const Tensor& out) const override { touch(x, out); }
+  void scan(MapOp, const Tensor& x, const Tensor& out) const override { touch(x, out); }
   void sort(const Tensor& x, bool, const Tensor& out) const override { touch(x, out); }
   void search(const Tensor&, const Tensor& values, SearchOrder, const Tensor& out) const override {
     touch(values, out);

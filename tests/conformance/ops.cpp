@@ -50,12 +50,6 @@ const std::map<std::string, DTensor (*)(const DTensor&, int)> kAlongDim = {
     {"cumsum", cumsum},
     {"unsqueeze", unsqueeze}};
 
-Reduction reduction_of(S s) {
-  return s("reduction") == "none"  ? Reduction::none
-         : s("reduction") == "sum" ? Reduction::sum
-                                   : Reduction::mean;
-}
-
 DTensor run_attention(S s) {
   AttentionOptions options{.causal = s("causal"),
                            .window = s.integer("window"),
@@ -123,9 +117,9 @@ const std::map<std::string, DTensor (*)(S)> kOneResult = {
     {"cross_entropy",
      [](S s) {
        return cross_entropy(s[0], s[1],
-                            {s[2], s("ignore_index"), s.real("label_smoothing"), reduction_of(s)});
+                            {s[2], s("ignore_index"), s.real("label_smoothing"), s.reduction()});
      }},
-    {"mse_loss", [](S s) { return mse_loss(s[0], s[1], {reduction_of(s)}); }},
+    {"mse_loss", [](S s) { return mse_loss(s[0], s[1], {s.reduction()}); }},
     {"write_slice_", [](S s) { return write_slice_(s[0], s[1], s.dim(), s("start")); }},
     {"redistribute", [](S s) { return s[0].redistribute(to_placements(s("placements"))); }},
     {"rand_like", [](S s) { return rand_like(s[0]); }},
@@ -162,6 +156,7 @@ std::vector<DTensor> results_of(const std::string& op, S s) {
   if (kReductions.contains(op)) return {kReductions.at(op)(s[0], s.dims(), {s("keepdim")})};
   if (kAlongDim.contains(op)) return {kAlongDim.at(op)(s[0], s.dim())};
   if (kOneResult.contains(op)) return {kOneResult.at(op)(s)};
+  if (std::vector<DTensor> results = math_results(op, s); !results.empty()) return results;
   if (op == "split") return split(s[0], s("sizes").get<std::vector<int64_t>>(), s.dim());
   if (op == "topk") return both(topk(s[0], s("k"), s.dim(), {.largest = s("largest")}));
   if (op == "sort") return both(sort(s[0], s.dim(), {.descending = s("descending")}));

@@ -46,6 +46,10 @@ class Step {
   int dim() const { return (*this)("dim"); }
   /// A dim, a list of them or null.
   DimList dims(const char* keyword = "dim") const;
+  Reduction reduction() const {
+    const Json& name = (*this)("reduction");
+    return name == "none" ? Reduction::none : name == "sum" ? Reduction::sum : Reduction::mean;
+  }
   Shape shape() const { return (*this)("shape").get<std::vector<int64_t>>(); }
 
  private:
@@ -57,6 +61,8 @@ class Step {
 
 /// The results of an indexing op, and none for any other.
 std::vector<DTensor> indexing_results(const std::string& op, const Step& s);
+/// The results of an op of the suite `math`; none for any other op.
+std::vector<DTensor> math_results(const std::string& op, const Step& s);
 
 /// Runs a step, and keeps its results under their names.
 void run_step(const Json& step, Tensors& tensors);

@@ -121,8 +121,17 @@ TEST_CASE("the GPU reduces and scans lines of any length") {
         CHECK_LE(gpu_deviation([&](Device on) { return local::reduce(op, x.to(on), {1}, dtype); }),
                  10 * tolerance(dtype));
       }
-      CHECK_LE(gpu_deviation([&](Device on) { return local::scan(x.to(on), 1, dtype); }),
-               100 * tolerance(dtype));
+      for (const MapOp step :
+           {MapOp::add, MapOp::mul, MapOp::maximum, MapOp::minimum, MapOp::logaddexp}) {
+        if ((step == MapOp::mul && shape[1] > 40) || (needs_floats(step) && !is_floating(dtype)))
+          continue;
+        // One long line shows that a step passes from part to part.
+        if (step != MapOp::add && x.numel() > 5000 &&
+            (step != MapOp::logaddexp || dtype != DType::float32))
+          continue;
+        CHECK_LE(gpu_deviation([&](Device on) { return local::scan(x.to(on), 1, dtype, step); }),
+                 100 * tolerance(dtype));
+      }
     }
   }
   const Tensor with_nan = odd_values().to(Device::cuda);

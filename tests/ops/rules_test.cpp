@@ -148,6 +148,34 @@ std::vector<Sample> reduction_samples() {
   };
 }
 
+std::vector<Sample> math_samples() {
+  const Tensor a = reals({4, 3});
+  const Tensor row = reals({3});
+  const Tensor small = reals({3, 2}, -0.9, 0.9);
+  const Tensor shares = reals({4, 3}, 0.1, 1);
+  const Tensor whole = integers({4, 3}, -9, 9);
+  const Tensor with_zeros = Tensor::from<double>({2, 0, 0, 0, 3, 0, -1, 0, 2, 4, 5, 0}, {4, 3});
+  return {
+      {OF(EACH(tan), EACH(asin), EACH(acos), EACH(atanh), EACH(erfinv), EACH(lgamma)), {small}},
+      {OF(EACH(atan), EACH(sinh), EACH(cosh), EACH(asinh), EACH(exp2), EACH(erfc)), {small}},
+      {OF(EACH(acosh), EACH(log2), EACH(log10), EACH(ceil), EACH(round), EACH(trunc)),
+       {reals({5}, 1.2, 4)}},
+      {OF(EACH(softplus), EACH(elu), EACH(mish), EACH(logsigmoid), EACH(leaky_relu)), {small}},
+      {OF(BOTH(atan2), BOTH(hypot), BOTH(logaddexp)), {small, reals({2})}},
+      {OF(BOTH(bitwise_and), BOTH(bitwise_or), BOTH(bitwise_xor), BOTH(logical_xor)),
+       {whole, integers({3}, -2, 3)}},
+      {OF(cumprod(x[0], 0)), {with_zeros}},
+      {OF(logcumsumexp(clone(x[0]), 0), cummax(clone(x[0]), 0).values, diff(x[0], 2, 0)), {a}},
+      {OF(cummin(clone(x[0]), 0).indices, cumprod(clone(x[0]), 1), median(x[0], 0).indices),
+       {whole}},
+      {OF(EACH(median), EACH(normalize), cosine_similarity(x[0], x[1])), {a, row}},
+      {OF(BOTH(l1_loss), BOTH(huber_loss), BOTH(kl_div), BOTH(cross_entropy)), {a, shares}},
+      {OF(nll_loss(x[0], x[1], {x[2]}), tensor_literals::tensor({1, 2}, x[0].mesh())),
+       {a, Tensor::from<int64_t>({2, -100, 0, 1}), reals({3}, 0.5, 2)},
+       {.constants = {2}}},
+  };
+}
+
 std::vector<Sample> movement_samples() {
   const Tensor a = reals({6, 4});
   const Tensor picks = integers({5}, 0, 6);
@@ -235,7 +263,7 @@ TEST_CASE("every op passes the rule checker") {
   const bool is_brief = std::getenv("TESSERA_TEST_BRIEF") != nullptr;
   std::set<std::string> reached;
   for (const auto family : {elementwise_samples, reduction_samples, movement_samples,
-                            indexing_samples, attention_samples}) {
+                            indexing_samples, attention_samples, math_samples}) {
     for (Sample& sample : family()) {
       INFO(std::string(sample.text));
       sample.options.drawn_cases = seed_count(is_brief ? 3 : 24);

@@ -37,6 +37,8 @@ RANKS_TEST("reshaping, slicing and joining leave the data where it is") {
       OF(flip(x, {0, 1})),
       OF(roll(x, 3, 1)),
       OF(pad(x, 1, 2, 1)),
+      OF(unbind(x, 1)[7]),
+      OF(movedim(x, 0, 2)),
   };
   on_ranks({4}, [&](World& world) {
     const DeviceMesh mesh(world, {2, 2});
@@ -67,6 +69,12 @@ RANKS_TEST("over a cut dim, what travels forward and backward does not grow with
       OF(min(x, 1).values),
       OF(topk(x, 3).values),
       OF(cumsum(x, 1)),
+      OF(cumprod(x, 1)),
+      OF(logcumsumexp(x, 1)),
+      OF(cummax(x, 1).values),
+      OF(diff(x)),
+      OF(cosine_similarity(x, exp(x))),
+      OF(cross_entropy(x, sigmoid(x))),
       OF(multinomial(exp(x), 2)),
       OF(gather(x, 1, ones({6, 2}, x.mesh(), {}, {.dtype = DType::int64}))),
       OF(embedding(arange(9, x.mesh()), transpose(x, 0, 1))),
