@@ -1,7 +1,5 @@
 #include "tessera/dtensor/dtensor.h"
 
-#include <ostream>
-
 #include "tessera/base/detail/format.h"
 #include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/detail/recipe.h"
@@ -139,16 +137,5 @@ DTensor DTensor::detach() const {
   copy.state_->version = state_->version;
   return copy;
 }
-
-std::string to_string(const DTensor& x) {
-  if (!x.defined()) return "undefined";
-  const bool has_values = detail::shard_device(x.mesh()) != Device::meta;
-  return detail::text(
-      "{} as {} on {}",
-      has_values ? to_string(x.values("print")) : detail::text("{}{}", x.dtype(), x.shape()),
-      x.placements(), x.mesh());
-}
-
-std::ostream& operator<<(std::ostream& out, const DTensor& x) { return out << to_string(x); }
 
 }  // namespace tessera

@@ -1,12 +1,34 @@
 #include "tessera/nn/module.h"
 
+#include <typeinfo>
+
 #include "tessera/base/detail/events.h"
 #include "tessera/base/detail/format.h"
 #include "tessera/dtensor/detail/tensor_state.h"
+#include "tessera/nn/detail/module_kind.h"
 #include "tessera/nn/detail/parameter_state.h"
 #include "tessera/ops/unary.h"
 
 namespace tessera::nn {
+namespace {
+
+/// An error that names its layer by path already, so the layers around it add nothing.
+struct LayerError : Error {
+  using Error::Error;
+};
+
+[[noreturn, gnu::cold]] void throw_in_layer(const Layer& layer, const Error& error) {
+  const std::string kind = detail::kind_of(layer);
+  if (!layer.path().empty()) {
+    throw LayerError(detail::text("{} (in the {} \"{}\")", error.what(), kind, layer.path()));
+  }
+  const auto lacks_value = [](const NamedParameter& named) { return !named.parameter.has_value(); };
+  const bool may_be_forgotten = std::ranges::any_of(layer.named_parameters(), lacks_value);
+  detail::fail("{} (in the {}{})", error.what(), kind,
+               may_be_forgotten ? ", for which no module has called add()" : "");
+}
+
+}  // namespace
 
 std::vector<NamedParameter> Module::named_parameters() const {
   std::vector<NamedParameter> all = parameters_;
@@ -61,7 +83,7 @@ ModuleScope::ModuleScope(std::string_view name) : before_(RankContext::current()
 
 ModuleScope::~ModuleScope() { RankContext::current().current_module = before_; }
 
-DTensor Layer::operator()(const DTensor& x) const {
+DTensor Layer::operator()(const DTensor& x) const try {
   const ModuleScope scope(*this);
   DTensor y = x;
   for (const Adapter& adapter : before_) y = adapter(y);
@@ -70,6 +92,10 @@ DTensor Layer::operator()(const DTensor& x) const {
   // A write to the result must not reach the input. The new tensor shares its storage until then.
   const bool is_input = x.defined() && y.defined() && &detail::state_of(y) == &detail::state_of(x);
   return is_input ? to(y, y.dtype()) : y;
+} catch (const Error& error) {
+  // An error of a derived type keeps that, for those who catch it.
+  if (typeid(error) != typeid(Error)) throw;
+  throw_in_layer(*this, error);
 }
 
 DTensor Sequential::forward(const DTensor& x) const {

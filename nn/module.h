@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+#include <iterator>
 #include <memory>
 #include <optional>
 #include <string>
@@ -40,12 +42,15 @@ class Module {
   std::vector<DTensor> parameters() const;
   /// Itself, without a name, and all its parts.
   std::vector<std::pair<std::string, const Module*>> named_modules() const;
+  /// Only the parts that it has added itself.
+  std::vector<std::pair<std::string, const Module*>> named_children() const { return parts_; }
 
   /// Its name within the outermost module that it has been added to, such as "layers.0.mlp".
   const std::string& path() const { return path_; }
 
   /// Sets whether it and all its parts are in training, as they are at first. Dropout asks.
   void train(bool training = true) const;
+  void eval() const { train(false); }
   bool is_training() const { return training_; }
 
  protected:
@@ -82,7 +87,8 @@ class ModuleScope {
 /// A module from one tensor to another, whose input and output a plan may redistribute.
 class Layer : public Module {
  public:
-  /// Like an op, it gives a new tensor, even if it leaves the values as they are.
+  /// Like an op, it gives a new tensor, even if it leaves the values as they are. An `Error` inside
+  /// gains the layer's name.
   DTensor operator()(const DTensor& x) const;
 
   using Adapter = std::function<DTensor(const DTensor&)>;
@@ -119,6 +125,30 @@ class Sequential : public Layer {
 template <class Part>
 class ModuleList : public Module {
  public:
+  class Iterator {
+   public:
+    using iterator_category = std::forward_iterator_tag;
+    using value_type = Part;
+    using difference_type = std::ptrdiff_t;
+    using pointer = const Part*;
+    using reference = const Part&;
+
+    Iterator() = default;
+    explicit Iterator(const std::unique_ptr<Part>* at) : at_(at) {}
+
+    const Part& operator*() const { return **at_; }
+    const Part* operator->() const { return at_->get(); }
+    Iterator& operator++() {
+      ++at_;
+      return *this;
+    }
+    Iterator operator++(int) { return Iterator(at_++); }
+    bool operator==(const Iterator&) const = default;
+
+   private:
+    const std::unique_ptr<Part>* at_ = nullptr;
+  };
+
   template <class... Arguments>
   Part& emplace_back(Arguments&&... arguments) {
     items_.push_back(std::make_unique<Part>(std::forward<Arguments>(arguments)...));
@@ -130,6 +160,8 @@ class ModuleList : public Module {
   const Part& operator[](int index) const {
     return *items_[detail::check_index("ModuleList", "module", index, size())];
   }
+  Iterator begin() const { return Iterator(items_.data()); }
+  Iterator end() const { return Iterator(items_.data() + items_.size()); }
 
  private:
   std::vector<std::unique_ptr<Part>> items_;

@@ -119,7 +119,7 @@ const DTensor& Parameter::stored() const {
   if (!has_value()) {
     fail(
         "Parameter: one of shape {} has no value yet; call initialize or load_pretrained on the "
-        "model",
+        "model, which reach only the parameters and parts that constructors have passed to add()",
         shape());
   }
   return state_->stored;

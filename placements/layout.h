@@ -8,6 +8,7 @@
 #include "tessera/base/handle.h"
 #include "tessera/placements/dim_layout.h"
 #include "tessera/placements/placement.h"
+#include "tessera/placements/printing.h"
 
 namespace tessera {
 

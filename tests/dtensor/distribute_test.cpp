@@ -65,8 +65,8 @@ RANKS_TEST("shards_of shows every shard on every rank, by position in the mesh")
     const DeviceMesh mesh(world, {3}, {.ranks = {2, 0, 1}});
     const LocalTensor shards = shards_of(distribute_tensor(iota({2, 2}), mesh, {Shard(1)}));
     CHECK(to_string(shards) ==
-          "rank 0: float32[2, 1] [[0], [2]]\n"
-          "rank 1: float32[2, 1] [[1], [3]]\n"
+          "rank 0: float32[2, 1]\n[[0.],\n [2.]]\n"
+          "rank 1: float32[2, 1]\n[[1.],\n [3.]]\n"
           "rank 2: float32[2, 0] []\n");
     CHECK(shards_of(distribute_tensor(iota({}), mesh, {Replicate()})).reconcile().item<int>() == 0);
   });

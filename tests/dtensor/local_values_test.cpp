@@ -101,7 +101,7 @@ RANKS_TEST("a tensor prints its global values, placements and mesh") {
   on_ranks({2}, [](World& world) {
     const DeviceMesh mesh(world, {{"tp", 2}});
     CHECK(to_string(distribute_tensor(iota({2, 2}), mesh, {Shard(1)})) ==
-          "float32[2, 2] [[0, 1], [2, 3]] as (Shard(1)) on mesh(tp=2)");
+          "float32[2, 2]\n[[0., 1.],\n [2., 3.]] as (Shard(1)) on mesh(tp=2)");
     CHECK(to_string(DTensor()) == "undefined");
   });
 }
