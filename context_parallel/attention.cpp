@@ -1,6 +1,7 @@
 #include "tessera/context_parallel/attention.h"
 
 #include <cmath>
+#include <limits>
 
 #include "tessera/base/detail/names.h"
 #include "tessera/context_parallel/detail/composed_gradient.h"
@@ -10,6 +11,7 @@
 #include "tessera/mesh/detail/mesh_state.h"
 #include "tessera/ops/detail/generator.h"
 #include "tessera/ops/detail/support.h"
+#include "tessera/ops/shapes.h"
 
 namespace tessera {
 namespace {
@@ -31,6 +33,15 @@ void check_options(const AttentionOptions& options) {
   if (options.scale && !std::isfinite(*options.scale)) {
     fail("attention: the scale is {}; it must be finite", *options.scale);
   }
+  // Kernels divide by it in float32.
+  using Limits = std::numeric_limits<float>;
+  if (options.softcap &&
+      !(*options.softcap >= Limits::min() && *options.softcap <= Limits::max())) {
+    fail(
+        "attention: softcap is {}; give a number above 0 that float32 holds, or leave it out for "
+        "no cap",
+        *options.softcap);
+  }
 }
 
 void check_masks(const Shape& q, const Shape& k, const AttentionOptions& options) {
@@ -50,21 +61,66 @@ void check_masks(const Shape& q, const Shape& k, const AttentionOptions& options
   }
 }
 
-const BuiltIn<AttentionSettings> kAttentionBackward(
-    {.name = "attention_backward",
-     .rule = attention_backward_rule,
-     .kernel =
-         [](const Call& call, const AttentionSettings& settings) {
-           const int result = settings.result();
-           std::vector<Tensor> gradients =
-               LocalAttention(call, settings)
-                   .backward(call[0], {call[1], call[2]}, {call[result], call[result + 1]},
-                             call[result + 2]);
-           for (Tensor& gradient : gradients) gradient = gradient.to(call.dtype());
-           return gradients;
-         },
-     .composition = compose_attention_backward},
-    {.planner = plan_attention_backward});
+void check_broadcasts(std::string_view name, const Shape& shape, const Shape& scores) {
+  bool fits = shape.size() <= scores.size();
+  for (int i = 1; fits && i <= shape.size(); ++i) {
+    const int64_t extent = shape[shape.size() - i];
+    fits = extent == 1 || extent == scores[scores.size() - i];
+  }
+  if (fits) return;
+  fail(
+      "attention: the {} {} does not broadcast to [batch, heads, queries, keys], which is {}; give "
+      "it an extent of 1 in each dim that shares it, as in [batch, 1, 1, keys]",
+      name, shape, scores);
+}
+
+void check_changes(const Shape& q, const Shape& k, const AttentionOptions& options) {
+  const Shape scores = {q[0], q[1], q[2], k[2]};
+  if (const DTensor& bias = options.bias; bias.defined()) {
+    if (!is_floating(bias.dtype())) {
+      fail("attention: the bias is {}{}; convert it to a floating dtype, or pass bools as mask",
+           bias.dtype(), bias.shape());
+    }
+    check_broadcasts("bias", bias.shape(), scores);
+  }
+  if (const DTensor& mask = options.mask; mask.defined()) {
+    if (mask.dtype() != DType::boolean) {
+      fail(
+          "attention: the mask is {}{}; give bools that are true where a key may be seen, or pass "
+          "numbers to add as bias",
+          mask.dtype(), mask.shape());
+    }
+    check_broadcasts("mask", mask.shape(), scores);
+  }
+  for (const auto& [name, x] :
+       {std::pair{"alibi_slopes", &options.alibi_slopes}, {"sinks", &options.sinks}}) {
+    if (x->defined() && (x->shape() != Shape{q[1]} || !is_floating(x->dtype()))) {
+      fail("attention: {} is {}{}, but q {} calls for a floating [{}], with one for each head",
+           name, x->dtype(), x->shape(), q, q[1]);
+    }
+  }
+}
+
+DTensor with_four_dims(DTensor matrix) {
+  while (matrix.defined() && matrix.ndim() < 4) matrix = unsqueeze(matrix, 0);
+  return matrix;
+}
+
+OpShards attention_backward_kernel(const Call& call, const AttentionSettings& settings) {
+  std::vector<Tensor> gradients =
+      LocalAttention(call, settings)
+          .backward(call[0], {call[1], call[2]},
+                    {settings.find(Extra::out, call), settings.find(Extra::lse, call)},
+                    settings.find(Extra::grad, call));
+  for (int i = 0; i < call.results(); ++i) gradients[i] = gradients[i].to(call.dtype(i));
+  return gradients;
+}
+
+const BuiltIn<AttentionSettings> kAttentionBackward({.name = "attention_backward",
+                                                     .rule = attention_backward_rule,
+                                                     .kernel = attention_backward_kernel,
+                                                     .composition = compose_attention_backward},
+                                                    {.planner = plan_attention_backward});
 
 OpShards attention_kernel(const Call& call, const AttentionSettings& settings) {
   const auto [out, lse] = LocalAttention(call, settings).forward(call[0], {call[1], call[2]});
@@ -74,11 +130,28 @@ OpShards attention_kernel(const Call& call, const AttentionSettings& settings) {
           (is_half(call.dtype(1)) ? rounded : out).to(call.dtype(1)), lse};
 }
 
-Gradients attention_gradient(const OpBackward& backward, const AttentionSettings& settings) {
+Gradients attention_gradient(const OpBackward& backward, AttentionSettings settings) {
+  const auto needs = [&](Extra extra) {
+    return settings.extras.has(extra) && backward.needs(settings.extras.position(extra));
+  };
+  if (needs(Extra::slopes)) {
+    fail(
+        "attention: alibi_slopes has no gradient; detach it, or learn the slopes by passing "
+        "-slopes * distances as bias");
+  }
   Tensors operands;
   for (int i = 0; i < backward.operands(); ++i) operands.push_back(backward.operand(i));
   operands.insert(operands.end(), {backward.result(1), backward.result(2), backward.grad()});
-  Gradients gradients = kAttentionBackward.apply(operands, settings);
+  for (const Extra extra : {Extra::out, Extra::lse, Extra::grad}) settings.extras.add(extra);
+  for (const Extra extra : {Extra::bias, Extra::sinks}) {
+    if (needs(extra)) settings.gradients.add(extra);
+  }
+  const Tensors results = kAttentionBackward.apply(operands, settings);
+  Gradients gradients(backward.operands());
+  std::copy_n(results.begin(), 3, gradients.begin());
+  for (const Extra extra : settings.gradients.list()) {
+    gradients[settings.extras.position(extra)] = results[settings.gradients.position(extra)];
+  }
   // The gradient of an operand that had to move goes back now, before any rounding: after it, it
   // would need an all-reduce in place of a reduce-scatter.
   for (int i = 0; i < std::ssize(gradients); ++i) {
@@ -87,7 +160,6 @@ Gradients attention_gradient(const OpBackward& backward, const AttentionSettings
     if (gradients[i].layout().dims() != model.layout().dims())
       gradients[i] = laid_out_like(kName, gradients[i], model);
   }
-  gradients.resize(backward.operands());
   return gradients;
 }
 
@@ -96,7 +168,7 @@ const BuiltIn<AttentionSettings> kAttention(
      .rule = attention_rule,
      .kernel = attention_kernel,
      .gradient = attention_gradient,
-     .uses = {{.operands = {0, 1, 2, 3, 4, 5}, .results = {1, 2}}}},
+     .uses = {{.operands = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9}, .results = {1, 2}}}},
     {.planner = plan_attention, .saves_moved_operands = true});
 
 }  // namespace
@@ -115,24 +187,36 @@ DTensor attention(const DTensor& q, const DTensor& k, const DTensor& v,
   check_options(options);
   check_operands({kName, {q.shape(), k.shape(), v.shape()}, {q.dtype(), k.dtype(), v.dtype()}, {}});
   check_masks(q.shape(), k.shape(), options);
+  check_changes(q.shape(), k.shape(), options);
   Operands operands = {q, k, v};
-  for (const DTensor* mask : {&options.documents, &options.key_mask}) {
-    if (mask->defined()) operands.push_back(mask);
-  }
+  Extras extras;
+  const auto add_extra = [&](Extra extra, const DTensor& x) {
+    if (!x.defined()) return;
+    extras.add(extra);
+    operands.push_back(&x);
+  };
+  const DTensor bias = with_four_dims(options.bias);
+  const DTensor mask = with_four_dims(options.mask);
+  add_extra(Extra::bias, bias);
+  add_extra(Extra::mask, mask);
+  add_extra(Extra::slopes, options.alibi_slopes);
+  add_extra(Extra::sinks, options.sinks);
+  add_extra(Extra::documents, options.documents);
+  add_extra(Extra::key_mask, options.key_mask);
   DTensor draw;
   if (options.dropout > 0) {
     check_is_whole(kName, q);
     DeviceMesh mesh = q.mesh();
     for (const DTensor* x : operands) mesh = require_common_mesh(kName, mesh, x->mesh());
     draw = next_draw(kName, like(mesh, grid_of(mesh).scalar_layout));
-    operands.push_back(&draw);
+    add_extra(Extra::draw, draw);
   }
   return kAttention(
       operands,
       {options.method, options.causal, options.window.value_or(0), options.max_gathered_bytes,
-       is_on_gpus(q.mesh()) ? q.dtype() : compute_type(q.dtype()), options.documents.defined(),
-       options.key_mask.defined(),
-       options.scale.value_or(1 / std::sqrt(static_cast<double>(q.size(3)))), options.dropout});
+       is_on_gpus(q.mesh()) ? q.dtype() : compute_type(q.dtype()), extras, Extras(),
+       options.scale.value_or(1 / std::sqrt(static_cast<double>(q.size(3)))), options.dropout,
+       options.softcap.value_or(0)});
 }
 
 }  // namespace tessera

@@ -44,9 +44,21 @@ struct AttentionOptions {
   AttentionMethod method = AttentionMethod::automatic;
   /// The automatic choice gathers no more than this on a rank.
   int64_t max_gathered_bytes = int64_t{64} << 20;
+  /// Floating, and broadcasts to [batch, heads, queries, keys]. It is added to the scores, and has
+  /// a gradient. Cut its queries like those of `q`, and a rank holds only its rows.
+  DTensor bias = {};
+  /// Bool, and broadcasts likewise: true where a query may see a key.
+  DTensor mask = {};
+  /// [heads]: a score loses its head's slope times the distance from the query to the key. They
+  /// have no gradient.
+  DTensor alibi_slopes = {};
+  /// A scaled score s becomes softcap * tanh(s / softcap), before the bias and the slopes.
+  std::optional<double> softcap = {};
+  /// [heads]: one more score in each softmax, which has no value. They have a gradient.
+  DTensor sinks = {};
 };
 
-/// softmax(q k^T * scale) v, in tiles, without the whole score matrix.
+/// softmax(q k^T * scale + bias) v, in tiles, without the whole score matrix.
 ///
 /// `q` is [batch, heads, queries, depth], `k` is [batch, key heads, keys, depth], and `v` is like
 /// `k` with any depth. Consecutive heads share a key head. Any layouts will do, and the result's

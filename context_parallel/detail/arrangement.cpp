@@ -7,17 +7,16 @@ namespace tessera::detail {
 namespace {
 
 constexpr int kSequence = 2;
-/// Among the attributes.
-constexpr int kKeptDType = 4;
 
 /// The index structure of a call. It places the batch and the heads, its factors 0 to 2. A mesh dim
 /// that cuts two sequences at once is beyond a rule, so those are left to the methods.
 struct Terms {
-  Terms(Rule& rule, const Signature& call) {
+  Terms(Rule& rule, const Signature& call, Extras extras) {
     const Shape& shape = call.shapes[0];
     const int64_t key_heads = call.shapes[1][1];
-    const Rule::Factor batch = rule.free(shape[0]);
-    const Rule::Factor key_head = rule.free(key_heads);
+    // The gradient of a bias may lack them.
+    const Rule::Factor batch = rule.reduced(shape[0]);
+    const Rule::Factor key_head = rule.reduced(key_heads);
     const Rule::Dim head = Rule::Dim::product({key_head, rule.reduced(shape[1] / key_heads)});
     const Rule::Factor queries = rule.whole(shape[2]);
     const Rule::Factor keys = rule.whole(call.shapes[1][2]);
@@ -28,13 +27,18 @@ struct Terms {
                 {batch, key_head, keys, value_depth}};
     out = {batch, head, queries, value_depth};
     lse = {batch, head, queries};
-    for (const Rule::Term& term : operands) rule.operand(term);
-    // The others are told apart by their numbers of dims.
-    for (size_t i = operands.size(); i < call.shapes.size(); ++i) {
-      const Rule::Term others[] = {{}, {batch, keys}, lse, out};
-      const Shape& own = call.shapes[i];
-      rule.operand(own.size() == 1 ? Rule::Term{rule.whole(own[0])} : others[own.size() - 1]);
+    for (const Extra extra : extras.list()) {
+      using enum Extra;
+      const Shape& own = call.shapes[operands.size()];
+      operands.push_back(extra == bias || extra == mask
+                             ? rule.broadcast({batch, head, queries, keys}, own)
+                         : extra == slopes || extra == sinks       ? Rule::Term{head}
+                         : extra == documents || extra == key_mask ? Rule::Term{batch, keys}
+                         : extra == draw                           ? Rule::Term{rule.whole(own[0])}
+                         : extra == lse                            ? this->lse
+                                                                   : this->out);
     }
+    for (const Rule::Term& term : operands) rule.operand(term);
     rule.work(4 / static_cast<double>(shape[3]));
   }
 
@@ -58,7 +62,7 @@ Arrangement at_home(const AttentionCall& call, Signature signature) {
   const Shape& mesh = call.sources[0].mesh_shape();
   signature.shapes.resize(call.sources.size());
   Rule rule;
-  const Terms terms(rule, signature);
+  const Terms terms(rule, signature, Extras());
   rule.result(terms.out, call.dtype);
   std::vector<Layout> uncut;
   for (const Layout& source : call.sources) {
@@ -147,13 +151,47 @@ AttentionMethod cheapest(const AttentionCall& call, const Arrangement& home,
 
 AttentionCall call_of(const Signature& signature, const std::vector<Layout>& sources,
                       const DeviceMesh& mesh) {
-  return {
-      {sources.begin(), sources.begin() + 3}, signature.dtypes[0],    mesh.links(), mesh.device(),
-      signature.attributes[1] != 0,           signature.attributes[2]};
+  const AttentionSettings settings = AttentionSettings::of(signature);
+  AttentionCall call{{sources.begin(), sources.begin() + 3},
+                     signature.dtypes[0],
+                     mesh.links(),
+                     mesh.device(),
+                     settings.causal,
+                     settings.window};
+  for (const Extra matrix : {Extra::bias, Extra::mask}) {
+    const int position = settings.extras.position(matrix);
+    if (settings.extras.has(matrix)) {
+      call.matrices.push_back({sources[position], signature.dtypes[position]});
+    }
+  }
+  return call;
 }
 
 Layout without_last_dim(const Layout& layout) {
   return {layout.mesh_shape(), {layout.dims().begin(), layout.dims().end() - 1}, {}};
+}
+
+Layout layout_of(Extra extra, const Shape& shape, const Arrangement& working,
+                 const Layout& computed) {
+  const Shape& mesh = computed.mesh_shape();
+  switch (extra) {
+    case Extra::bias:
+    case Extra::mask:
+      return working.matrix_layout(mesh, shape);
+    case Extra::slopes:
+    case Extra::sinks:
+      return {mesh, {computed.dims()[1]}, {}};
+    case Extra::documents:
+    case Extra::key_mask:
+      // They are gathered along the sequence.
+      return {mesh, {working.batch, DimLayout(shape[1])}, {}};
+    case Extra::draw:
+      return Layout::replicated(shape, mesh);
+    case Extra::lse:
+      return without_last_dim(computed);
+    default:
+      return computed;
+  }
 }
 
 /// The layouts of all operands in `working`, as yet without results.
@@ -163,14 +201,9 @@ Candidate lay_out(const Signature& call, const Arrangement& working, const Devic
   Candidate chosen{.operands = {working.query_layout(sizes, call.shapes[0][3]),
                                 working.key_layout(sizes, call.shapes[1][3]),
                                 working.key_layout(sizes, call.shapes[2][3])}};
-  for (size_t i = chosen.operands.size(); i < call.shapes.size(); ++i) {
-    const Shape& own = call.shapes[i];
-    // Masks are gathered along the sequence.
-    chosen.operands.push_back(own.size() == 1 ? Layout::replicated(own, sizes)
-                              : own.size() == 2
-                                  ? Layout(sizes, {working.batch, DimLayout(own[1])}, {})
-                              : own.size() == 3 ? without_last_dim(computed)
-                                                : computed);
+  for (const Extra extra : AttentionSettings::of(call).extras.list()) {
+    chosen.operands.push_back(
+        layout_of(extra, call.shapes[chosen.operands.size()], working, computed));
   }
   chosen.schedule =
       std::make_shared<const AttentionSchedule>(AttentionSchedule{mesh, working, computed});
@@ -215,19 +248,32 @@ Layout Arrangement::key_layout(const Shape& mesh_shape, int64_t depth) const {
   return {mesh_shape, {batch, key_heads, keys, DimLayout(depth)}, {}};
 }
 
+Layout Arrangement::matrix_layout(const Shape& mesh_shape, const Shape& shape) const {
+  std::vector<DimLayout> dims = {batch, DimLayout::merge(key_heads, group), queries,
+                                 has_all_columns() ? DimLayout(keys.extent()) : keys};
+  for (int dim = 0; dim < shape.size(); ++dim) {
+    if (shape[dim] != dims[dim].extent()) dims[dim] = DimLayout(1);
+  }
+  return {mesh_shape, std::move(dims), {}};
+}
+
 Rule attention_rule(const Signature& call) {
+  const AttentionSettings settings = AttentionSettings::of(call);
   Rule rule;
-  const Terms terms(rule, call);
+  const Terms terms(rule, call, settings.extras);
   return rule.result(terms.out, call.dtypes[0])
-      .result(terms.out, attribute_as<DType>(call, kKeptDType))
+      .result(terms.out, settings.kept_dtype)
       .result(terms.lse, compute_type(call.dtypes[0]));
 }
 
 Rule attention_backward_rule(const Signature& call) {
+  const AttentionSettings settings = AttentionSettings::of(call);
   Rule rule;
-  const Terms terms(rule, call);
-  for (const Rule::Term& term : terms.operands)
-    rule.result(term, attribute_as<DType>(call, kKeptDType));
+  const Terms terms(rule, call, settings.extras);
+  for (int i = 0; i < 3; ++i) rule.result(terms.operands[i], settings.kept_dtype);
+  for (const Extra extra : settings.gradients.list()) {
+    rule.result(terms.operands[settings.extras.position(extra)], compute_type(call.dtypes[0]));
+  }
   return rule;
 }
 
@@ -236,11 +282,13 @@ Candidate plan_attention(const Signature& signature, const std::vector<Layout>& 
   const AttentionCall call = call_of(signature, sources, mesh);
   const Arrangement home = at_home(call, signature);
   if (explanation) *explanation += text("attention:\n  given {}\n", join(call.sources));
-  auto method = attribute_as<AttentionMethod>(signature, 0);
+  const AttentionSettings settings = AttentionSettings::of(signature);
+  AttentionMethod method = settings.method;
   // With all keys at hand there is nothing to choose, and every arrangement but Ulysses is `home`.
   if (method == AttentionMethod::automatic) {
-    method = stored_keys(call).is_cut() ? cheapest(call, home, signature.attributes[3], explanation)
-                                        : AttentionMethod::ring;
+    method = stored_keys(call).is_cut()
+                 ? cheapest(call, home, settings.max_gathered_bytes, explanation)
+                 : AttentionMethod::ring;
   }
   const Arrangement working = arrange(method, home, call);
   Candidate chosen = lay_out(signature, working, mesh);
@@ -248,10 +296,10 @@ Candidate plan_attention(const Signature& signature, const std::vector<Layout>& 
   const Layout computed = working.query_layout(mesh.shape(), value_depth);
   chosen.results = {home.query_layout(mesh.shape(), value_depth), computed,
                     without_last_dim(computed)};
-  chosen.strict_operands = call.sources.size();
-  for (size_t i = 0; i < call.sources.size(); ++i) {
+  chosen.strict_operands = call.sources.size() + call.matrices.size();
+  for (size_t i = 0; i < chosen.strict_operands; ++i) {
     chosen.communicates |=
-        direct_plan(sources[i], chosen.operands[i], call.dtype, call.links).communicates();
+        direct_plan(sources[i], chosen.operands[i], signature.dtypes[i], call.links).communicates();
   }
   if (explanation) {
     *explanation +=
@@ -269,6 +317,15 @@ Candidate plan_attention_backward(const Signature& signature, const std::vector<
   chosen.results = {chosen.operands[0].with_pending({working.merged_dims()}),
                     chosen.operands[1].with_pending({working.summed_dims()}),
                     chosen.operands[2].with_pending({working.summed_dims()})};
+  const AttentionSettings settings = AttentionSettings::of(signature);
+  for (const Extra extra : settings.gradients.list()) {
+    const Layout& layout = chosen.operands[settings.extras.position(extra)];
+    // Ranks that differ only in their keys have the same merged results, and so the same sinks'
+    // terms.
+    const MeshDimSet alike = extra == Extra::sinks ? working.merged_dims() : MeshDimSet();
+    chosen.results.push_back(
+        layout.with_pending({working.mesh_dims() - layout.cut_dims() - alike}));
+  }
   chosen.strict_operands = 0;
   return chosen;
 }

@@ -2,10 +2,9 @@
 
 #include <memory>
 
-#include "tessera/context_parallel/attention.h"
+#include "tessera/context_parallel/detail/settings.h"
 #include "tessera/dtensor/detail/propagation.h"
 #include "tessera/dtensor/detail/route.h"
-#include "tessera/dtensor/op_attributes.h"
 
 namespace tessera::detail {
 
@@ -28,43 +27,17 @@ struct Arrangement {
     return (queries.mesh_dims() | group.mesh_dims()) - keys.mesh_dims();
   }
 
+  MeshDimSet mesh_dims() const {
+    return batch.mesh_dims() | key_heads.mesh_dims() | group.mesh_dims() | queries.mesh_dims() |
+           keys.mesh_dims();
+  }
+  /// Whether a rank has whole rows of a matrix. Only keys that stay where they are cut its columns.
+  bool has_all_columns() const { return !keys.is_cut() || !ring_dims().empty(); }
+
+  /// Of a bias or a mask of this shape: a rank has what its scores need.
+  Layout matrix_layout(const Shape& mesh_shape, const Shape& shape) const;
   Layout query_layout(const Shape& mesh_shape, int64_t depth) const;
   Layout key_layout(const Shape& mesh_shape, int64_t depth) const;
-};
-
-/// The attributes of attention and of its gradient. The operands of both are q, k and v, and where
-/// there are any, the documents, the key mask and the draw for dropout. Those of the gradient go on
-/// with the result as it was computed, its log-sum-exp and its gradient.
-struct AttentionSettings {
-  AttentionMethod method;
-  bool causal;
-  /// Zero for none.
-  int64_t window;
-  int64_t max_gathered_bytes;
-  /// Of the result that backward gets, and of the gradients: a half type stays only on a GPU.
-  DType kept_dtype;
-  bool has_documents;
-  bool has_key_mask;
-  double scale;
-  double dropout;
-
-  void describe(AttributeWriter& writer) const {
-    writer.for_rule("method", method);
-    writer.for_rule("causal", causal);
-    writer.for_rule("window", window);
-    writer.for_rule("max_gathered_bytes", max_gathered_bytes);
-    writer.for_rule("kept_dtype", kept_dtype);
-    writer.for_kernel("has_documents", has_documents);
-    writer.for_kernel("has_key_mask", has_key_mask);
-    writer.for_kernel("scale", scale);
-    writer.for_kernel("dropout", dropout);
-  }
-
-  /// Positions among the operands.
-  static constexpr int documents() { return 3; }
-  int key_mask() const { return documents() + (has_documents ? 1 : 0); }
-  int draw() const { return key_mask() + (has_key_mask ? 1 : 0); }
-  int result() const { return draw() + (dropout > 0 ? 1 : 0); }
 };
 
 /// What the plan of a call has for its kernel.
@@ -82,7 +55,8 @@ bool is_on_gpus(const DeviceMesh& mesh);
 void check_operands(const Signature& call);
 
 /// The rules and planners of attention, whose results are the output and, for backward, the output
-/// as it was computed and its log-sum-exp; and of its gradient, which gives those of q, k and v.
+/// as it was computed and its log-sum-exp; and of its gradient, which gives those of q, k, v and
+/// the settings' `gradients`.
 Rule attention_rule(const Signature& call);
 Rule attention_backward_rule(const Signature& call);
 Candidate plan_attention(const Signature& signature, const std::vector<Layout>& sources,

@@ -4,8 +4,8 @@
 
 namespace tessera::detail {
 
-/// The gradients of q, k and v in ops that can be differentiated. Unlike the kernel, it holds all
-/// scores at once.
+/// The results of attention's backward op, in ops that can be differentiated. Unlike the kernel, it
+/// holds all scores at once.
 std::vector<DTensor> compose_attention_backward(const std::vector<DTensor>& operands,
                                                 const AttentionSettings& settings);
 

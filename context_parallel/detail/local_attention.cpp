@@ -30,6 +30,22 @@ Tensor empty_by_token(const Shape& shape, const Tensor& like) {
       .transpose(1, 2);
 }
 
+/// The slopes or the sinks of the rank's heads, in the compute type of the call.
+Tensor of_heads(Extra extra, const Call& call, const AttentionSettings& settings) {
+  const Tensor given = settings.find(extra, call);
+  return given.defined() ? given.to(compute_type(call[0].dtype())).contiguous() : given;
+}
+
+/// A shift that gives a row without scores weights of zero in place of NaN.
+Tensor finite_shift(const Tensor& lse) {
+  const Tensor lowest =
+      Tensor::full({},
+                   lse.dtype() == DType::float64 ? std::numeric_limits<double>::lowest()
+                                                 : std::numeric_limits<float>::lowest(),
+                   lse.dtype(), lse.device());
+  return local::map(MapOp::maximum, lse.dtype(), {&lse, &lowest});
+}
+
 }  // namespace
 
 LocalAttention::LocalAttention(const Call& call, const AttentionSettings& settings)
@@ -39,14 +55,27 @@ LocalAttention::LocalAttention(const Call& call, const AttentionSettings& settin
                                        : direct_ring(schedule_, visibility_)),
       query_positions_(
           visibility_.positions(schedule_.working.queries.indices(grid_of(schedule_.mesh).at))),
-      scale_(settings.scale) {
+      scale_(settings.scale),
+      changes_{.softcap = settings.softcap,
+               .bias = settings.find(Extra::bias, call),
+               .slopes = of_heads(Extra::slopes, call, settings),
+               .mask = settings.find(Extra::mask, call),
+               .has_all_columns = schedule_.working.has_all_columns()},
+      sinks_(of_heads(Extra::sinks, call, settings)),
+      wants_sinks_gradient_(settings.gradients.has(Extra::sinks)) {
+  if (sinks_.defined()) sinks_ = sinks_.reshape({1, sinks_.size(0), 1});
+  if (settings.gradients.has(Extra::bias)) {
+    changes_.grad_bias =
+        Tensor::zeros(changes_.bias.shape(), compute_type(call[0].dtype()), call[0].device());
+  }
   if (settings.dropout == 0) return;
   const Selection held = schedule_.computed.indices(grid_of(schedule_.mesh).at);
   batch_indices_ = held[0].to_vector();
   head_indices_ = held[1].to_vector();
   const Shape& shape = schedule_.computed.shape();
-  dropout_ = {settings.dropout, state_in(call[settings.draw()]), shape[1], shape[2], batch_indices_,
-              head_indices_};
+  dropout_ = {settings.dropout, state_in(settings.find(Extra::draw, call)),
+              shape[1],         shape[2],
+              batch_indices_,   head_indices_};
 }
 
 AttentionProblem LocalAttention::problem(const Tensor& q, const KeysAndValues& block,
@@ -60,7 +89,31 @@ AttentionProblem LocalAttention::problem(const Tensor& q, const KeysAndValues& b
           scale_,
           visibility_.mask(),
           dropout_,
-          alone};
+          alone,
+          changes_};
+}
+
+Tensor LocalAttention::first_lse(const Shape& shape, DType dtype, Device device) const {
+  // Of the ranks whose results are merged, only the first has the sink.
+  const bool has_sink =
+      sinks_.defined() && position_along(schedule_.mesh.shape(), schedule_.working.merged_dims(),
+                                         grid_of(schedule_.mesh).at) == 0;
+  return has_sink ? sinks_.expand(shape).clone()
+                  : Tensor::full(shape, -std::numeric_limits<double>::infinity(), dtype, device);
+}
+
+// As for any score, it is the weight times the weight's gradient less its expectation. A sink has
+// no value, so its weight's gradient is zero.
+Tensor LocalAttention::sinks_gradient(const Result& result, const Tensor& grad) const {
+  const DType wide = sinks_.dtype();
+  const Tensor expected =
+      local::reduce(ReduceOp::sum, local::map(MapOp::mul, wide, {&result.out, &grad}), {3}, wide)
+          .reshape(result.lse.shape());
+  const Tensor shift = finite_shift(result.lse);
+  const Tensor total = local::reduce(
+      ReduceOp::sum, local::map(MapOp::scaled_exp_difference, wide, {&sinks_, &shift, &expected}),
+      {0, 2}, wide);
+  return local::map(MapOp::neg, wide, {&total}).reshape({sinks_.size(1)});
 }
 
 bool LocalAttention::is_alone(const Tensor& q, const KeysAndValues& own) const {
@@ -74,12 +127,11 @@ LocalAttention::Result LocalAttention::forward(const Tensor& q, const KeysAndVal
   Shape shape = q.shape();
   shape[3] = own.v.shape()[3];
   const DType wide = compute_type(q.dtype());
-  const bool alone = is_alone(queries, own);
+  const bool alone = is_alone(queries, own) && !sinks_.defined();
   const Result result =
       alone ? Result{empty_by_token(shape, q), Tensor::empty(shape.slice(0, 3), wide, q.device())}
             : Result{Tensor::zeros(shape, wide, q.device()),
-                     Tensor::full(shape.slice(0, 3), -std::numeric_limits<double>::infinity(), wide,
-                                  q.device())};
+                     first_lse(shape.slice(0, 3), wide, q.device())};
   ring_->forward(own, [&](const KeysAndValues& block, const Runs& keys) {
     if (const auto* run = kernels(result.out)) {
       run->fused().attention(problem(queries, block, keys.to_vector(), alone), result.out,
@@ -99,22 +151,17 @@ LocalAttention::Result LocalAttention::merge_across_ranks(const Result& own) con
   const auto map = [dtype](MapOp op, const Tensor& a, const Tensor& b) {
     return local::map(op, dtype, {&a, &b});
   };
-  const auto constant = [&](double value) {
-    return Tensor::full({}, value, dtype, own.out.device());
-  };
   Shape column = own.lse.shape();
   column.push_back(1);
   const Tensor lse = own.lse.reshape(column);
-  // Where no rank saw a key, a finite shift gives weights of zero in place of NaN.
-  const Tensor shift = map(maximum, group.all_reduce(lse, ReduceOp::max).wait(),
-                           constant(std::numeric_limits<float>::lowest()));
+  const Tensor shift = finite_shift(group.all_reduce(lse, ReduceOp::max).wait());
   const Tensor gap = map(sub, lse, shift);
   const Tensor weight = map(exp, gap, gap);
   Work weights = group.all_reduce(weight);
   const Tensor weighted = group.all_reduce(map(mul, own.out, weight)).wait();
   // The highest rank's weight is 1, so a total below that is zero.
   const Tensor total = weights.wait();
-  return {map(div, weighted, map(maximum, total, constant(1))),
+  return {map(div, weighted, map(maximum, total, Tensor::ones({}, dtype, total.device()))),
           map(add, map(log, total, total), shift).reshape(own.lse.shape())};
 }
 
@@ -140,7 +187,10 @@ std::vector<Tensor> LocalAttention::backward(const Tensor& q, const KeysAndValue
         }
         return terms;
       });
-  return {grad_q, grads.k, grads.v};
+  std::vector<Tensor> all = {grad_q, grads.k, grads.v};
+  if (changes_.grad_bias.defined()) all.push_back(changes_.grad_bias);
+  if (wants_sinks_gradient_) all.push_back(sinks_gradient(result, grad));
+  return all;
 }
 
 }  // namespace tessera::detail

@@ -51,8 +51,8 @@ std::vector<Layout> operand_layouts(const AttentionCall& call, const Arrangement
 }
 
 /// On the rank that has most.
-double held_bytes(const AttentionCall& call, const Layout& layout) {
-  auto bytes = static_cast<double>(item_size(call.dtype));
+double held_bytes(DType dtype, const Layout& layout) {
+  auto bytes = static_cast<double>(item_size(dtype));
   for (const DimLayout& dim : layout.dims()) bytes *= largest_piece(dim, layout.mesh_shape());
   return bytes;
 }
@@ -76,13 +76,17 @@ double attention_seconds(const AttentionCall& call, const Arrangement& working,
   for (size_t i = 0; i < targets.size(); ++i) {
     seconds += direct_plan(call.sources[i], targets[i], call.dtype, call.links).seconds();
   }
+  for (const auto& [source, dtype] : call.matrices) {
+    seconds += direct_plan(source, working.matrix_layout(mesh, source.shape()), dtype, call.links)
+                   .seconds();
+  }
 
   // In a ring the bytes travel while the rank computes, but each block costs two messages.
   const auto visitors = static_cast<double>(group_size(mesh, working.ring_dims()) - 1);
   const double latency = transfer_seconds(call.links, working.ring_dims(), 0);
-  const double travel =
-      transfer_seconds(call.links, working.ring_dims(),
-                       visitors * (held_bytes(call, targets[1]) + held_bytes(call, targets[2])));
+  const double travel = transfer_seconds(
+      call.links, working.ring_dims(),
+      visitors * (held_bytes(call.dtype, targets[1]) + held_bytes(call.dtype, targets[2])));
   const double compute = 2 * static_cast<double>(depth + value_depth) *
                          busiest_scores(call, working, mesh) /
                          work_rate(cost_model(call.device), kProductWork, {&call.dtype, 1});
@@ -99,8 +103,13 @@ double attention_seconds(const AttentionCall& call, const Arrangement& working,
 double gathered_bytes(const AttentionCall& call, const Arrangement& working,
                       const Arrangement& home) {
   double bytes = 0;
-  for (const Layout& layout : operand_layouts(call, working)) bytes += held_bytes(call, layout);
-  for (const Layout& layout : operand_layouts(call, home)) bytes -= held_bytes(call, layout);
+  for (const Layout& layout : operand_layouts(call, working))
+    bytes += held_bytes(call.dtype, layout);
+  for (const Layout& layout : operand_layouts(call, home)) bytes -= held_bytes(call.dtype, layout);
+  for (const auto& [source, dtype] : call.matrices) {
+    bytes += held_bytes(dtype, working.matrix_layout(source.mesh_shape(), source.shape())) -
+             held_bytes(dtype, home.matrix_layout(source.mesh_shape(), source.shape()));
+  }
   return bytes;
 }
 

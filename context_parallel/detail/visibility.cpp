@@ -13,8 +13,8 @@ Visibility::Visibility(const AttentionSchedule& schedule, const AttentionSetting
   const auto has_values = [](const Tensor& rows) {
     return rows.defined() && rows.device() != Device::meta && rows.numel() > 0;
   };
-  const Tensor ids = settings.has_documents ? call[AttentionSettings::documents()] : Tensor();
-  const Tensor visible = settings.has_key_mask ? call[settings.key_mask()] : Tensor();
+  const Tensor ids = settings.find(Extra::documents, call);
+  const Tensor visible = settings.find(Extra::key_mask, call);
   if (call.device() == Device::cuda) {
     if (has_values(ids)) mask_.gpu_documents = ids;
     if (has_values(visible)) mask_.gpu_visible = visible;

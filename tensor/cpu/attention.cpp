@@ -60,8 +60,8 @@ template <class T, class Pass>
 void run_share(const AttentionProblem& problem, const AttentionResults& results,
                const std::vector<Run>& tiles, const Share& share, const Pass& pass) {
   // Aligned, since Eigen's products depend on that and a run must repeat bit for bit.
-  std::vector<Vector<T>> scratch(2 * std::min(kQueryTile, problem.q.shape()[2]) * kScoreStride /
-                                 kLanes<T>);
+  std::vector<Vector<T>> scratch((2 * std::min(kQueryTile, problem.q.shape()[2]) + 1) *
+                                 kScoreStride / kLanes<T>);
   std::vector<QueryTile<T>> band;
   for (int64_t head = share.heads.begin; head < share.heads.end; ++head) {
     for (int64_t i = 0; i < std::ssize(tiles); ++i) {
@@ -75,21 +75,32 @@ void run_share(const AttentionProblem& problem, const AttentionResults& results,
 
 /// The heads of one key head add to the same gradients. So threads take whole key heads as far as
 /// those go round. Of the rest each takes some queries, and in each of several turns other keys.
+///
+/// A bias's gradient adds to what threads must not share. One that serves all batch rows has them
+/// go one after another, one for all heads leaves only the turns, and one for all keys only one
+/// thread.
 template <class T, class Pass>
 void run_pass(const AttentionProblem& problem, const AttentionResults& results, const Pass& pass) {
   const Shape& q = problem.q.shape();
   const Shape& k = problem.k.shape();
-  const int64_t heads = q[0] * q[1];
+  const Tensor& grad_bias = problem.changes.grad_bias;
+  const auto serves_all = [&](int dim) { return grad_bias.defined() && grad_bias.size(dim) == 1; };
+  const int64_t rows = serves_all(0) ? 1 : q[0];
+  const int64_t heads = rows * q[1];
   const int64_t group = q[1] / k[1];
   const std::vector<Run> tiles = query_tiles(problem.query_positions, kQueryTile, kKeyTile);
-  const int threads = threads_for(heads * q[2] * k[2] * q[3] / 4);
-  const int64_t each = k[0] * k[1] / threads * group;
-  const auto run = [&](const Share& share) { run_share<T>(problem, results, tiles, share, pass); };
-  if (each > 0) on_threads(threads, [&](int t) { run({{t * each, (t + 1) * each}}); });
-  const Run rest{threads * each, heads};
+  const int threads = serves_all(3) ? 1 : threads_for(heads * q[2] * k[2] * q[3] / 4);
+  const int64_t each = serves_all(1) ? 0 : rows * k[1] / threads * group;
   const int turns = Pass::kWritesKeys ? threads : 1;
-  for (int turn = 0; turn < turns && rest.size() > 0; ++turn) {
-    on_threads(threads, [&](int t) { run({rest, {t, threads}, {(t + turn) % turns, turns}}); });
+  const auto run = [&](const Share& share) { run_share<T>(problem, results, tiles, share, pass); };
+  for (int64_t first = 0; first < q[0] * q[1]; first += heads) {
+    if (each > 0) {
+      on_threads(threads, [&](int t) { run({{first + t * each, first + (t + 1) * each}}); });
+    }
+    const Run rest{first + threads * each, first + heads};
+    for (int turn = 0; turn < turns && rest.size() > 0; ++turn) {
+      on_threads(threads, [&](int t) { run({rest, {t, threads}, {(t + turn) % turns, turns}}); });
+    }
   }
 }
 

@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "tessera/tensor/cpu/attention_changes.h"
 #include "tessera/tensor/cpu/attention_mask.h"
 #include "tessera/tensor/cpu/matrix.h"
 #include "tessera/tensor/cpu/row_math.h"
@@ -32,7 +33,7 @@ struct AttentionGradients {
 template <class T>
 class QueryTile {
  public:
-  /// `scratch` has room for two tiles of scores, and holds nothing between calls.
+  /// `scratch` has room for two tiles of scores and one more row, and holds nothing between calls.
   QueryTile(const AttentionProblem& problem, const AttentionResults& results, int64_t head,
             Run queries, T* scratch)
       : problem_(problem),
@@ -47,7 +48,9 @@ class QueryTile {
         out_(query_rows(results.out)),
         lse_(query_rows(results.lse)),
         scores_(scratch),
-        grad_scores_(scratch + rows_ * kScoreStride) {
+        grad_scores_(scratch + rows_ * kScoreStride),
+        tangents_(scratch + 2 * rows_ * kScoreStride),
+        changes_scores_(problem.changes.any()) {
     for (int64_t r = 0; r < rows_; ++r) reach_[r] = mask_.reach(first_ + r);
   }
 
@@ -110,7 +113,9 @@ class QueryTile {
     for (int64_t r = 0; r < rows_; ++r) {
       const Run seen = masked(r, keys);
       zero_outside(seen, keys, grad_scores_ + r * kScoreStride);
-      through_softmax(r, seen, r * kScoreStride + (seen.begin - keys.begin));
+      const int64_t offset = r * kScoreStride + (seen.begin - keys.begin);
+      through_softmax(r, seen, offset);
+      if (changes_scores_) changes(r, seen).backward(grad_scores_ + offset, tangents_);
     }
     const auto scale = static_cast<T>(problem_.scale);
     const Matrix<T> slopes{grad_scores_, kScoreStride};
@@ -159,14 +164,20 @@ class QueryTile {
     multiply_cached(Product<T>{m, n, k, a, b, c, n, alpha, true});
   }
 
-  /// The part of `keys` in the row's reach. Scores outside it become a weight of zero, and those
-  /// inside that are hidden become -inf.
+  RowChanges<T> changes(int64_t row, Run keys) const {
+    return {problem_, batch_, head_, first_ + row, keys};
+  }
+
+  /// The part of `keys` in the row's reach. Scores outside it become a weight of zero. Those inside
+  /// are changed, and become -inf if they are hidden.
   Run masked(int64_t row, Run keys) const {
     T* scores = scores_ + row * kScoreStride;
     const int64_t begin = std::clamp(reach_[row].begin, keys.begin, keys.end);
     const Run seen{begin, std::clamp(reach_[row].end, begin, keys.end)};
     zero_outside(seen, keys, scores);
-    mask_.hide(first_ + row, seen, scores + (seen.begin - keys.begin));
+    T* inside = scores + (seen.begin - keys.begin);
+    if (changes_scores_) changes(row, seen).apply(inside, tangents_);
+    mask_.hide(first_ + row, seen, inside);
     return seen;
   }
 
@@ -236,6 +247,9 @@ class QueryTile {
   T* lse_;
   T* scores_;
   T* grad_scores_;
+  /// Those of the soft cap, for one row.
+  T* tangents_;
+  bool changes_scores_;
   Run reach_[kQueryTile];
   /// Forward, the sum of a row's weights; backward, their gradients' expectation.
   double of_row_[kQueryTile];

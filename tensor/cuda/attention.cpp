@@ -21,19 +21,25 @@ Tensor wide_zeros(const Shape& shape, DType dtype) {
   return Tensor::zeros(shape, compute_type(dtype), Device::cuda);
 }
 
-/// The result, its log-sum-exp and the three gradients, as float32 on the host. The problem has
-/// several tiles each way, some seen wholly, some in part and some not at all. `alone` gives it
-/// documents and dropout, as in training, and otherwise it has enough keys to be shared out.
-std::vector<Tensor> trial_results(DType dtype, int64_t depth, bool alone, bool fused) {
+/// What the fused kernels are tried on. `alone` has documents and dropout, as in training, and
+/// `in_parts` has enough keys to be shared out. `changed` is that with all changes of scores.
+enum class Trial : uint8_t { alone, in_parts, changed };
+
+/// The result, its log-sum-exp and the gradients, as float32 on the host. The problem has several
+/// tiles each way, some seen wholly, some in part and some not at all.
+std::vector<Tensor> trial_results(DType dtype, int64_t depth, Trial trial, bool fused) {
+  const bool alone = trial == Trial::alone;
   const int64_t keys = alone ? 130 : 210;
   const int64_t queries = alone ? 70 : 9;
   uint64_t draws = 0;
-  const auto drawn = [&](int64_t heads, int64_t length) {
-    const Shape shape = {1, heads, length, depth};
+  const auto drawn_as = [&](const Shape& shape) {
     Tensor x = Tensor::empty(shape, dtype, Device::cuda);
     cuda_kernels().random({Distribution::Kind::uniform, -2, 2}, {0, draws++}, shape,
                           select_all(shape), x);
     return x;
+  };
+  const auto drawn = [&](int64_t heads, int64_t length) {
+    return drawn_as({1, heads, length, depth});
   };
   std::vector<int64_t> positions(keys);
   std::iota(positions.begin(), positions.end(), 0);
@@ -56,6 +62,15 @@ std::vector<Tensor> trial_results(DType dtype, int64_t depth, bool alone, bool f
   std::vector<Tensor> r = {zeros_like(grad),
                            Tensor::full({1, 2, queries}, -INFINITY, DType::float32, Device::cuda),
                            zeros_like(problem.q), zeros_like(problem.k), zeros_like(problem.v)};
+  if (trial == Trial::changed) {
+    const Tensor bias = drawn_as({1, 2, queries, keys});
+    problem.changes = {.softcap = 3,
+                       .bias = bias,
+                       .slopes = Tensor::from<float>({0.01F, 0.1F}).to(Device::cuda),
+                       // The halves from -1 to 1 become zero, and so are hidden.
+                       .mask = drawn_as({1, 1, queries, keys}).to(DType::int32).to(DType::boolean),
+                       .grad_bias = r.emplace_back(zeros_like(bias))};
+  }
   fused ? attend_fused(problem, r[0], r[1]) : attend_in_tiles(problem, {}, r[0], r[1]);
   fused ? attend_fused_backward(problem, r[0], r[1], grad, r[2], r[3], r[4])
         : attend_in_tiles_backward(problem, {}, r[0], r[1], grad, r[2], r[3], r[4]);
@@ -64,11 +79,11 @@ std::vector<Tensor> trial_results(DType dtype, int64_t depth, bool alone, bool f
 }
 
 /// Throws unless the fused kernels agree with the tiles, up to the rounding of bfloat16.
-void check_fused_kernels(DType dtype, int depth, bool alone) {
-  constexpr const char* kNames[] = {"result", "log-sum-exp", "gradient of q", "gradient of k",
-                                    "gradient of v"};
-  const std::vector<Tensor> wanted = trial_results(dtype, depth, alone, false);
-  const std::vector<Tensor> found = trial_results(dtype, depth, alone, true);
+void check_fused_kernels(DType dtype, int depth, Trial trial) {
+  constexpr const char* kNames[] = {"result",        "log-sum-exp",   "gradient of q",
+                                    "gradient of k", "gradient of v", "gradient of the bias"};
+  const std::vector<Tensor> wanted = trial_results(dtype, depth, trial, false);
+  const std::vector<Tensor> found = trial_results(dtype, depth, trial, true);
   for (size_t i = 0; i < wanted.size(); ++i) {
     for (int64_t at = 0; at < wanted[i].numel(); ++at) {
       const float ours = found[i].data<float>()[at];
@@ -80,17 +95,18 @@ void check_fused_kernels(DType dtype, int depth, bool alone) {
 }
 
 /// The verdict is about the GPU and not the rank, so simulated ranks share it.
-bool fused_kernels_work(DType dtype, int depth) {
+bool fused_kernels_work(DType dtype, int depth, bool changes_scores) {
   static std::mutex mutex;
-  static std::map<std::tuple<int, DType, int>, bool> verdicts;
+  static std::map<std::tuple<int, DType, int, bool>, bool> verdicts;
   Gpu& gpu = Gpu::current();
   const std::lock_guard lock(mutex);
-  const std::tuple key(gpu.index(), dtype, depth);
+  const std::tuple key(gpu.index(), dtype, depth, changes_scores);
   if (const auto known = verdicts.find(key); known != verdicts.end()) return known->second;
   // The program's own errors must not be taken for the kernel's.
   gpu.synchronize();
   try {
-    for (const bool alone : {true, false}) check_fused_kernels(dtype, depth, alone);
+    check_fused_kernels(dtype, depth, Trial::alone);
+    check_fused_kernels(dtype, depth, changes_scores ? Trial::changed : Trial::in_parts);
     return verdicts[key] = true;
   } catch (const Error& error) {
     std::fputs(text("tessera: warning: fused attention for {} at depth {} fails its check on GPU "
@@ -107,9 +123,9 @@ bool runs_fused(const AttentionProblem& problem) {
   struct Setting {
     bool allows = switch_setting("TESSERA_FUSED_ATTENTION").value_or(true);
   };
-  const bool fused = RankContext::current().state<Setting>().allows &&
-                     fits_fused_attention(problem) &&
-                     fused_kernels_work(problem.q.dtype(), compiled_depth(problem));
+  const bool fused =
+      RankContext::current().state<Setting>().allows && fits_fused_attention(problem) &&
+      fused_kernels_work(problem.q.dtype(), compiled_depth(problem), problem.changes.any());
   ++(fused ? attention_calls().fused : attention_calls().tiled);
   return fused;
 }

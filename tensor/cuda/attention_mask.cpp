@@ -45,6 +45,24 @@ IndexList index_list(std::span<const int64_t> indices, std::vector<Tensor>& tabl
   return {on_gpu<int64_t>(tables.emplace_back(host.to(Device::cuda))), indices.front()};
 }
 
+GpuMatrix gpu_matrix(const Tensor& x) {
+  if (!x.defined()) return {};
+  GpuMatrix matrix{on_gpu(x), x.dtype(), {}};
+  for (int dim = 0; dim < 4; ++dim) matrix.strides[dim] = broadcast_stride(x, dim);
+  return matrix;
+}
+
+GpuChanges gpu_changes(const ScoreChanges& changes) {
+  return {.any = changes.any(),
+          .has_backward = changes.softcap != 0 || changes.grad_bias.defined(),
+          .has_all_columns = changes.has_all_columns,
+          .softcap = changes.softcap,
+          .bias = gpu_matrix(changes.bias),
+          .slopes = on_gpu(changes.slopes),
+          .mask = gpu_matrix(changes.mask),
+          .grad_bias = gpu_matrix(changes.grad_bias)};
+}
+
 }  // namespace
 
 GpuMask gpu_mask(const AttentionProblem& problem, std::vector<Tensor>& tables) {
@@ -71,7 +89,8 @@ GpuMask gpu_mask(const AttentionProblem& problem, std::vector<Tensor>& tables) {
           .all_heads = dropout.heads,
           .all_queries = dropout.queries,
           .batch_indices = index_list(dropout.batch_indices, tables),
-          .head_indices = index_list(dropout.head_indices, tables)};
+          .head_indices = index_list(dropout.head_indices, tables),
+          .changes = gpu_changes(problem.changes)};
 }
 
 }  // namespace tessera::detail::cuda

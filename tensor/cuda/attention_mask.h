@@ -25,7 +25,27 @@ struct MaskSummary {
 };
 constexpr int64_t kSummarizedKeys = 64;
 
-/// A problem's mask and dropout, with their tables on the GPU.
+/// A matrix of `ScoreChanges`, whose strides are zero where it broadcasts. `data` may be null.
+struct GpuMatrix {
+  std::byte* data;
+  DType dtype;
+  int64_t strides[4];
+};
+
+/// `ScoreChanges` for a kernel.
+struct GpuChanges {
+  bool any;
+  /// Whether a score's gradient must go back through the cap or to the bias.
+  bool has_backward;
+  bool has_all_columns;
+  double softcap;
+  GpuMatrix bias;
+  const void* slopes;
+  GpuMatrix mask;
+  GpuMatrix grad_bias;
+};
+
+/// A problem's mask, dropout and changes of scores, with their tables on the GPU.
 struct GpuMask {
   int64_t key_heads;
   int64_t group;
@@ -49,6 +69,8 @@ struct GpuMask {
   int64_t all_queries;
   IndexList batch_indices;
   IndexList head_indices;
+
+  GpuChanges changes;
 };
 
 /// `tables` keeps what the mask points to, and must live until the kernels are queued.

@@ -101,6 +101,19 @@ struct SharedRows {
   uint32_t address;
 };
 
+/// Adds the product of the 16 columns `left` and the square `right` to the n-th 16 columns of
+/// `sum`.
+template <class Half, int kRows, int kColumns>
+__device__ __forceinline__ void add_square_product(Fragments<kRows, kColumns>& sum, int n,
+                                                   const uint32_t (&left)[kRows / 16][4],
+                                                   const uint32_t (&right)[4]) {
+#pragma unroll
+  for (int m = 0; m < kRows / 16; ++m) {
+    multiply_add<Half>(sum.values[m][2 * n], left[m], right[0], right[1]);
+    multiply_add<Half>(sum.values[m][2 * n + 1], left[m], right[2], right[3]);
+  }
+}
+
 /// sum += a b', for the first kRows rows of `a` and the first kColumns rows of `b`.
 template <class Half, int kRows, int kColumns, int kDepth>
 __device__ __forceinline__ void add_row_products(Fragments<kRows, kColumns>& sum,
@@ -114,11 +127,7 @@ __device__ __forceinline__ void add_row_products(Fragments<kRows, kColumns>& sum
     for (int n = 0; n < kColumns / 16; ++n) {
       uint32_t right[4];
       b.template load<false, true>(n, k, right);
-#pragma unroll
-      for (int m = 0; m < kRows / 16; ++m) {
-        multiply_add<Half>(sum.values[m][2 * n], left[m], right[0], right[1]);
-        multiply_add<Half>(sum.values[m][2 * n + 1], left[m], right[2], right[3]);
-      }
+      add_square_product<Half>(sum, n, left, right);
     }
   }
 }
@@ -143,11 +152,7 @@ __device__ __forceinline__ void add_product(Fragments<kRows, kColumns>& sum,
     for (int n = 0; n < kColumns / 16; ++n) {
       uint32_t right[4];
       b.template load<true, false>(k, n, right);
-#pragma unroll
-      for (int m = 0; m < kRows / 16; ++m) {
-        multiply_add<Half>(sum.values[m][2 * n], left[m], right[0], right[1]);
-        multiply_add<Half>(sum.values[m][2 * n + 1], left[m], right[2], right[3]);
-      }
+      add_square_product<Half>(sum, n, left, right);
     }
   }
 }

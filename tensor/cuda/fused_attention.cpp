@@ -53,7 +53,8 @@ FusedOperands operands_of(const AttentionProblem& problem, std::vector<Tensor>& 
           rows(problem.v),
           static_cast<int>(problem.q.size(0)),
           static_cast<int>(rows_of(problem)),
-          static_cast<float>(problem.scale)};
+          static_cast<float>(problem.scale),
+          problem.changes.any() ? 1 : static_cast<float>(problem.scale)};
 }
 
 }  // namespace
@@ -65,6 +66,12 @@ HeadRows::HeadRows(const Tensor& x)
 
 bool fits_fused_attention(const AttentionProblem& problem) {
   const DType dtype = problem.q.dtype();
+  const Tensor& grad_bias = problem.changes.grad_bias;
+  if (grad_bias.defined() &&
+      (grad_bias.size(1) < problem.q.size(1) || grad_bias.size(2) < problem.q.size(2) ||
+       grad_bias.size(3) < problem.k.size(2))) {
+    return false;
+  }
   return is_half(dtype) && problem.k.dtype() == dtype && problem.v.dtype() == dtype &&
          problem.q.numel() > 0 && problem.v.numel() > 0 &&
          std::max(problem.q.size(3), problem.v.size(3)) <= 256 &&

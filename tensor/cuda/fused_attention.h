@@ -6,7 +6,8 @@
 
 namespace tessera::detail::cuda {
 
-/// Whether the fused kernels take such a problem.
+/// Whether the fused kernels take such a problem. They have no atomics, so only batch rows may
+/// share the elements of a bias whose gradient is wanted.
 bool fits_fused_attention(const AttentionProblem& problem);
 
 /// As in `FusedKernels`, for a problem that fits.
@@ -41,6 +42,8 @@ struct FusedOperands {
   /// Of a pair: queries * group.
   int rows;
   float scale;
+  /// What is left of it after the changes of scores, which apply it themselves: it, or else 1.
+  float late_scale;
 };
 
 /// Whole tiles at every depth.
@@ -79,6 +82,8 @@ struct FusedBackward {
   HeadRows grad_v;
   /// Whether the gradients are added to, which only wide ones are.
   bool adds;
+  /// The pair at which a launch of the queries' kernel starts.
+  int first_pair = 0;
 };
 
 void launch_fused(const FusedForward& arguments, DType dtype, int depth);

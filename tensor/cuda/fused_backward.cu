@@ -2,7 +2,7 @@
 // of the queries, and another goes along columns for those of the keys and values. Both compute the
 // weights again. That is seven products in place of five, but needs no atomics, so a run repeats.
 
-#include "tessera/tensor/cuda/fused_tiles.cuh"
+#include "tessera/tensor/cuda/fused_changes.cuh"
 
 namespace tessera::detail::cuda {
 namespace {
@@ -53,20 +53,20 @@ __device__ RowStatistic row_statistic(const FusedBackward& a, const FusedPair& p
 
 /// From the products q k' and grad v' to the weights that were kept and the scores' gradient, but
 /// for the factors of dropout and the scale. `statistic(i, j)` is that of the element's query.
-template <class Scores, class Statistic>
-__device__ __forceinline__ void through_weights(const FusedOperands& in, bool needs_mask,
-                                                uint64_t seen, uint64_t undropped,
+template <class Scores, class Mask, class Statistic>
+__device__ __forceinline__ void through_weights(const FusedOperands& in, const Mask& mask,
                                                 const Statistic& statistic, Scores& weights,
                                                 Scores& slopes) {
-  weights.for_each(
-      [&](float& x, int i, int j) { x = fast_exp(scaled(x, in.scale) - statistic(i, j).lse); });
-  if (needs_mask) weights.keep(seen, 0);
-  if (in.mask.drops) slopes.keep(undropped, 0);
+  weights.for_each([&](float& x, int i, int j) {
+    x = fast_exp(scaled(x, in.late_scale) - statistic(i, j).lse);
+  });
+  mask.hide(weights, 0);
+  mask.drop(slopes);
   const auto gain = static_cast<float>(in.mask.gain);
   slopes.for_each([&](float& x, int i, int j) {
     x = weights.at(i, j) * (x * gain - statistic(i, j).expected);
   });
-  if (in.mask.drops) weights.keep(undropped, 0);
+  mask.drop(weights);
 }
 
 template <class Half, int kDepth>
@@ -76,8 +76,6 @@ __device__ __forceinline__ void sum_for_queries(const FusedBackward& a, const Fu
   using Scores = Fragments<kWarpRows, kKeys>;
   const SharedRows<kDepth> queries{shared_memory()};
   const SharedRows<kDepth> grads = queries.from_row(kBackwardRows);
-  const auto keys = [&](int stage) { return grads.from_row(kBackwardRows + 2 * stage * kKeys); };
-  const auto values = [&](int stage) { return keys(stage).from_row(kKeys); };
   const int own_row = first_row + warp() * kWarpRows;
 
   pair.fetch_queries<kBackwardRows>(queries, a.in.q, first_row);
@@ -89,26 +87,21 @@ __device__ __forceinline__ void sum_for_queries(const FusedBackward& a, const Fu
     if (lane() % 4 == 0) statistics_of(a, pair)[own_row + Scores::row(i)] = statistics[i];
   }
   Fragments<kWarpRows, kDepth> sums;
-  for_each_seen_tile<kKeys>(
-      0, pair.keys(),
-      [&](int key) { return tile_coverage(pair, first_row, kBackwardRows, key, kKeys); },
-      [&](int key, int stage) {
-        pair.fetch_keys<kKeys>(keys(stage), a.in.k, key);
-        pair.fetch_keys<kKeys>(values(stage), a.in.v, key);
-      },
-      [&](int key, int stage, bool needs_mask) {
+  for_each_seen_key_tile<kBackwardRows, kKeys>(
+      pair, first_row, 0, pair.keys(), grads.from_row(kBackwardRows),
+      [&](int key, SharedRows<kDepth> keys, SharedRows<kDepth> values, bool needs_mask) {
         if (own_row >= a.in.rows) return;
-        const uint64_t seen = needs_mask ? seen_scores<Scores, false>(pair, own_row, key) : 0;
-        const uint64_t undropped =
-            a.in.mask.drops ? undropped_scores<Scores, false>(pair, own_row, key) : 0;
+        const TileMask<Scores, false> mask(pair, own_row, key, needs_mask);
+        ChangedScores<Scores, false> changed;
         Scores weights;
         Scores slopes;
-        add_row_products<Half>(weights, queries.from_row(warp() * kWarpRows), keys(stage));
-        add_row_products<Half>(slopes, grads.from_row(warp() * kWarpRows), values(stage));
+        add_row_products<Half>(weights, queries.from_row(warp() * kWarpRows), keys);
+        changed.apply(pair, own_row, key, weights);
+        add_row_products<Half>(slopes, grads.from_row(warp() * kWarpRows), values);
         through_weights(
-            a.in, needs_mask, seen, undropped, [&](int i, int) { return statistics[i]; }, weights,
-            slopes);
-        add_product<Half>(sums, slopes, keys(stage));
+            a.in, mask, [&](int i, int) { return statistics[i]; }, weights, slopes);
+        changed.backward(pair, own_row, key, slopes);
+        add_product<Half>(sums, slopes, keys);
       });
 
 #pragma unroll
@@ -148,18 +141,18 @@ __device__ __forceinline__ void sum_for_keys(const FusedBackward& a, const Fused
       },
       [&](int row, int stage, bool needs_mask) {
         if (own_key >= pair.keys()) return;
-        const uint64_t seen = needs_mask ? seen_scores<Scores, true>(pair, row, own_key) : 0;
-        const uint64_t undropped =
-            a.in.mask.drops ? undropped_scores<Scores, true>(pair, row, own_key) : 0;
+        const TileMask<Scores, true> mask(pair, row, own_key, needs_mask);
         const RowStatistic* statistics = statistics_of(a, pair) + row;
+        ChangedScores<Scores, true> changed;
         Scores weights;
         Scores slopes;
         add_row_products<Half>(weights, keys.from_row(warp() * kWarpRows), queries(stage));
+        changed.apply(pair, row, own_key, weights);
         add_row_products<Half>(slopes, values.from_row(warp() * kWarpRows), grads(stage));
         through_weights(
-            a.in, needs_mask, seen, undropped,
-            [&](int, int j) { return statistics[Scores::column(j)]; }, weights, slopes);
+            a.in, mask, [&](int, int j) { return statistics[Scores::column(j)]; }, weights, slopes);
         add_product<Half>(of_values, weights, own_columns(grads(stage)));
+        changed.backward(pair, row, own_key, slopes);
         add_product<Half>(of_keys, slopes, own_columns(queries(stage)));
       });
 
@@ -181,7 +174,7 @@ __global__ void __launch_bounds__(kFusedThreads)
     fused_queries_kernel(const __grid_constant__ FusedBackward a) {
   const int tiles = backward_tiles(a.in.rows);
   const auto block = static_cast<int>(blockIdx.x);
-  sum_for_queries<Half, kDepth>(a, FusedPair(a.in, block / tiles),
+  sum_for_queries<Half, kDepth>(a, FusedPair(a.in, a.first_pair + block / tiles),
                                 (tiles - 1 - block % tiles) * kBackwardRows);
 }
 
@@ -201,13 +194,19 @@ __global__ void __launch_bounds__(kFusedThreads)
 void launch_fused(const FusedBackward& arguments, DType dtype, int depth) {
   const FusedOperands& in = arguments.in;
   const int64_t pairs = in.batch * in.mask.key_heads;
+  // Batch rows that add to the gradient of one bias go one after another.
+  const GpuMatrix& grad_bias = in.mask.changes.grad_bias;
+  const auto at_once = static_cast<int>(
+      grad_bias.data != nullptr && grad_bias.strides[0] == 0 ? in.mask.key_heads : pairs);
   with_fused_types(dtype, depth, [&]<class Half, int kDepth> {
     using Tile = BackwardTile<kDepth>;
-    // The first leaves the statistics for the second.
-    launch(fused_queries_kernel<Half, kDepth>,
-           {pairs * ceil_div(in.rows, kBackwardRows), dim3(kFusedThreads),
-            Tile::shared_bytes(Tile::kKeys)},
-           arguments);
+    // The first kernel leaves the statistics for the second.
+    for (FusedBackward part = arguments; part.first_pair < pairs; part.first_pair += at_once) {
+      launch(fused_queries_kernel<Half, kDepth>,
+             {at_once * ceil_div(in.rows, kBackwardRows), dim3(kFusedThreads),
+              Tile::shared_bytes(Tile::kKeys)},
+             part);
+    }
     launch(fused_keys_kernel<Half, kDepth>,
            {pairs * ceil_div(in.mask.keys, kBackwardRows) * (kDepth / Tile::kColumns),
             dim3(kFusedThreads), Tile::shared_bytes(Tile::kQueries)},

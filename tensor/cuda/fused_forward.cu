@@ -2,7 +2,7 @@
 // highest score so far, the sum of the weights under it and their product with the values. When a
 // tile brings a higher score, the two sums shrink by exp(old - new).
 
-#include "tessera/tensor/cuda/fused_tiles.cuh"
+#include "tessera/tensor/cuda/fused_changes.cuh"
 #include "tessera/tensor/cuda/teams.cuh"
 
 namespace tessera::detail::cuda {
@@ -62,34 +62,26 @@ __device__ __forceinline__ void attend_rows(const FusedForward& a, const FusedPa
   using Tile = ForwardTile<kDepth>;
   using Scores = Fragments<Tile::kWarpRows, Tile::kKeys>;
   const SharedRows<kDepth> queries{shared_memory()};
-  const auto keys = [&](int stage) {
-    return queries.from_row(Tile::kRows + 2 * stage * Tile::kKeys);
-  };
-  const auto values = [&](int stage) { return keys(stage).from_row(Tile::kKeys); };
   const int own_row = first_row + warp() * Tile::kWarpRows;
   const int begin = a.first_key + part * a.keys_in_part;
   RunningSums<Tile::kWarpRows, kDepth> running;
 
   pair.fetch_queries<Tile::kRows>(queries, a.in.q, first_row);
-  for_each_seen_tile<Tile::kKeys>(
-      begin, lesser(begin + a.keys_in_part, pair.keys()),
-      [&](int key) { return tile_coverage(pair, first_row, Tile::kRows, key, Tile::kKeys); },
-      [&](int key, int stage) {
-        pair.fetch_keys<Tile::kKeys>(keys(stage), a.in.k, key);
-        pair.fetch_keys<Tile::kKeys>(values(stage), a.in.v, key);
-      },
-      [&](int key, int stage, bool needs_mask) {
+  for_each_seen_key_tile<Tile::kRows, Tile::kKeys>(
+      pair, first_row, begin, lesser(begin + a.keys_in_part, pair.keys()),
+      queries.from_row(Tile::kRows),
+      [&](int key, SharedRows<kDepth> keys, SharedRows<kDepth> values, bool needs_mask) {
         if (own_row >= a.in.rows) return;
-        const uint64_t seen = needs_mask ? seen_scores<Scores, false>(pair, own_row, key) : 0;
-        const uint64_t undropped =
-            a.in.mask.drops ? undropped_scores<Scores, false>(pair, own_row, key) : 0;
+        const TileMask<Scores, false> mask(pair, own_row, key, needs_mask);
+        ChangedScores<Scores, false> changed;
         Scores scores;
-        add_row_products<Half>(scores, queries.from_row(warp() * Tile::kWarpRows), keys(stage));
-        scores.for_each([&](float& x, int, int) { x = scaled(x, a.in.scale); });
-        if (needs_mask) scores.keep(seen, -kInfinity<float>);
+        add_row_products<Half>(scores, queries.from_row(warp() * Tile::kWarpRows), keys);
+        changed.apply(pair, own_row, key, scores);
+        scores.for_each([&](float& x, int, int) { x = scaled(x, a.in.late_scale); });
+        mask.hide(scores, -kInfinity<float>);
         running.weigh(scores);
-        if (a.in.mask.drops) scores.keep(undropped, 0);
-        add_product<Half>(running.out, scores, values(stage));
+        mask.drop(scores);
+        add_product<Half>(running.out, scores, values);
       });
 
 #pragma unroll

@@ -123,6 +123,28 @@ __device__ __attribute__((noinline)) uint64_t undropped_scores(FusedPair pair, i
       });
 }
 
+/// Which of the lane's scores in a tile are seen, if some are not, and which escape dropout.
+template <class Scores, bool kKeysDown>
+struct TileMask {
+  __device__ __forceinline__ TileMask(const FusedPair& pair, int row, int key, bool needs_mask)
+      : hides(needs_mask),
+        drops(pair.in.mask.drops),
+        seen(hides ? seen_scores<Scores, kKeysDown>(pair, row, key) : 0),
+        undropped(drops ? undropped_scores<Scores, kKeysDown>(pair, row, key) : 0) {}
+
+  __device__ __forceinline__ void hide(Scores& x, float filler) const {
+    if (hides) x.keep(seen, filler);
+  }
+  __device__ __forceinline__ void drop(Scores& x) const {
+    if (drops) x.keep(undropped, 0);
+  }
+
+  bool hides;
+  bool drops;
+  uint64_t seen;
+  uint64_t undropped;
+};
+
 /// Goes through the tiles that start at `begin`, `begin + kStep` and so on below `end`, but for
 /// those that `coverage(first)` hides. `fetch(first, stage)` starts to copy a tile into one of two
 /// stages while `compute(first, stage, needs_mask)` works on the other. The whole block must call
@@ -157,6 +179,26 @@ __device__ __forceinline__ void for_each_seen_tile(int begin, int end, const Cov
     needs_mask = (partly_seen >> place & 1) != 0;
     seen &= seen - 1;
   }
+}
+
+/// That loop for the keys from `begin` to `end` that `kRows` rows see. Their two stages of keys and
+/// values lie at `stages`. It calls `compute(first key, keys, values, needs_mask)`.
+template <int kRows, int kKeys, int kDepth, class Compute>
+__device__ __forceinline__ void for_each_seen_key_tile(const FusedPair& pair, int first_row,
+                                                       int begin, int end,
+                                                       SharedRows<kDepth> stages,
+                                                       const Compute& compute) {
+  const auto keys = [&](int stage) { return stages.from_row(2 * stage * kKeys); };
+  const auto values = [&](int stage) { return keys(stage).from_row(kKeys); };
+  for_each_seen_tile<kKeys>(
+      begin, end, [&](int key) { return tile_coverage(pair, first_row, kRows, key, kKeys); },
+      [&](int key, int stage) {
+        pair.fetch_keys<kKeys>(keys(stage), pair.in.k, key);
+        pair.fetch_keys<kKeys>(values(stage), pair.in.v, key);
+      },
+      [&](int key, int stage, bool needs_mask) {
+        compute(key, keys(stage), values(stage), needs_mask);
+      });
 }
 
 /// Writes or adds `factor` times the lane's i-th row to `row` of `to`, from column `first` on.

@@ -74,9 +74,12 @@ class Operands {
 
   /// A place for what is made from `products`, in the operands' type.
   Tensor successor(const Tensor& products) const {
-    if (products.dtype() == dtype) return products;
+    return products.dtype() == dtype ? products : with_strides_of(products, dtype);
+  }
+
+  static Tensor with_strides_of(const Tensor& products, DType type) {
     const Shape& shape = products.shape();
-    return Tensor::empty({shape[0], shape[1], products.strides()[1]}, dtype, Device::cuda)
+    return Tensor::empty({shape[0], shape[1], products.strides()[1]}, type, Device::cuda)
         .narrow(2, 0, shape[2]);
   }
 
@@ -128,6 +131,7 @@ void attend_in_tiles(const AttentionProblem& problem, const AttentionTiling& til
                                Tensor::full(lse.shape(), 1, lse.dtype(), Device::cuda)};
   for (const AttentionTile& tile : tiles) {
     const Tensor scores = x.products(x.q, x.k, tile, problem.scale);
+    if (x.mask.changes.any) change_scores(x.mask, tile, scores, {});
     const Tensor weights = x.successor(scores);
     weigh_scores(x.mask, tile, scores, weights, running);
     add_product(weights, Operands::key_rows(x.v, tile), x.query_rows(running.out, tile));
@@ -151,9 +155,17 @@ void attend_in_tiles_backward(const AttentionProblem& problem, const AttentionTi
   const Tensor of_v = Operands::by_pair(grad_v);
   for (const AttentionTile& tile : tiles) {
     TileGradients m{x.products(x.q, x.k, tile, problem.scale), x.products(grad_rows, x.v, tile, 1)};
+    const bool goes_on = x.mask.changes.has_backward;
+    const Tensor derivatives =
+        goes_on ? Operands::with_strides_of(m.scores, m.scores.dtype()) : Tensor();
+    if (x.mask.changes.any) change_scores(x.mask, tile, m.scores, derivatives);
     m.weights = x.successor(m.scores);
-    m.grad_scores = x.successor(m.grad_weights);
+    m.grad_scores = goes_on ? m.grad_weights : x.successor(m.grad_weights);
     through_softmax(x.mask, tile, lse_rows, expected, m);
+    if (goes_on) {
+      m.grad_scores = x.successor(derivatives);
+      through_changes(x.mask, tile, m.grad_weights, derivatives, m.grad_scores);
+    }
     add_product(m.weights.transpose(1, 2), x.query_rows(grad_rows, tile),
                 Operands::key_rows(of_v, tile));
     add_product(m.grad_scores, Operands::key_rows(x.k, tile), x.query_rows(of_q, tile),

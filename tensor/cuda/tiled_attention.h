@@ -43,6 +43,14 @@ struct RunningSoftmax {
 // A tile's matrices are [pairs, queries * group, keys], and all have the same strides. One that is
 // written may be the one that is read.
 
+/// Changes the scores in place. `derivatives`, if defined, gets those of the new ones by the old.
+void change_scores(const GpuMask& mask, const AttentionTile& tile, const Tensor& scores,
+                   const Tensor& derivatives);
+/// Adds the gradients of the changed scores to that of the bias, if it is wanted. `grad_scores`
+/// gets those of the given scores, and may be `derivatives` but not `grad_changed`.
+void through_changes(const GpuMask& mask, const AttentionTile& tile, const Tensor& grad_changed,
+                     const Tensor& derivatives, const Tensor& grad_scores);
+
 /// Takes the tile into `running`, all but the product of `weights` with the values.
 void weigh_scores(const GpuMask& mask, const AttentionTile& tile, const Tensor& scores,
                   const Tensor& weights, const RunningSoftmax& running);

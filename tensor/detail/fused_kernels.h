@@ -53,6 +53,31 @@ struct AttentionDropout {
   std::span<const int64_t> head_indices = {};
 };
 
+/// What happens to a scaled score before the softmax, in the order of these fields. The matrices
+/// are strided [batch, heads, queries, columns] of the local rows, in which an extent of 1
+/// broadcasts.
+struct ScoreChanges {
+  /// Zero for none.
+  double softcap = 0;
+  /// Of any floating dtype.
+  Tensor bias = {};
+  /// ALiBi's: a contiguous [heads] of the compute type.
+  Tensor slopes = {};
+  /// True where a key may be seen.
+  Tensor mask = {};
+  /// Whether a key's column is its global position. If not, it is its index in the block.
+  bool has_all_columns = true;
+  /// If defined, backward adds to it. It is contiguous, in the bias's shape and the compute type.
+  Tensor grad_bias = {};
+
+  bool any() const { return softcap != 0 || bias.defined() || slopes.defined() || mask.defined(); }
+};
+
+/// The stride of a dim that broadcasts if its extent is 1.
+inline int64_t broadcast_stride(const Tensor& x, int dim) {
+  return x.shape()[dim] == 1 ? 0 : x.strides()[dim];
+}
+
 /// Attention of some queries on one block of keys. The last dims have stride 1.
 struct AttentionProblem {
   /// [batch, heads, queries, depth]; consecutive heads share a key head.
@@ -70,6 +95,7 @@ struct AttentionProblem {
   /// written, not added to. But for the log-sum-exp they have the operands' dtype, and any strides
   /// of dense rows.
   bool alone = false;
+  ScoreChanges changes = {};
 };
 
 /// The gradient of cross-entropy for the classes that a rank holds:
@@ -133,7 +159,7 @@ class FusedKernels {
                       const Tensor& out) const = 0;
 
   /// Merges the block into `out` and its log-sum-exp `lse`, [batch, heads, queries]. Before the
-  /// first block, and for a query that sees no key, they are zero and -inf.
+  /// first block, and for a query that sees no key, they are zero and -inf, or the sink.
   virtual void attention(const AttentionProblem& problem, const Tensor& out,
                          const Tensor& lse) const = 0;
   /// Adds the block's share to the three gradients, given the merged results of all blocks. `grad`

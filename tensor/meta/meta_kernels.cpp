@@ -54,6 +54,12 @@ double visible_pairs(const AttentionProblem& problem) {
   return static_cast<double>(pairs) * static_cast<double>(problem.q.size(0) * problem.q.size(1));
 }
 
+/// Each score reads its own element of a bias and a mask, and backward adds to one.
+double bytes_for_a_score(const ScoreChanges& changes) {
+  const auto item = [](const Tensor& x) { return x.defined() ? item_size(x.dtype()) : 0; };
+  return static_cast<double>(item(changes.bias) + item(changes.mask) + 2 * item(changes.grad_bias));
+}
+
 void count_updates(std::span<const Update> updates) {
   double bytes = 0;
   for (const Update& update : updates) {
@@ -148,16 +154,20 @@ class MetaKernels final : public Kernels, public FusedKernels {
   }
   void attention(const AttentionProblem& problem, const Tensor& out, const Tensor&) const override {
     const auto depths = static_cast<double>(problem.q.size(3) + problem.v.size(3));
-    count({bytes_of(problem.q, problem.k, problem.v, out), 2 * depths * visible_pairs(problem),
-           problem.q.dtype()});
+    const double pairs = visible_pairs(problem);
+    count({bytes_of(problem.q, problem.k, problem.v, out) +
+               pairs * bytes_for_a_score(problem.changes),
+           2 * depths * pairs, problem.q.dtype()});
   }
   void attention_backward(const AttentionProblem& problem, const Tensor& out, const Tensor&,
                           const Tensor& grad, const Tensor& grad_q, const Tensor& grad_k,
                           const Tensor& grad_v) const override {
     // The scores again and the gradients of q and k; those of the weights and of v.
     const auto depths = static_cast<double>(3 * problem.q.size(3) + 2 * problem.v.size(3));
-    count({bytes_of(problem.q, problem.k, problem.v, out, grad, grad_q, grad_k, grad_v),
-           2 * depths * visible_pairs(problem), problem.q.dtype()});
+    const double pairs = visible_pairs(problem);
+    count({bytes_of(problem.q, problem.k, problem.v, out, grad, grad_q, grad_k, grad_v) +
+               pairs * bytes_for_a_score(problem.changes),
+           2 * depths * pairs, problem.q.dtype()});
   }
   void adamw(const AdamWStep&, std::span<const Update> updates) const override {
     count_updates(updates);

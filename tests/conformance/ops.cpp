@@ -66,6 +66,17 @@ DTensor run_attention(S s) {
   return attention(s[0], s[1], s[2], options);
 }
 
+DTensor run_attention_with(S s) {
+  AttentionOptions options{.causal = s("causal"),
+                           .method = parse_attention_method(s("method").get<std::string>()),
+                           .bias = s[3],
+                           .mask = s[4],
+                           .alibi_slopes = s[5],
+                           .sinks = s[6]};
+  if (!s("softcap").is_null()) options.softcap = s.real("softcap");
+  return attention(s[0], s[1], s[2], options);
+}
+
 const std::map<std::string, DTensor (*)(S)> kOneResult = {
     {"gelu", [](S s) { return gelu(s[0], {.approximate = s("approximate") == "tanh"}); }},
     {"clamp",
@@ -135,6 +146,7 @@ const std::map<std::string, DTensor (*)(S)> kOneResult = {
     {"grad", [](S s) { return s[0].grad(); }},
     {"gradient", [](S s) { return grad(s[0], {s[1]}, {.create_graph = true})[0]; }},
     {"attention", run_attention},
+    {"attention_with", run_attention_with},
     {"clip_grad_norm_",
      [](S s) {
        return full({}, nn::clip_grad_norm_(s.all(), s.real("max_norm"), {s.real("ord")}),
