@@ -24,8 +24,12 @@ foreach(name generate plan train)
   target_link_libraries(tessera-${name} PRIVATE tessera-examples)
 endforeach()
 
-# These only read flags, and optimising the parser would take longer than compiling the models.
-set_source_files_properties(generate.cpp plan.cpp train.cpp common/flag_parser.cpp
+add_executable(tessera-encode encoders/main.cpp)
+tessera_configure_target(tessera-encode)
+target_link_libraries(tessera-encode PRIVATE tessera-examples)
+
+# These only read flags or call ops, and optimising them would take longer than compiling the models.
+set_source_files_properties(generate.cpp plan.cpp train.cpp encoders/main.cpp common/flag_parser.cpp
   common/train_flags.cpp common/export_folder.cpp common/run_outputs.cpp
   PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 tessera_group_sources(tessera-examples)

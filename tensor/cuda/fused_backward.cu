@@ -169,8 +169,9 @@ __device__ __forceinline__ void sum_for_keys(const FusedBackward& a, const Fused
 
 // Under a causal mask late queries and early keys have the most to do, so they start first.
 
+/// Unless it is told how many blocks fit, the compiler spills a few registers to fit one more.
 template <class Half, int kDepth>
-__global__ void __launch_bounds__(kFusedThreads)
+__global__ void __launch_bounds__(kFusedThreads, kDepth == 64 ? 3 : 2)
     fused_queries_kernel(const __grid_constant__ FusedBackward a) {
   const int tiles = backward_tiles(a.in.rows);
   const auto block = static_cast<int>(blockIdx.x);

@@ -50,6 +50,10 @@ class DrawnAttention {
       tiling_ = {.queries = 1 + dice_.below(8),
                  .scores = 8 + dice_.below(200),
                  .keys = 1 + dice_.below(12)};
+    if (seed % 2 == 0) return;
+    softcap_ = dice_.one_in(2) ? 0 : 1.5;
+    bias_shape_ = {2, std::ssize(heads_), std::ssize(queries_), keys};
+    for (int64_t& extent : bias_shape_) extent = dice_.one_in(2) ? 1 : extent;
   }
 
   /// The CPU takes the compute type, and its own tiles.
@@ -70,15 +74,28 @@ class DrawnAttention {
     if (!mask.documents.empty()) mask.gpu_documents = Tensor::from(documents_, {2, -1}).to(on);
     if (!mask.visible.empty())
       mask.gpu_visible = Tensor::from(visible_, {2, -1}).to(DType::boolean).to(on);
+    ScoreChanges changes;
+    if (!bias_shape_.empty()) {
+      changes = {.softcap = softcap_,
+                 .bias = noise(bias_shape_, dtype, 5).to(on),
+                 .slopes = iota({std::ssize(heads_)}, wide).to(on),
+                 .mask = noise({q.size(1), q.size(2), mask.keys, 1}, dtype, 6)
+                             .permute({3, 0, 1, 2})
+                             .to(DType::int32)
+                             .to(DType::boolean)
+                             .to(on)};
+    }
     std::vector<AttentionProblem> problems;
     for (const std::vector<int64_t>& keys : blocks_) {
       const AttentionProblem& p = problems.emplace_back(AttentionProblem{
           q, operand(2, std::ssize(keys), 4, 3), operand(2, std::ssize(keys), 3, 4), queries_, keys,
-          0.5, mask, dropout_});
+          0.5, mask, dropout_, false, changes});
       on == Device::cpu ? cpu_kernels().fused().attention(p, r[0], r[1])
                         : detail::cuda::attend_in_tiles(p, tiling_, r[0], r[1]);
     }
-    for (const AttentionProblem& p : problems) {
+    const Tensor grad_bias = changes.any() ? r.emplace_back(zeros(bias_shape_)) : Tensor();
+    for (AttentionProblem& p : problems) {
+      p.changes.grad_bias = grad_bias;
       const Tensor of_k = r.emplace_back(zeros(p.k.shape()));
       const Tensor of_v = r.emplace_back(zeros(p.v.shape()));
       on == Device::cpu
@@ -98,13 +115,16 @@ class DrawnAttention {
   std::vector<int64_t> heads_;
   AttentionMask mask_;
   AttentionDropout dropout_;
+  double softcap_ = 0;
+  /// Empty if the scores are not changed.
+  Shape bias_shape_;
   detail::cuda::AttentionTiling tiling_;
 
  public:
   const DType dtype;
 };
 
-TEST_CASE("the GPU's tiles equal the CPU's attention with any mask and tiling") {
+TEST_CASE("the GPU's tiles equal the CPU's attention with any mask, bias and tiling") {
   for (int seed = 0; seed < seed_count(60); ++seed) {
     INFO("seed ", seed);
     const DrawnAttention attention(seed);
@@ -145,9 +165,11 @@ struct Case {
   int64_t document = 0;
   int64_t padding = 0;
   Placement cut = Replicate();
+  /// If it has dims, there is a bias of this shape, and a mask and slopes; with a cap, sinks too.
+  Shape bias = {};
 };
 
-/// The result and the three gradients. On the CPU the same halves are widened first.
+/// The result and the gradients. On the CPU the same halves are widened first.
 Results attend(World& world, Device device, const Case& c) {
   const DeviceMesh mesh(world, {world.size()}, {.device = device});
   const Shape& n = c.sizes;
@@ -158,21 +180,35 @@ Results attend(World& world, Device device, const Case& c) {
     const Tensor x = noise({n[0], heads, length, depth}, c.dtype, seed);
     return placed(device == Device::cpu ? x.to(DType::float32) : x, c.cut);
   };
-  const std::vector<DTensor> qkv = {operand(n[1], n[3], n[5], 1).requires_grad(),
-                                    operand(n[2], n[4], n[5], 2).requires_grad(),
-                                    operand(n[2], n[4], n[6], 3).requires_grad()};
+  std::vector<DTensor> leaves = {operand(n[1], n[3], n[5], 1).requires_grad(),
+                                 operand(n[2], n[4], n[5], 2).requires_grad(),
+                                 operand(n[2], n[4], n[6], 3).requires_grad()};
   AttentionOptions options = c.options;
   const DTensor places = placed(iota({n[0], n[4]}, DType::int32));
   // The ids neither ascend nor are new for each document.
   if (c.document > 0) options.documents = remainder(floor_divide(places, c.document) * 2, 5) - 1;
   if (c.padding > 0)
     options.key_mask = logical_and(places >= c.padding, remainder(places, 131) != 7);
+  if (!c.bias.empty()) {
+    const auto leaf = [&](const Shape& shape, uint64_t seed) {
+      const Tensor x = noise(shape, c.dtype, seed);
+      return leaves.emplace_back(
+          placed(device == Device::cpu ? x.to(DType::float32) : x).requires_grad());
+    };
+    const DTensor bias = leaf(c.bias, 5);
+    const DTensor number = placed(iota({n[3], n[4]}, DType::int32));
+    options.bias = where(bias > -1, bias, -INFINITY);
+    // The first query sees nothing.
+    options.mask = logical_and(number >= n[4], remainder(number, 7) != 0);
+    options.alibi_slopes = placed(iota({n[1]})) / 64;
+    if (c.options.softcap) options.sinks = leaf({n[1]}, 6);
+  }
   manual_seed(3);
-  const DTensor y = attention(qkv[0], qkv[1], qkv[2], options);
+  const DTensor y = attention(leaves[0], leaves[1], leaves[2], options);
   backward(sum(y * operand(n[1], n[3], n[6], 4)));
-  Results results;
-  for (const DTensor& x : {y, qkv[0].grad(), qkv[1].grad(), qkv[2].grad()})
-    results.push_back(x.full_tensor().local().to(Device::cpu).to(DType::float32));
+  Results results = {y.full_tensor().local()};
+  for (const DTensor& x : leaves) results.push_back(x.grad().full_tensor().local());
+  for (Tensor& x : results) x = x.to(Device::cpu).to(DType::float32);
   return results;
 }
 
@@ -221,6 +257,13 @@ RANKS_TEST("fused attention equals the CPU's by every method, on zigzags and emp
                          17,
                          2,
                          zigzag});
+      check_case(world, {{2, 2, 1, 11, 19, 8, 8},
+                         {.causal = true, .method = method, .softcap = 2},
+                         DType::float16,
+                         0,
+                         0,
+                         zigzag,
+                         {2, 11, 19}});
       check_case(world,
                  {{1, 2, 2, 2, 2, 8, 8}, {.method = method}, DType::bfloat16, 0, 0, Shard(2)});
     }
@@ -230,6 +273,29 @@ RANKS_TEST("fused attention equals the CPU's by every method, on zigzags and emp
                        300,
                        0,
                        zigzag});
+  });
+}
+
+TEST_CASE("fused attention equals the CPU's with changed scores, at every depth") {
+  const auto with_bias = [](Case c, const Shape& bias) { return c.bias = bias, c; };
+  constexpr DType kHalf = DType::float16;
+  simulate(1, [&](World& world) {
+    for (const Case& c :
+         {with_bias({{2, 4, 2, 35, 70, 8, 8}, {.dropout = 0.2}, kHalf, 30}, {4, 35, 70}),
+          with_bias({{2, 1, 1, 67, 67, 72, 8}, {.causal = true, .softcap = 2}, kHalf},
+                    {2, 1, 67, 67}),
+          with_bias({{1, 2, 1, 9, 37, 8, 136}, {.softcap = 2}, kHalf}, {2, 9, 37}),
+          with_bias({{1, 2, 1, 2, 450, 8, 8}, {.causal = true, .softcap = 30}}, {2, 2, 450}),
+          Case{{1, 2, 2, 20, 20, 8, 8}, {.softcap = 0.5}}}) {
+      check_case(world, c);
+    }
+    // Heads that share a bias take its gradient to the tiles.
+    const Case shared = with_bias({{2, 4, 2, 9, 11, 8, 8}, {.softcap = 2}, kHalf}, {9, 11});
+    detail::cuda::attention_calls() = {};
+    check_close(attend(world, Device::cuda, shared), attend(world, Device::cpu, shared),
+                4 * tolerance(kHalf));
+    CHECK_EQ(detail::cuda::attention_calls().fused, 1);
+    CHECK_EQ(detail::cuda::attention_calls().tiled, 1);
   });
 }
 

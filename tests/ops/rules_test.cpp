@@ -227,6 +227,13 @@ std::vector<Sample> attention_samples() {
       {OF(attention(x[0], x[1], x[2],
                     {.causal = true, .window = 2, .method = AttentionMethod::ring})),
        {reals({1, 2, 4, 2}), reals({1, 2, 4, 2}), reals({1, 2, 4, 1})}},
+      {OF(attention(x[0], x[1], x[1],
+                    {.bias = x[2],
+                     .mask = x[2] > -1,
+                     .alibi_slopes = ones_like(x[3]),
+                     .softcap = 1.5,
+                     .sinks = x[3]})),
+       {reals({2, 2, 2, 2}), reals({2, 1, 3, 2}), reals({2, 2, 3}), reals({2})}},
   };
 }
 

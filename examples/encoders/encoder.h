@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cmath>
+#include <string>
+#include <vector>
+
+#include "tessera/context_parallel/attention.h"
+#include "tessera/nn/layers.h"
+#include "tessera/nn/parallelize.h"
+#include "tessera/ops/ops.h"
+
+namespace tessera::examples {
+
+/// `attention`, or a stand-in for it.
+using Attend = DTensor (*)(const DTensor& q, const DTensor& k, const DTensor& v,
+                           const AttentionOptions& options);
+
+/// A model from tokens to their features. It is one-device code: the plan cuts its weights, and the
+/// layout of the tokens cuts the batch and the sequence.
+class Encoder : public nn::Module {
+ public:
+  /// From [batch, length] ids, and bools that are false for padding, to [batch, length, width].
+  virtual DTensor operator()(const DTensor& tokens, const DTensor& is_token,
+                             Attend attend) const = 0;
+  virtual nn::Plan tensor_parallel_plan() const = 0;
+  /// The starts of the names of stored tensors that it has no use for.
+  virtual std::vector<std::string> unused_weights() const = 0;
+};
+
+}  // namespace tessera::examples
