@@ -97,12 +97,14 @@ Tensors compose_attention_backward(const Tensors& operands, const AttentionSetti
     scores = tangents * settings.softcap;
   }
   const DTensor seen = dense.visible_keys();
+  const DTensor sees_any = any(seen, -1, {.keepdim = true});
   // A query that sees nothing gets finite scores, and then weights of zero.
-  scores = where(seen, dense.shifted(scores), where(any(seen, -1, {.keepdim = true}), kHidden, 0));
+  scores = where(seen, dense.shifted(scores), where(sees_any, kHidden, 0));
   DTensor weights = where(seen, softmax(scores, -1), 0);
   DTensor sink_lead;
   if (settings.extras.has(Extra::sinks)) {
-    sink_lead = dense.by_head(Extra::sinks) - logsumexp(scores, -1, {.keepdim = true});
+    sink_lead =
+        dense.by_head(Extra::sinks) - where(sees_any, logsumexp(scores, -1, {.keepdim = true}), 0);
     weights = weights * sigmoid(-sink_lead);
   }
 

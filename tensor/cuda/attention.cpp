@@ -95,18 +95,17 @@ void check_fused_kernels(DType dtype, int depth, Trial trial) {
 }
 
 /// The verdict is about the GPU and not the rank, so simulated ranks share it.
-bool fused_kernels_work(DType dtype, int depth, bool changes_scores) {
+bool fused_kernels_work(DType dtype, int depth, Trial trial) {
   static std::mutex mutex;
-  static std::map<std::tuple<int, DType, int, bool>, bool> verdicts;
+  static std::map<std::tuple<int, DType, int, Trial>, bool> verdicts;
   Gpu& gpu = Gpu::current();
   const std::lock_guard lock(mutex);
-  const std::tuple key(gpu.index(), dtype, depth, changes_scores);
+  const std::tuple key(gpu.index(), dtype, depth, trial);
   if (const auto known = verdicts.find(key); known != verdicts.end()) return known->second;
   // The program's own errors must not be taken for the kernel's.
   gpu.synchronize();
   try {
-    check_fused_kernels(dtype, depth, Trial::alone);
-    check_fused_kernels(dtype, depth, changes_scores ? Trial::changed : Trial::in_parts);
+    check_fused_kernels(dtype, depth, trial);
     return verdicts[key] = true;
   } catch (const Error& error) {
     std::fputs(text("tessera: warning: fused attention for {} at depth {} fails its check on GPU "
@@ -123,9 +122,12 @@ bool runs_fused(const AttentionProblem& problem) {
   struct Setting {
     bool allows = switch_setting("TESSERA_FUSED_ATTENTION").value_or(true);
   };
-  const bool fused =
-      RankContext::current().state<Setting>().allows && fits_fused_attention(problem) &&
-      fused_kernels_work(problem.q.dtype(), compiled_depth(problem), problem.changes.any());
+  const auto passes = [&](Trial trial) {
+    return fused_kernels_work(problem.q.dtype(), compiled_depth(problem), trial);
+  };
+  const bool fused = RankContext::current().state<Setting>().allows &&
+                     fits_fused_attention(problem) && passes(Trial::alone) &&
+                     passes(Trial::in_parts) && (!problem.changes.any() || passes(Trial::changed));
   ++(fused ? attention_calls().fused : attention_calls().tiled);
   return fused;
 }

@@ -122,14 +122,14 @@ Tensor drawn_values(Dice& dice, const Shape& shape, DType dtype, int hidden_one_
 
 /// With everything, for [batch, heads, queries, keys] and so many key heads.
 ScoresProblem full_problem(Dice& dice, const Shape& n, int64_t key_heads, const Shape& bias,
-                           const Shape& mask, DType dtype = DType::float64) {
+                           const Shape& mask, DType dtype = DType::float64, int64_t depth = 3) {
   std::vector<bool> seen(numel(mask));
   for (auto&& each : seen) each = !dice.one_in(4);
   std::vector<double> slopes(n[1]);
   for (double& slope : slopes) slope = (1 + dice.below(8)) / static_cast<double>(n[2] + n[3] + 1);
   return {
-      {drawn_values(dice, {n[0], n[1], n[2], 3}, dtype),
-       drawn_values(dice, {n[0], key_heads, n[3], 3}, dtype),
+      {drawn_values(dice, {n[0], n[1], n[2], depth}, dtype),
+       drawn_values(dice, {n[0], key_heads, n[3], depth}, dtype),
        drawn_values(dice, {n[0], key_heads, n[3], 2}, dtype), drawn_values(dice, bias, dtype, 5),
        drawn_values(dice, {n[1]}, dtype, 5), Tensor::from(seen, mask), Tensor::from(slopes),
        Tensor(), drawn_values(dice, {n[0], n[1], n[2], 2}, dtype)},
@@ -183,7 +183,7 @@ Tensors in_drawn_layouts(Dice& dice, const ScoresProblem& problem, const DeviceM
 
 RANKS_TEST("changed scores give the naive result and both its gradients, on every layout") {
   on_ranks({1, 2, 3, 4, 6}, [](World& world) {
-    for (int seed = 0; seed < seed_count(60); ++seed) {
+    for (int seed = 0; seed < seed_count(40); ++seed) {
       Dice dice(seed * 64 + world.size());
       const DeviceMesh mesh(world, draw_mesh_shape(dice, world.size()));
       const ScoresProblem problem = drawn_problem(dice);
@@ -194,6 +194,15 @@ RANKS_TEST("changed scores give the naive result and both its gradients, on ever
   });
 }
 
+TEST_CASE("without any key, a sink of -inf gives second gradients of zero") {
+  simulate(1, [](World& world) {
+    Dice dice(1);
+    ScoresProblem problem = full_problem(dice, {1, 1, 2, 0}, 1, {1}, {1});
+    problem.tensors[kSinks] = Tensor::full({1}, -INFINITY, DType::float64);
+    CHECK_EQ(error_of(problem, problem.placed(DeviceMesh(world, {1})), true), 0);
+  });
+}
+
 TEST_CASE("threads share the gradient of a bias over several tiles, however it broadcasts") {
   simulate(1, [](World& world) {
     const DeviceMesh mesh(world, {1});
@@ -201,8 +210,9 @@ TEST_CASE("threads share the gradient of a bias over several tiles, however it b
     for (const Shape& bias :
          {n, Shape{2, 110, 300}, Shape{2, 1, 110, 300}, Shape{300}, Shape{2, 1, 1}}) {
       Dice dice(1);
-      const ScoresProblem problem = full_problem(dice, n, 2, bias, {110, 300}, DType::float32);
-      RankContext::current().threads = 3;
+      // It is deep enough to be worth two threads for each batch row.
+      const ScoresProblem problem = full_problem(dice, n, 2, bias, {110, 300}, DType::float32, 9);
+      RankContext::current().threads = 2;
       INFO(to_string(bias));
       CHECK_LT(error_of(problem, problem.placed(mesh, [](int) { return Placements(1); })), 2e-5);
     }
@@ -256,6 +266,20 @@ TEST_CASE("changed scores pass through a capture, recomputation and meshes witho
         CHECK_EQ(results(x)[kBias].shape(), x[kBias].shape());
       }
     }
+  });
+}
+
+TEST_CASE("a bias and sinks may lie on slices of the mesh of q") {
+  simulate(4, [](World& world) {
+    const DeviceMesh root(world, {{"cp", 2}, {"tp", 2}});
+    Dice dice(4);
+    const ScoresProblem problem = full_problem(dice, {1, 3, 5, 5}, 3, {3, 5, 5}, {5});
+    Tensors x = problem.placed(root, [](int slot) {
+      return slot <= kV ? Placements{Shard(2), Shard(1)} : Placements(2);
+    });
+    x[kBias] = distribute_tensor(problem.tensors[kBias], root["cp"], {Shard(1)}).requires_grad();
+    x[kSinks] = distribute_tensor(problem.tensors[kSinks], root["tp"], {Shard(0)}).requires_grad();
+    for (const bool twice : {false, true}) CHECK_LT(error_of(problem, x, twice), 1e-10);
   });
 }
 

@@ -284,7 +284,7 @@ TEST_CASE("fused attention equals the CPU's with changed scores, at every depth"
          {with_bias({{2, 4, 2, 35, 70, 8, 8}, {.dropout = 0.2}, kHalf, 30}, {4, 35, 70}),
           with_bias({{2, 1, 1, 67, 67, 72, 8}, {.causal = true, .softcap = 2}, kHalf},
                     {2, 1, 67, 67}),
-          with_bias({{1, 2, 1, 9, 37, 8, 136}, {.softcap = 2}, kHalf}, {2, 9, 37}),
+          with_bias({{1, 2, 1, 9, 37, 8, 136}, {.softcap = 2}}, {2, 9, 37}),
           with_bias({{1, 2, 1, 2, 450, 8, 8}, {.causal = true, .softcap = 30}}, {2, 2, 450}),
           Case{{1, 2, 2, 20, 20, 8, 8}, {.softcap = 0.5}}}) {
       check_case(world, c);

@@ -233,7 +233,8 @@ std::vector<Sample> attention_samples() {
                      .alibi_slopes = ones_like(x[3]),
                      .softcap = 1.5,
                      .sinks = x[3]})),
-       {reals({2, 2, 2, 2}), reals({2, 1, 3, 2}), reals({2, 2, 3}), reals({2})}},
+       {reals({2, 2, 2, 2}), reals({2, 1, 3, 2}), reals({2, 2, 3}), reals({2})},
+       {.meshes = {{2, 3}}}},
   };
 }
 
