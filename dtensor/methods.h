@@ -27,6 +27,10 @@ class DTensorMethods {
 
   DTensor abs() const;
   DTensor neg() const;
+  DTensor sign() const;
+  DTensor floor() const;
+  DTensor ceil() const;
+  DTensor round() const;
   DTensor square() const;
   DTensor sqrt() const;
   DTensor rsqrt() const;
@@ -87,14 +91,23 @@ class DTensorMethods {
   DTensor transpose(int dim0, int dim1) const;
   /// The transpose of a matrix. A tensor of fewer dims stays as it is.
   DTensor t() const;
+  DTensor movedim(const DimList& source, const DimList& destination) const;
   DTensor expand(const Shape& shape) const;
+  DTensor expand_as(const DTensor& other) const;
   DTensor repeat(const Shape& repeats) const;
+  DTensor repeat_interleave(int64_t repeats, int dim) const;
   DTensor flip(const DimList& dims) const;
   DTensor narrow(int dim, int64_t start, int64_t length) const;
   DTensor select(int dim, int64_t index) const;
   std::vector<DTensor> chunk(int64_t count, int dim = 0) const;
+  /// Into pieces of one size, and of these sizes.
+  std::vector<DTensor> split(int64_t size, int dim = 0) const;
+  std::vector<DTensor> split(std::initializer_list<int64_t> sizes, int dim = 0) const;
+  std::vector<DTensor> unbind(int dim = 0) const;
 
   DTensor gather(int dim, const DTensor& index) const;
+  DTensor scatter(int dim, const DTensor& index, const TensorOrScalar& source) const;
+  DTensor scatter_add(int dim, const DTensor& index, const DTensor& source) const;
   DTensor index_select(int dim, const DTensor& index) const;
   DTensor masked_select(const DTensor& mask) const;
   DTensor nonzero() const;

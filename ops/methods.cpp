@@ -9,6 +9,10 @@ DTensor DTensorMethods::contiguous() const { return tessera::contiguous(self());
 
 DTensor DTensorMethods::abs() const { return tessera::abs(self()); }
 DTensor DTensorMethods::neg() const { return tessera::neg(self()); }
+DTensor DTensorMethods::sign() const { return tessera::sign(self()); }
+DTensor DTensorMethods::floor() const { return tessera::floor(self()); }
+DTensor DTensorMethods::ceil() const { return tessera::ceil(self()); }
+DTensor DTensorMethods::round() const { return tessera::round(self()); }
 DTensor DTensorMethods::square() const { return tessera::square(self()); }
 DTensor DTensorMethods::sqrt() const { return tessera::sqrt(self()); }
 DTensor DTensorMethods::rsqrt() const { return tessera::rsqrt(self()); }
@@ -127,9 +131,16 @@ DTensor DTensorMethods::t() const {
   }
   return transpose(0, -1);
 }
+DTensor DTensorMethods::movedim(const DimList& source, const DimList& destination) const {
+  return tessera::movedim(self(), source, destination);
+}
+DTensor DTensorMethods::expand_as(const DTensor& other) const { return expand(other.shape()); }
 DTensor DTensorMethods::expand(const Shape& shape) const { return tessera::expand(self(), shape); }
 DTensor DTensorMethods::repeat(const Shape& repeats) const {
   return tessera::repeat(self(), repeats);
+}
+DTensor DTensorMethods::repeat_interleave(int64_t repeats, int dim) const {
+  return tessera::repeat_interleave(self(), repeats, dim);
 }
 DTensor DTensorMethods::flip(const DimList& dims) const { return tessera::flip(self(), dims); }
 DTensor DTensorMethods::narrow(int dim, int64_t start, int64_t length) const {
@@ -141,9 +152,22 @@ DTensor DTensorMethods::select(int dim, int64_t index) const {
 std::vector<DTensor> DTensorMethods::chunk(int64_t count, int dim) const {
   return tessera::chunk(self(), count, dim);
 }
+std::vector<DTensor> DTensorMethods::split(int64_t size, int dim) const {
+  return tessera::split(self(), size, dim);
+}
+std::vector<DTensor> DTensorMethods::split(std::initializer_list<int64_t> sizes, int dim) const {
+  return tessera::split(self(), std::vector(sizes), dim);
+}
+std::vector<DTensor> DTensorMethods::unbind(int dim) const { return tessera::unbind(self(), dim); }
 
 DTensor DTensorMethods::gather(int dim, const DTensor& index) const {
   return tessera::gather(self(), dim, index);
+}
+DTensor DTensorMethods::scatter(int dim, const DTensor& index, const TensorOrScalar& source) const {
+  return tessera::scatter(self(), dim, index, source);
+}
+DTensor DTensorMethods::scatter_add(int dim, const DTensor& index, const DTensor& source) const {
+  return tessera::scatter_add(self(), dim, index, source);
 }
 DTensor DTensorMethods::index_select(int dim, const DTensor& index) const {
   return tessera::index_select(self(), dim, index);

@@ -9,6 +9,7 @@
 
 using namespace tessera;
 using namespace tessera::indexing;
+using tessera::tensor_literals::tensor;
 
 struct Idioms {
   Idioms(const DeviceMesh& on, const Placements& of_matrices, const Placements& of_vectors)
