@@ -12,21 +12,28 @@ SUFFIXES = {".h", ".cpp", ".cu", ".cuh"}
 UMBRELLA = "tessera.h"
 # Its headers are for users of the libraries that they include.
 OPT_IN = "interop"
+# A library of its own, in which one subfolder is public too.
+MODELS = "models"
+PUBLIC_SUBFOLDER = Path(MODELS, "text")
+
+
+def is_public(path: Path) -> bool:
+    return path.suffix == ".h" and (len(path.parts) <= 2 or path.parent == PUBLIC_SUBFOLDER)
 
 
 def read_order(root: Path) -> list[str]:
-    """The folders, lowest first, and then the header that includes them all."""
+    """The folders, lowest first, the header that includes them all, and then the models."""
     found = re.search(
         r"set\(TESSERA_FOLDERS\s([^)]*)\)", (root / "cmake/library.cmake").read_text()
     )
     if not found:
         sys.exit("cmake/library.cmake: TESSERA_FOLDERS is not set")
-    return [*found[1].split(), UMBRELLA]
+    return [*found[1].split(), UMBRELLA, MODELS]
 
 
 def fault_of(path: Path, quoted: bool, included: str, order: list[str]) -> str | None:
     """What is wrong with one include in the file `path`, which is relative to the root."""
-    public = path.suffix == ".h" and len(path.parts) <= 2
+    public = is_public(path)
     top, *parts = included.split("/")
     if top != "tessera":
         if quoted:
@@ -38,7 +45,7 @@ def fault_of(path: Path, quoted: bool, included: str, order: list[str]) -> str |
         return "that is in no folder of the library"
     if order.index(parts[0]) > order.index(path.parts[0]):
         return f"{path.parts[0]} comes before {parts[0]} in cmake/library.cmake"
-    if public and len(parts) > 2:
+    if public and not is_public(Path(*parts)):
         return "a public header includes no header of a subfolder"
     return None
 

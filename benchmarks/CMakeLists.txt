@@ -1,7 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(tessera-bench ${sources})
 tessera_configure_target(tessera-bench)
-target_link_libraries(tessera-bench PRIVATE tessera-examples)
+target_link_libraries(tessera-bench PRIVATE tessera-models tessera-command-line)
 if(TESSERA_HAS_MPI)
   target_sources(tessera-bench PRIVATE mpi/beside_mpi.cpp)
   target_link_libraries(tessera-bench PRIVATE MPI::MPI_CXX)

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "benchmarks/workloads.h"
-#include "examples/common/command_line.h"
+#include "tools/common/command_line.h"
 
 namespace tessera::benchmarks {
 namespace {
@@ -35,7 +35,7 @@ void run(const Bench& bench, const Workloads& workloads, const std::vector<std::
     reset_peak_memory();
     const Result result = workloads.at(name)(bench);
     if (bench.world.rank() != 0) continue;
-    examples::print_now(fmt::format(
+    tools::print_now(fmt::format(
         "{{\"name\": \"{}\", \"ranks\": {}, \"seconds\": {}, \"work\": {}, \"peak_bytes\": {}}}\n",
         name, bench.world.size(), result.seconds, result.work,
         memory_stats(bench.device).peak_bytes));
@@ -53,11 +53,11 @@ int main(int argc, char** argv) {
   std::string device_name = "cpu";
   std::vector<std::string> choices;
   for (const auto& [name, workload] : workloads) choices.push_back(name);
-  examples::FlagParser flags("Times workloads, and prints the median seconds of each.",
-                             benchmarks::usage(workloads));
+  tools::FlagParser flags("Times workloads, and prints the median seconds of each.",
+                          benchmarks::usage(workloads));
   flags.add_choices("names", names, "The workloads", choices);
   flags.add_text("--device", device_name, "cpu or cuda");
-  return examples::run_with_flags(
+  return tools::run_with_flags(
       flags, argc, argv, [] { return 0; },
       [&](World& world) {
         benchmarks::run({world, parse_device(device_name)}, workloads, names);

@@ -1,62 +1,69 @@
-// Training and decoding with the Llama of the examples.
+// Training and decoding with a Llama.
 
+#include "tessera/models/plans.h"
+#include "tessera/models/training.h"
 #include "tessera/tessera.h"
 
 #include "benchmarks/workloads.h"
-#include "examples/common/training.h"
-#include "examples/models/plans.h"
 
 namespace tessera::benchmarks {
 
-using namespace examples;
+using namespace models;
 
 namespace {
 
 /// The weights that each token is multiplied with: all but the embedding and the norms.
-int64_t multiplied_weights(const LlamaConfig& c) {
+int64_t multiplied_weights(const DecoderConfig& c) {
   return c.width *
          (c.layers * (2 * (c.heads + c.kv_heads) * c.depth + 3 * c.hidden) + c.vocabulary);
 }
 
-auto training_step(const char* cut_by, const LlamaConfig& config, int64_t rows, int64_t length,
-                   const StepOptions& options = {.lr = 1e-4}) {
+auto training_step(const char* cut_by, const DecoderConfig& config, int64_t rows, int64_t length,
+                   const TrainerOptions& options = {.lr = 1e-4},
+                   const ShardOptions& sharding = {}) {
   return [=](const Bench& bench) -> Result {
     const DeviceMesh mesh = bench.mesh({{cut_by, -1}});
-    const ShardableModel model(config);
-    Training training(model, mesh, options, 0);
+    const models::Decoder model(config);
+    shard(model, mesh, sharding);
+    manual_seed(0);
+    nn::initialize(model, mesh);
+    Trainer training(model, options);
     const Batch batch = next_token_batch(
-        randint(0, model.vocabulary, {rows, length + 1}, mesh).local().to(Device::cpu));
+        randint(0, config.vocabulary, {rows, length + 1}, mesh).local().to(Device::cpu));
     const int64_t for_each_token =
         6 * multiplied_weights(config) + 7 * config.layers * config.heads * config.depth * length;
-    return {bench.median_seconds([&] { training.step(batch); }, 1, 3),
+    return {bench.median_seconds([&] { training.step(batch).item<double>(); }, 1, 3),
             static_cast<double>(for_each_token * rows * length)};
   };
 }
 
-auto decoding(const LlamaConfig& config, int64_t position, DType dtype = DType::float32) {
+/// With uint8, the weights are quantised.
+auto decoding(const DecoderConfig& config, int64_t position, DType dtype = DType::float32) {
   return [=](const Bench& bench) -> Result {
     const DeviceMesh mesh = bench.mesh({{"tp", -1}});
-    const Llama model(config);
+    const models::Decoder model(config);
+    if (dtype == DType::uint8) nn::quantize(model);
+    const DType floats = is_floating(dtype) ? dtype : DType::float32;
     nn::parallelize(model, mesh, tensor_parallel_plan(config));
     for (const nn::NamedParameter& named : model.named_parameters()) {
       const nn::Parameter& weight = named.parameter;
       weight.place_by_default(mesh);
-      weight.set_value(to(nn::uniform(0.03)(weight.shape(), mesh, weight.placements()), dtype));
+      weight.set_value(to(nn::uniform(0.03)(weight.shape(), mesh, weight.placements()), floats));
     }
 
     const NoGrad inference;
     KvCache cache;
-    model.features(randint(0, config.vocabulary, {1, position}, mesh), &cache);
+    model.features(randint(0, config.vocabulary, {1, position}, mesh), {.cache = &cache});
     const DTensor token = full({1, 1}, 1, mesh);
     const auto next_token = [&] {
       cache.length = position;
-      argmax(model(token, &cache)).item<int64_t>();
+      argmax(model(token, {.cache = &cache})).item<int64_t>();
     };
     const int64_t cached = 2 * config.layers * config.kv_heads * config.depth * position;
     return {bench.median_seconds(next_token, 5),
             static_cast<double>(
                 multiplied_weights(config) * item_size(dtype) +
-                cached * item_size(bench.device == Device::cuda ? dtype : DType::float32))};
+                cached * item_size(bench.device == Device::cuda ? floats : DType::float32))};
   };
 }
 
@@ -64,12 +71,14 @@ auto decoding(const LlamaConfig& config, int64_t position, DType dtype = DType::
 
 Workloads model_workloads() {
   // The vocabulary, layers, width, hidden units, heads, key heads and depth.
-  const LlamaConfig trained{8192, 4, 512, 1408, 8, 4, 64};
-  const LlamaConfig decoded{32000, 12, 768, 2048, 12, 4, 64};
-  const LlamaConfig shallow{8192, 1, 512, 1408, 8, 4, 64};
-  const LlamaConfig billion{32000, 22, 2048, 5632, 32, 4, 64};
-  const auto even = [](int64_t layers) { return LlamaConfig{4096, layers, 1024, 2048, 8, 8, 64}; };
-  const auto odd = [](int64_t layers) { return LlamaConfig{4095, layers, 1001, 2047, 9, 9, 64}; };
+  const DecoderConfig trained{8192, 4, 512, 1408, 8, 4, 64};
+  const DecoderConfig decoded{32000, 12, 768, 2048, 12, 4, 64};
+  const DecoderConfig shallow{8192, 1, 512, 1408, 8, 4, 64};
+  const DecoderConfig billion{32000, 22, 2048, 5632, 32, 4, 64};
+  const auto even = [](int64_t layers) {
+    return DecoderConfig{4096, layers, 1024, 2048, 8, 8, 64};
+  };
+  const auto odd = [](int64_t layers) { return DecoderConfig{4095, layers, 1001, 2047, 9, 9, 64}; };
   return {{"train_tp", training_step("tp", trained, 4, 256)},
           {"train_fsdp", training_step("fsdp", trained, 4, 256)},
           {"train_tp_even", training_step("tp", even(1), 4, 256)},
@@ -80,11 +89,12 @@ Workloads model_workloads() {
           {"train_1_layer_10x", training_step("tp", shallow, 20, 256)},
           {"decode", decoding(decoded, 128)},
           {"decode_bfloat16", decoding(decoded, 128, DType::bfloat16)},
+          {"decode_int8", decoding(decoded, 128, DType::uint8)},
           {"decode_10x", decoding(decoded, 1280)},
           {"decode_even", decoding(even(10), 128)},
           {"decode_odd", decoding(odd(10), 127)},
           {"gpu_train",
-           training_step("fsdp", billion, 8, 2048, {.lr = 1e-4, .clip = 1, .bfloat16 = true})},
+           training_step("fsdp", billion, 8, 2048, {.lr = 1e-4, .clip = 1}, {.bfloat16 = true})},
           {"gpu_decode", decoding(billion, 1024, DType::bfloat16)}};
 }
 

@@ -58,7 +58,7 @@ std::vector<Source> find_sources(const nn::Module& module, const SafetensorsRead
     Source& source = sources[place->second];
     const auto match =
         matcher.take(named.name, without_prefix(named.name, options.optional_prefix));
-    source.may_be_missing |= match.may_be_missing;
+    source.may_be_missing |= match.may_be_missing || place->first->is_adapter;
     if (!match.stored) continue;
     check_type(files, *match.stored, named.parameter.shape());
     source.stored.push_back(*match.stored);

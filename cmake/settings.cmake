@@ -33,3 +33,14 @@ function(tessera_precompile_headers target)
     <variant> <vector> <fmt/core.h> ${ARGN})
   target_compile_options(${target} PRIVATE -fpch-preprocess)
 endfunction()
+
+# For a program that is not optimised. The linker keeps the first copy of each inline function, and if
+# that were the program's, the library would run at half its speed. More libraries may be named.
+function(tessera_link_library_first target)
+  if(NOT BUILD_SHARED_LIBS)
+    set(files tessera ${ARGN})
+    list(TRANSFORM files REPLACE ".+" "$<TARGET_FILE:\\0>")
+    list(JOIN files "," files)
+    target_link_options(${target} PRIVATE "LINKER:--whole-archive,${files},--no-whole-archive")
+  endif()
+endfunction()

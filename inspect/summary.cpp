@@ -69,11 +69,15 @@ class SummaryWriter {
     if (!is_new) return {named.name, "tied to " + first->second};
 
     const Shape& shape = parameter.shape();
-    const bool has_value = parameter.has_value();
-    const DType dtype = has_value ? parameter.stored().dtype() : DType::float32;
+    const detail::ParameterState& state = *detail::ParameterState::of(parameter);
+    const DTensor& stored = state.stored;
+    const DType dtype = parameter.is_quantized() ? DType::uint8
+                        : stored.defined()       ? stored.dtype()
+                                                 : DType::float32;
     elements_ += numel(shape);
-    if (has_value ? parameter.stored().needs_grad() : parameter.is_trainable())
-      trained_ += numel(shape);
+    const bool will_train =
+        parameter.is_trainable() && !state.starts_frozen && !parameter.is_quantized();
+    if (stored.defined() ? stored.needs_grad() : will_train) trained_ += numel(shape);
     const std::string type = text("{}{}", dtype, shape);
     if (parameter.placements().empty()) return {named.name, type, "not placed"};
 

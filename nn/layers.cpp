@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "tessera/base/detail/format.h"
+#include "tessera/nn/detail/low_rank_adapter.h"
+#include "tessera/nn/detail/parameter_state.h"
 #include "tessera/nn/detail/table_initializer.h"
 #include "tessera/ops/indexing.h"
 #include "tessera/ops/linalg.h"
@@ -37,6 +39,15 @@ Linear::Linear(int64_t in, int64_t out, const LinearOptions& options)
 }
 
 DTensor Linear::forward(const DTensor& x) const {
+  const DTensor y = product(x);
+  return adapter_ ? adapter_->added_to(y, x, is_training()) : y;
+}
+
+DTensor Linear::product(const DTensor& x) const {
+  const detail::ParameterState& state = *detail::ParameterState::of(weight);
+  if (state.quantized && state.quantizes_transposed == transposed_) {
+    return quantized_linear(x, *state.quantized, bias.value());
+  }
   const DTensor matrix = weight.value();
   return linear(x, transposed_ ? transpose(matrix, 0, 1) : matrix, bias.value());
 }
@@ -50,6 +61,9 @@ Embedding::Embedding(int64_t rows, int64_t width, const EmbeddingOptions& option
 }
 
 DTensor Embedding::forward(const DTensor& indices) const {
+  const detail::ParameterState& state = *detail::ParameterState::of(weight);
+  if (state.quantized && !*state.quantizes_transposed)
+    return quantized_embedding(indices, *state.quantized);
   return embedding(indices, weight.value(), {.padding_idx = padding_idx_, .sparse = sparse_});
 }
 

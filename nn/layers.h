@@ -22,10 +22,17 @@ class Linear : public Layer {
   const Parameter weight;
   const Parameter bias;
 
+  /// Whether the weight is [in, out].
+  bool is_transposed() const { return transposed_; }
+
  private:
+  friend struct detail::LowRankAdapter;
+
   DTensor forward(const DTensor& x) const override;
+  DTensor product(const DTensor& x) const;
 
   bool transposed_;
+  mutable std::shared_ptr<const detail::LowRankAdapter> adapter_;
 };
 
 struct EmbeddingOptions {

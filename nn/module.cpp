@@ -55,6 +55,7 @@ std::vector<NamedParameter> Module::distinct_parameters() const {
 std::vector<DTensor> Module::parameters() const {
   std::vector<DTensor> values;
   for (const NamedParameter& named : distinct_parameters()) {
+    if (named.parameter.is_quantized()) continue;
     if (named.parameter.stored().needs_grad()) values.push_back(named.parameter.stored());
   }
   return values;

@@ -10,6 +10,10 @@
 
 #include "tessera/nn/parameter.h"
 
+namespace tessera::detail {
+struct LowRankAdapter;
+}
+
 namespace tessera::nn {
 
 /// Which dims of a parameter run along its layer's input and output. Parallel styles cut these.
@@ -60,12 +64,15 @@ class Module {
   void add(std::string name, const Module& part);
 
  private:
+  friend struct detail::LowRankAdapter;
+
   void check_name(const std::string& name) const;
 
   mutable bool training_ = true;
   mutable std::string path_;
   std::unordered_set<std::string> names_;
-  std::vector<NamedParameter> parameters_;
+  /// An adapter comes and goes after the constructor.
+  mutable std::vector<NamedParameter> parameters_;
   std::vector<std::pair<std::string, const Module*>> parts_;
 };
 

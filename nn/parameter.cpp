@@ -100,8 +100,14 @@ void Parameter::set_value(const DTensor& value) const {
   }
   place_by_default(value.mesh());
   const DTensor placed = value.detach().redistribute(mesh(), placements());
+  if (is_quantized()) {
+    if (state_->gatherer)
+      fail("Parameter: a quantised weight cannot be fully sharded; cut it with a plan");
+    state_->quantized = tessera::quantize(*state_->quantizes_transposed ? placed.t() : placed);
+    return;
+  }
   if (!has_value()) {
-    state_->stored = placed.requires_grad(is_trainable());
+    state_->stored = placed.requires_grad(is_trainable() && !state_->starts_frozen);
     return;
   }
   // An optimizer may hold the tensor, and would go on training a replaced one in vain.
@@ -113,9 +119,17 @@ void Parameter::set_value(const DTensor& value) const {
   copy_(state_->stored, placed).zero_grad();
 }
 
-bool Parameter::has_value() const { return state().stored.defined(); }
+bool Parameter::has_value() const { return state().stored.defined() || state_->quantized; }
+
+bool Parameter::is_quantized() const { return state().quantizes_transposed.has_value(); }
 
 const DTensor& Parameter::stored() const {
+  if (state().quantized) {
+    fail(
+        "Parameter: one of shape {} is quantised, and cannot be trained, saved or exported; use a "
+        "model without nn::quantize",
+        shape());
+  }
   if (!has_value()) {
     fail(
         "Parameter: one of shape {} has no value yet; call initialize or load_pretrained on the "
@@ -127,6 +141,10 @@ const DTensor& Parameter::stored() const {
 
 DTensor Parameter::value() const {
   if (!defined()) return {};
+  if (state_->quantized) {
+    const DTensor wide = dequantize(*state_->quantized);
+    return *state_->quantizes_transposed ? wide.t() : wide;
+  }
   const DTensor& kept = stored();
   if (const detail::Capture* capture = detail::current_capture())
     capture->refuse_constant("a parameter", kept);

@@ -51,6 +51,8 @@ class Parameter {
   /// into that same leaf, so an optimizer that holds it stays valid.
   void set_value(const DTensor& value) const;
   bool has_value() const;
+  /// Whether `nn::quantize` has marked it. It then has a `value()`, but nothing `stored()`.
+  bool is_quantized() const;
   /// The tensor that is kept, for optimizers and checkpoints.
   const DTensor& stored() const;
   /// The tensor to compute with: the stored one, gathered if it is fully sharded and converted

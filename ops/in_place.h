@@ -27,30 +27,16 @@ inline DTensor& operator*=(DTensor& x, const TensorOrScalar& other) { return mul
 inline DTensor& operator/=(DTensor& x, const TensorOrScalar& other) { return div_(x, other); }
 
 namespace detail {
-template <class T>
-void refuse_temporary_target() {
-  static_assert(kNever<T>,
-                "this DTensor is a temporary, so changing it would change nothing; write a part "
-                "with index_put_");
-}
+/// The compiler's message for x[i] += y shows this name, and so the remedy.
+struct a_temporary_cannot_change_use_index_put_ {  // NOLINT(readability-identifier-naming)
+  template <class T>
+  a_temporary_cannot_change_use_index_put_(const T& /*other*/) {}
+};
 }  // namespace detail
 
-/// These only make the compiler name the remedy for x[i] += y.
-template <class T>
-void operator+=(DTensor&& /*x*/, const T& /*other*/) {
-  detail::refuse_temporary_target<T>();
-}
-template <class T>
-void operator-=(DTensor&& /*x*/, const T& /*other*/) {
-  detail::refuse_temporary_target<T>();
-}
-template <class T>
-void operator*=(DTensor&& /*x*/, const T& /*other*/) {
-  detail::refuse_temporary_target<T>();
-}
-template <class T>
-void operator/=(DTensor&& /*x*/, const T& /*other*/) {
-  detail::refuse_temporary_target<T>();
-}
+void operator+=(DTensor&&, const detail::a_temporary_cannot_change_use_index_put_&) = delete;
+void operator-=(DTensor&&, const detail::a_temporary_cannot_change_use_index_put_&) = delete;
+void operator*=(DTensor&&, const detail::a_temporary_cannot_change_use_index_put_&) = delete;
+void operator/=(DTensor&&, const detail::a_temporary_cannot_change_use_index_put_&) = delete;
 
 }  // namespace tessera

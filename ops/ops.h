@@ -13,6 +13,7 @@
 #include "tessera/ops/linalg.h"
 #include "tessera/ops/losses.h"
 #include "tessera/ops/norms.h"
+#include "tessera/ops/quantized.h"
 #include "tessera/ops/random.h"
 #include "tessera/ops/reductions.h"
 #include "tessera/ops/rotary.h"

@@ -10,16 +10,8 @@ set_source_files_properties(support/files.cpp PROPERTIES
   COMPILE_DEFINITIONS TESSERA_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 tessera_group_sources(tessera-test-support)
 target_include_directories(tessera-test-support PUBLIC "${PROJECT_SOURCE_DIR}")
-target_link_libraries(tessera-test-support PUBLIC tessera tessera-examples doctest::doctest fmt::fmt
+target_link_libraries(tessera-test-support PUBLIC tessera tessera-models doctest::doctest fmt::fmt
                                                   nlohmann_json::nlohmann_json Eigen3::Eigen)
-
-# The linker keeps the first copy of each inline function. If that were an unoptimised test's, the
-# library would run at half its speed.
-function(link_library_first target)
-  if(NOT BUILD_SHARED_LIBS)
-    target_link_options(${target} PRIVATE "LINKER:--whole-archive,$<TARGET_FILE:tessera>,--no-whole-archive")
-  endif()
-endfunction()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *_test.cpp)
 list(FILTER sources EXCLUDE REGEX "^cuda/")
@@ -30,7 +22,7 @@ tessera_configure_target(tessera-tests)
 tessera_precompile_headers(tessera-tests <doctest/doctest.h>)
 target_link_libraries(tessera-tests PRIVATE tessera-test-support)
 tessera_group_sources(tessera-tests)
-link_library_first(tessera-tests)
+tessera_link_library_first(tessera-tests)
 
 # In two halves, which the sanitizers' presets run side by side.
 set(second_half "*/tests/ops/*,*/tests/placements/*,*/tests/tensor/*")

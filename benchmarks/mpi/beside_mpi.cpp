@@ -9,7 +9,7 @@
 #include "tessera/collectives/launcher.h"
 
 #include "benchmarks/workloads.h"
-#include "examples/common/command_line.h"
+#include "tools/common/command_line.h"
 
 namespace tessera::benchmarks {
 namespace {
@@ -56,7 +56,7 @@ double compare_at(const Communicator& group, int64_t bytes) {
     other.push_back(seconds_for_each(calls, with_mpi));
   }
   if (group.rank() == 0) {
-    examples::print_now(fmt::format(
+    tools::print_now(fmt::format(
         "{{\"bytes\": {}, \"seconds\": {:.3g}, \"mpi_seconds\": {:.3g}, \"ratio\": {:.2f}}}\n",
         bytes, median(own), median(other), median(own) / median(other)));
   }

@@ -2,9 +2,7 @@
 
 // BERT, and so all-MiniLM-L6-v2. Its parameters have the names that transformers gives them.
 
-#include "examples/common/config_file.h"
 #include "examples/encoders/encoder.h"
-#include "examples/models/heads.h"
 
 namespace tessera::examples {
 
@@ -23,7 +21,7 @@ struct BertConfig {
     }
     file.choice("hidden_act", {"gelu"});
     file.choice("position_embedding_type", {"absolute"});
-    file.require_off("is_decoder", false);
+    file.require_off("is_decoder", "false");
   }
 
   int64_t vocabulary, context, token_types, layers, width, depth, hidden;
@@ -82,7 +80,7 @@ class Bert : public Encoder {
     }
     DTensor x =
         norm_(words_(tokens) + types_(zeros_like(tokens)) + positions_(arange_like(tokens, 1)));
-    for (int i = 0; i < layers_.size(); ++i) x = layers_[i](x, attend, {.key_mask = is_token});
+    for (const BertLayer& layer : layers_) x = layer(x, attend, {.key_mask = is_token});
     return x;
   }
 

@@ -5,11 +5,21 @@
 #include <vector>
 
 #include "tessera/context_parallel/attention.h"
+#include "tessera/models/config_file.h"
 #include "tessera/nn/layers.h"
 #include "tessera/nn/parallelize.h"
 #include "tessera/ops/ops.h"
 
 namespace tessera::examples {
+
+using models::ConfigFile;
+
+/// [batch, length, heads * depth] to [batch, heads, length, depth].
+inline DTensor split_heads(const DTensor& x, int64_t depth) {
+  return x.unflatten(2, {-1, depth}).transpose(1, 2);
+}
+
+inline DTensor merge_heads(const DTensor& x) { return x.transpose(1, 2).flatten(2); }
 
 /// `attention`, or a stand-in for it.
 using Attend = DTensor (*)(const DTensor& q, const DTensor& k, const DTensor& v,

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdio>
+#include <iostream>
 #include <sstream>
+
+#include <CLI/CLI.hpp>
 
 #include "tessera/tessera.h"
 
-#include "examples/common/command_line.h"
 #include "examples/encoders/bert.h"
 #include "examples/encoders/t5.h"
 
@@ -17,15 +19,15 @@ using namespace tessera::examples;
 namespace {
 
 struct Flags {
-  explicit Flags(FlagParser& parser) {
-    parser.add_text("folder", folder, "With config.json and safetensors", Presence::required);
-    parser.add_text("--ids", ids, "Token ids, with a comma between rows: \"101 7592 102, 101 102\"",
-                    Presence::required);
-    parser.add_text("--mesh", mesh, "Sizes of dp (rows), cp (tokens) and tp (weights): cp=2,tp=3");
-    parser.add_path("--output", output, "Save all tokens' features as this safetensors file");
-    parser.add_switch("--random-weights", random_weights, "Read only config.json");
-    parser.add_switch("--composed", composed, "Attend with plain ops, to compare the memory");
-    parser.add_device(device);
+  explicit Flags(CLI::App& app) {
+    app.add_option("folder", folder, "With config.json and safetensors")->required();
+    app.add_option("--ids", ids, "Token ids, with a comma between rows: \"101 7592 102, 101 102\"")
+        ->required();
+    app.add_option("--mesh", mesh, "Sizes of dp (rows), cp (tokens) and tp (weights): cp=2,tp=3");
+    app.add_option("--output", output, "Save all tokens' features as this safetensors file");
+    app.add_flag("--random-weights", random_weights, "Read only config.json");
+    app.add_flag("--composed", composed, "Attend with plain ops, to compare the memory");
+    app.add_option("--device", device, "cpu or cuda");
   }
 
   std::string folder;
@@ -34,7 +36,7 @@ struct Flags {
   std::string output;
   bool random_weights = false;
   bool composed = false;
-  Device device = Device::cpu;
+  std::string device = "cpu";
 };
 
 int simulated_ranks(const std::string& mesh) {
@@ -116,7 +118,7 @@ std::unique_ptr<Encoder> load(const Flags& flags, const DeviceMesh& mesh, bool h
 
 void run(World& world, const Flags& flags) {
   const std::vector<MeshDim> dims = parse_mesh_dims(flags.mesh);
-  const DeviceMesh mesh(world, dims, {.device = flags.device});
+  const DeviceMesh mesh(world, dims, {.device = parse_device(flags.device)});
   Placements placements;
   for (const MeshDim& dim : dims) {
     placements.push_back(dim.name == "tp" ? Placement(Replicate())
@@ -128,12 +130,12 @@ void run(World& world, const Flags& flags) {
       load(flags, mesh, std::ranges::count(dims, "tp", &MeshDim::name) > 0);
 
   const NoGrad no_grad;
-  const int64_t weights = memory_stats(flags.device).bytes_in_use;
+  const int64_t weights = memory_stats(mesh.device()).bytes_in_use;
   reset_peak_memory();
   const DTensor is_token = ids >= 0;
   const DTensor features =
       (*model)(maximum(ids, 0), is_token, flags.composed ? composed_attention : attention);
-  const int64_t peak = memory_stats(flags.device).peak_bytes - weights;
+  const int64_t peak = memory_stats(mesh.device()).peak_bytes - weights;
 
   const DTensor counts = unsqueeze(is_token, 2);
   const std::vector<float> means =
@@ -141,11 +143,9 @@ void run(World& world, const Flags& flags) {
   const Tensor all = flags.output.empty() ? Tensor() : features.full_tensor().local();
   if (world.rank() != 0) return;
   if (all.defined()) save_safetensors(flags.output, {{"features", all}});
-  std::ostringstream text;
   for (int64_t i = 0; i < std::ssize(means); ++i) {
-    text << means[i] << ((i + 1) % features.size(2) == 0 ? '\n' : ' ');
+    std::cout << means[i] << ((i + 1) % features.size(2) == 0 ? '\n' : ' ');
   }
-  print_now(text.str());
   std::fprintf(stderr, "rank 0 held at most %.1f MB beside its weights\n",
                static_cast<double>(peak) / 1e6);
 }
@@ -153,12 +153,17 @@ void run(World& world, const Flags& flags) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  FlagParser parser(
+  CLI::App app(
       "Runs BERT (such as all-MiniLM-L6-v2) or the encoder of T5, and prints a line for each row: "
-      "the mean of its tokens' features.",
-      "It takes token ids, not text: it has no WordPiece or SentencePiece tokenizer.");
-  Flags flags(parser);
-  return run_with_flags(
-      parser, argc, argv, [&] { return simulated_ranks(flags.mesh); },
-      [&](World& world) { run(world, flags); });
+      "the mean of its tokens' features. It takes token ids, since it has no WordPiece or "
+      "SentencePiece tokenizer.");
+  Flags flags(app);
+  CLI11_PARSE(app, argc, argv);
+  try {
+    return launch(argc, argv, [&](World& world) { run(world, flags); },
+                  {.simulated_ranks = simulated_ranks(flags.mesh)});
+  } catch (const Error& error) {
+    std::cerr << "tessera-encode: " << error.what() << '\n';
+    return 1;
+  }
 }

@@ -5,9 +5,7 @@
 
 #include "tessera/dtensor/distribute.h"
 
-#include "examples/common/config_file.h"
 #include "examples/encoders/encoder.h"
-#include "examples/models/heads.h"
 
 namespace tessera::examples {
 
@@ -96,7 +94,7 @@ class T5Encoder : public Encoder {
   DTensor operator()(const DTensor& tokens, const DTensor& is_token, Attend attend) const override {
     const AttentionOptions options{.key_mask = is_token, .scale = 1, .bias = position_bias(tokens)};
     DTensor x = words_(tokens);
-    for (int i = 0; i < blocks_.size(); ++i) x = blocks_[i](x, attend, options);
+    for (const T5Block& block : blocks_) x = block(x, attend, options);
     return norm_(x);
   }
 

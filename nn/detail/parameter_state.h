@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "tessera/nn/parameter.h"
+#include "tessera/ops/quantized.h"
 
 namespace tessera::detail {
 
@@ -22,6 +23,16 @@ struct ParameterState {
   std::shared_ptr<Gatherer> gatherer = {};
   int unit = 0;
   int place = 0;
+
+  /// It gets its value without `requires_grad`, as under an adapter.
+  bool starts_frozen = false;
+  /// It is part of an adapter, which pretrained files lack.
+  bool is_adapter = false;
+
+  /// If its value is to be quantised: whether it is transposed first, so that groups run along its
+  /// layer's input. That value then takes the place of `stored`.
+  std::optional<bool> quantizes_transposed = {};
+  std::optional<QuantizedMatrix> quantized = {};
 
   DType used_dtype() const {
     return options.trainable ? compute_dtype.value_or(stored.dtype()) : stored.dtype();

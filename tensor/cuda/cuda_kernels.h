@@ -49,6 +49,9 @@ class CudaKernels final : public Kernels, public FusedKernels {
                               const Tensor& out) const override;
   void rotate(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool backwards,
               const Tensor& out) const override;
+  void quantized_product(const Tensor& x, const QuantizedRows& rows,
+                         const Tensor& out) const override;
+  void dequantize(const QuantizedRows& rows, const Tensor& out) const override;
   void attention(const AttentionProblem& problem, const Tensor& out,
                  const Tensor& lse) const override;
   void attention_backward(const AttentionProblem& problem, const Tensor& out, const Tensor& lse,

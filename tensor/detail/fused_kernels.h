@@ -4,6 +4,7 @@
 #include <span>
 
 #include "tessera/base/rank_context.h"
+#include "tessera/tensor/detail/quantized_rows.h"
 #include "tessera/tensor/update.h"
 
 namespace tessera::detail {
@@ -157,6 +158,12 @@ class FusedKernels {
   /// last dim unless that has one element.
   virtual void rotate(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool backwards,
                       const Tensor& out) const = 0;
+
+  /// Adds x * rows^T to `out`, for contiguous float32 [m, k] and [m, n]. It is for few rows of `x`.
+  virtual void quantized_product(const Tensor& x, const QuantizedRows& rows,
+                                 const Tensor& out) const = 0;
+  /// `out` has a type that `operand_type` gives for float32 or a half type.
+  virtual void dequantize(const QuantizedRows& rows, const Tensor& out) const = 0;
 
   /// Merges the block into `out` and its log-sum-exp `lse`, [batch, heads, queries]. Before the
   /// first block, and for a query that sees no key, they are zero and -inf, or the sink.

@@ -152,6 +152,13 @@ class MetaKernels final : public Kernels, public FusedKernels {
               const Tensor& out) const override {
     touch(x, out);
   }
+  void quantized_product(const Tensor& x, const QuantizedRows& rows,
+                         const Tensor& out) const override {
+    touch(x, rows.codes, rows.scales, out);
+  }
+  void dequantize(const QuantizedRows& rows, const Tensor& out) const override {
+    touch(rows.codes, rows.scales, out);
+  }
   void attention(const AttentionProblem& problem, const Tensor& out, const Tensor&) const override {
     const auto depths = static_cast<double>(problem.q.size(3) + problem.v.size(3));
     const double pairs = visible_pairs(problem);

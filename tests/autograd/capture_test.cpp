@@ -1,6 +1,6 @@
+#include "tessera/models/plans.h"
 #include "tessera/tessera.h"
 
-#include "examples/common/shardable_model.h"
 #include "tests/support/testing.h"
 
 namespace tessera::testing {
@@ -44,17 +44,19 @@ struct Trainee {
   Trainee(World& world, const std::string& dims, bool recomputes = false)
       : mesh(world, parse_mesh_dims(dims),
              {.ranks = dims == "dp=1" ? std::vector{world.rank()} : std::vector<int>()}),
-        llama(examples::LlamaConfig{.vocabulary = 37,
+        llama(models::DecoderConfig{.vocabulary = 37,
                                     .layers = 2,
                                     .width = 12,
                                     .hidden = 14,
                                     .heads = 6,
                                     .kv_heads = 2,
-                                    .training = {.dropout = 0.1, .recompute = recomputes}}) {
-    if (dims.find("tp") != std::string::npos) nn::parallelize(*llama.model, mesh["tp"], llama.plan);
-    if (dims.find("fsdp") != std::string::npos) nn::fully_shard(*llama.model, mesh["fsdp"]);
+                                    .dropout = 0.1,
+                                    .recompute = recomputes}) {
+    if (dims.find("tp") != std::string::npos)
+      nn::parallelize(llama, mesh["tp"], models::tensor_parallel_plan(llama.config()));
+    if (dims.find("fsdp") != std::string::npos) nn::fully_shard(llama, mesh["fsdp"]);
     manual_seed(1);
-    nn::initialize(*llama.model, mesh);
+    nn::initialize(llama, mesh);
   }
 
   /// A new batch, cut along the first mesh dim, and the parameters.
@@ -63,20 +65,20 @@ struct Trainee {
     placements[0] = Shard(mesh.names()[0] == "cp" ? 1 : 0);
     Tensors all = {randint(0, 37, {3, 5}, mesh, placements),
                    randint(0, 37, {3, 5}, mesh, placements)};
-    for (const DTensor& parameter : llama.model->parameters()) all.push_back(parameter);
+    for (const DTensor& parameter : llama.parameters()) all.push_back(parameter);
     return all;
   }
 
   graph::Function step() const {
     return [this](const Tensors& in) {
-      const DTensor loss = cross_entropy(flatten((*llama.model)(in[0]), 0, 1), flatten(in[1]));
+      const DTensor loss = cross_entropy(flatten((llama)(in[0]), 0, 1), flatten(in[1]));
       backward(loss);
       return Tensors{loss};
     };
   }
 
   Tensor losses(const graph::Function& run) const {
-    nn::AdamW optimizer(llama.model->parameters(), {.lr = 0.02});
+    nn::AdamW optimizer(llama.parameters(), {.lr = 0.02});
     Values all;
     for (int i = 0; i < 4; ++i) {
       all.push_back(run(inputs())[0].item<float>());
@@ -87,7 +89,7 @@ struct Trainee {
   }
 
   DeviceMesh mesh;
-  examples::ShardableModel llama;
+  models::Decoder llama;
 };
 
 RANKS_TEST("a captured Llama step replays on other meshes with the losses of one rank") {

@@ -45,7 +45,7 @@ foreach(name faults diagnose soak checkpoint-kills docs-tutorial released-tutori
 endforeach()
 add_mpich_program(hosted "${CMAKE_CURRENT_LIST_DIR}/hosted.cpp")
 add_mpich_program(tests $<TARGET_OBJECTS:tessera-tests> $<TARGET_OBJECTS:tessera-test-support>
-                        $<TARGET_OBJECTS:tessera-examples> $<TARGET_OBJECTS:tessera-text>)
+                        $<TARGET_OBJECTS:tessera-models>)
 target_link_libraries(mpich-tests PRIVATE "${TESSERA_PCRE2_LIBRARY}")
 
 add_test(NAME mpich-build CONFIGURATIONS long

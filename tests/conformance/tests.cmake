@@ -8,4 +8,4 @@ target_link_libraries(tessera-runner PUBLIC tessera PRIVATE nlohmann_json::nlohm
 add_executable(tessera-conformance conformance/default_device.cpp)
 tessera_configure_target(tessera-conformance)
 target_link_libraries(tessera-conformance PRIVATE tessera-runner)
-link_library_first(tessera-conformance)
+tessera_link_library_first(tessera-conformance)

@@ -45,6 +45,23 @@ RANKS_TEST("selections, sorts and writes by index on cuda give the CPU's bits") 
   });
 }
 
+RANKS_TEST("quantised look-ups and products on cuda are the CPU's") {
+  on_ranks({2}, [](World& world) {
+    for (const DType dtype : {DType::bfloat16, DType::float32}) {
+      check_like_cpu(
+          world,
+          [&](const DeviceMesh& mesh) -> std::vector<DTensor> {
+            const QuantizedMatrix weight =
+                quantize(distribute_tensor(noise({7, 150}), mesh, {Shard(1)}) / 16);
+            const DTensor x = distribute_tensor(noise({20, 150}, dtype), mesh, {Replicate()});
+            return {weight.codes, quantized_embedding(arange(3, mesh), weight),
+                    quantized_linear(x, weight), quantized_linear(x.narrow(0, 0, 11), weight)};
+          },
+          tolerance(dtype));
+    }
+  });
+}
+
 RANKS_TEST("bags and a sparse step on cuda are the CPU's") {
   using enum EmbeddingBagMode;
   on_ranks({2}, [](World& world) {

@@ -2,7 +2,7 @@
 # programs.sh BIN [SUFFIX]: the example programs give on cuda what they give on the CPU.
 set -euo pipefail
 bin=$1 suffix=${2-}
-data=$(dirname "$(readlink -f "$0")")/../examples/data
+data=$(dirname "$(readlink -f "$0")")/../models/data
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 

@@ -60,7 +60,7 @@ endfunction()
 add_emulated(tessera-conformance cuda/default_device.cpp $<TARGET_OBJECTS:tessera-runner>)
 foreach(program tessera-train tessera-generate tessera-packed-attention tessera-bench)
   add_emulated(${program} $<TARGET_OBJECTS:${program}>)
-  target_link_libraries(${program}-emulated PRIVATE tessera-examples)
+  target_link_libraries(${program}-emulated PRIVATE tessera-models tessera-command-line)
 endforeach()
 add_emulated(tessera-cuda-scenes cuda/emulated/scenes.cpp)
 add_emulated(tessera-cuda-tests $<TARGET_OBJECTS:tessera-cuda-cases> cuda/emulated/emulation_test.cpp

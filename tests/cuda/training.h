@@ -1,12 +1,13 @@
 #pragma once
 
+#include "tessera/models/training.h"
 #include "tessera/tessera.h"
 
-#include "examples/common/training.h"
+#include "tests/support/decoders.h"
 
 namespace tessera::testing {
 
-inline examples::LlamaConfig small_llama() {
+inline models::DecoderConfig small_llama() {
   return {.vocabulary = 37,
           .layers = 1,
           .width = 12,
@@ -14,13 +15,13 @@ inline examples::LlamaConfig small_llama() {
           .heads = 6,
           .kv_heads = 2,
           .tied = true,
-          .training = {.dropout = 0.1}};
+          .dropout = 0.1};
 }
 
 inline Batch batch_of(int64_t step) {
   std::vector<int64_t> tokens(24);
   for (int64_t i = 0; i < 24; ++i) tokens[i] = (i * 5 + step) % 37;
-  return examples::next_token_batch(Tensor::from(tokens, {2, 12}));
+  return models::next_token_batch(Tensor::from(tokens, {2, 12}));
 }
 
 }  // namespace tessera::testing

@@ -3,22 +3,18 @@
 #include <cmath>
 
 #include "tests/cuda/support.h"
+#include "tests/support/decoders.h"
 #include "tests/support/files.h"
 
 namespace tessera::testing {
 namespace {
 
-using examples::ShardableModel;
-using examples::StepOptions;
-using examples::Training;
-
 Tensor losses(const DeviceMesh& mesh, const StepOptions& options) {
-  const ShardableModel model(small_llama());
-  Training training(model, mesh, options, 7);
+  const models::Decoder model(small_llama());
+  models::Trainer training = start_training(model, mesh, options, 7);
   std::vector<double> all;
-  for (int step = 1; step <= 4; ++step) all.push_back(training.step(batch_of(step)));
-  for (const DTensor& weight : model.model->parameters())
-    CHECK(weight.local().device() == mesh.device());
+  for (int step = 1; step <= 4; ++step) all.push_back(training.step(batch_of(step)).item<double>());
+  for (const DTensor& weight : model.parameters()) CHECK(weight.local().device() == mesh.device());
   return Tensor::from(all);
 }
 
@@ -40,13 +36,14 @@ RANKS_TEST("training on cuda has the CPU's losses, with dropout, on each kind of
 RANKS_TEST(
     "training on packed documents has one rank's losses on cuda, and other ones than without") {
   const auto packed_losses = [](const DeviceMesh& mesh, bool packed) {
-    const ShardableModel model(small_llama());
-    Training training(model, mesh, {.lr = 1e-2}, 7);
+    const models::Decoder model(small_llama());
+    models::Trainer training = start_training(model, mesh, {.lr = 1e-2}, 7);
     Batch batch = batch_of(1);
     if (packed)
       batch.documents = Tensor::from<int64_t>(
           {0, 0, 0, 0, 1, 1, 1, 1, 1, 2, 2, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1}, {2, 11});
-    return Tensor::from<double>({training.step(batch), training.step(batch)});
+    return Tensor::from<double>(
+        {training.step(batch).item<double>(), training.step(batch).item<double>()});
   };
   on_ranks({4}, [&](World& world) {
     const DeviceMesh mesh(world, {{"dp", 2}, {"cp", 2}}, {.device = Device::cuda});

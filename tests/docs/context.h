@@ -9,6 +9,7 @@
 #include <doctest/doctest.h>
 
 #include "tessera/interop/mpi.h"
+#include "tessera/models/models.h"
 #include "tessera/tessera.h"
 
 using namespace tessera;

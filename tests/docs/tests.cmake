@@ -6,7 +6,8 @@ set(extracted "${CMAKE_CURRENT_BINARY_DIR}/docs")
 set(programs readme tutorial)
 list(TRANSFORM programs REPLACE "(.+)" "${extracted}/\\1.cpp" OUTPUT_VARIABLE program_sources)
 file(GLOB pages CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/docs/*.md")
-add_custom_command(OUTPUT "${extracted}/fragments.cpp" ${program_sources}
+# The test `installed` builds the program of language-models.md.
+add_custom_command(OUTPUT "${extracted}/fragments.cpp" "${extracted}/language-models.cpp" ${program_sources}
   COMMAND "${CMAKE_CURRENT_LIST_DIR}/extract.py" "${PROJECT_SOURCE_DIR}" "${extracted}"
   DEPENDS "${CMAKE_CURRENT_LIST_DIR}/extract.py" "${PROJECT_SOURCE_DIR}/README.md" ${pages})
 add_custom_target(tessera-docs-sources DEPENDS "${extracted}/fragments.cpp")

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # tessera-encode on random weights: every mesh gives what plain ops give on one rank.
-source "$(dirname "$0")/programs.sh"
+source "$(dirname "$0")/../tools/programs.sh"
 
 mkdir bert t5
 cat >bert/config.json <<'END'

@@ -1,11 +1,12 @@
+#include "tessera/models/training.h"
 #include "tessera/tessera.h"
 
-#include "examples/common/training.h"
+#include "tests/support/decoders.h"
 #include "tests/support/files.h"
 #include "tests/support/testing.h"
 
 using namespace tessera;
-using namespace tessera::examples;
+using namespace tessera::models;
 using namespace tessera::testing;
 
 namespace {
@@ -21,21 +22,26 @@ struct Job {
   std::string mesh;
   int ranks;
   StepOptions options = {.clip = 1};
-  TrainingOptions training = {};
+  struct {
+    double dropout = 0;
+    bool recompute = false;
+  } training = {};
 };
 
 Seen train_twice(World& world, const Job& job) {
   const Trace trace;
-  const ShardableModel model(LlamaConfig{.vocabulary = 301,
-                                         .layers = 3,
-                                         .width = 72,
-                                         .hidden = 150,
-                                         .heads = 9,
-                                         .kv_heads = 3,
-                                         .training = job.training});
-  Training training(model, {world, parse_mesh_dims(job.mesh)}, job.options, 0);
+  const models::Decoder model(DecoderConfig{.vocabulary = 301,
+                                            .layers = 3,
+                                            .width = 72,
+                                            .hidden = 150,
+                                            .heads = 9,
+                                            .kv_heads = 3,
+                                            .dropout = job.training.dropout,
+                                            .recompute = job.training.recompute});
+  models::Trainer training =
+      start_training(model, {world, parse_mesh_dims(job.mesh)}, job.options, 0);
   const Batch batch = next_token_batch(Tensor::full({5, 66}, 7, DType::int64));
-  for (int step = 0; step < 2; ++step) training.step_to_loss(batch);
+  for (int step = 0; step < 2; ++step) training.step(batch);
   Seen seen{{}, trace.received_bytes(), memory_stats().peak_bytes};
   for (const Trace::Collective& each : trace.collectives()) {
     seen.collectives.push_back(each.name + " for " + each.serves + " in " + each.module +

@@ -310,14 +310,21 @@ void check_programs(bool extreme) {
   const std::vector<StepKind>& kinds = step_kinds();
   std::vector<int64_t> taken(kinds.size());
   on_ranks({2, 3, 4, 6, 8}, [&](World& world) {
+    // Each rank keeps its own, so that all draw alike.
+    std::vector<bool> is_due(kinds.size());
+    for (size_t kind = 0; kind < kinds.size(); ++kind)
+      is_due[kind] = !extreme || kinds[kind].math != mixes;
     for (int count = 0; count < seed_count(programs_on(world.size())); ++count) {
       const uint64_t seed = count * 10 + world.size();
       INFO("seed ", seed);
       DrawnProgram program(world, seed, extreme);
       Dice dice(~seed);
       for (int steps = 2 + dice.below(6), tries = 0; steps > 0 && tries < 30; ++tries) {
-        const int kind = dice.below(std::ssize(kinds));
+        // Few operands suit some kinds, so those that have not run yet are preferred.
+        int kind = dice.below(std::ssize(kinds));
+        for (int more = 8; more > 0 && !is_due[kind]; --more) kind = dice.below(std::ssize(kinds));
         if (!program.try_step(kinds[kind])) continue;
+        is_due[kind] = false;
         --steps;
         ++taken[kind];
       }

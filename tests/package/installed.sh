@@ -13,7 +13,7 @@ if command -v dpkg-shlibdeps >/dev/null && command -v file >/dev/null; then
 else
   cmake --install "$1" --prefix root/usr >/dev/null
 fi
-if find root/usr/include/tessera -mindepth 3 | grep .; then
+if find root/usr/include/tessera -mindepth 3 | grep -v '/models/text/[^/]*\.h$'; then
   echo "internal headers are installed"
   exit 1
 fi
@@ -27,10 +27,17 @@ root/usr/bin/tessera-run -- true
 root/usr/bin/tessera-plan --help >/dev/null
 
 cp -r "$here/consumer" source
+cp "$1/tests/docs/language-models.cpp" source/fine_tune.cpp
 cmake -S source -B build -G Ninja -DCMAKE_PREFIX_PATH="$scratch/root/usr" -DCMAKE_CXX_COMPILER="$2" >/dev/null
 cmake --build build
-if [[ ${3-} ]]; then
-  "$here/../support/mpirun" "$3" 2 build/consumer
-else
-  TESSERA_RANKS=2 build/consumer
-fi | grep 'learned on 2 ranks'
+launcher=(env TESSERA_RANKS=2)
+[[ ! ${3-} ]] || launcher=("$here/../support/mpirun" "$3" 2)
+"${launcher[@]}" build/consumer | grep 'learned on 2 ranks'
+
+# The manual's program teaches a new model one sentence.
+root/usr/bin/tessera-train --steps 1 --layers 1 --width 32 --hidden 64 --heads 4 --length 128 --export base >/dev/null
+echo '{"text": "the quick brown fox jumps over the lazy dog"}' >rows.jsonl
+"${launcher[@]}" build/fine-tune base rows.jsonl tuned
+loss_of() { root/usr/bin/tessera-train --init "$1" --eval rows.jsonl | sed -nE 's/^eval.* loss ([0-9.]+),.*/\1/p'; }
+awk -v before="$(loss_of base)" -v after="$(loss_of tuned)" 'BEGIN { exit !(after > 0 && after < before - 0.2) }'
+root/usr/bin/tessera-generate tuned --prompt the >/dev/null

@@ -3,6 +3,7 @@
 # Each public header compiles alone. As a target, that is done again only when one changes.
 list(TRANSFORM TESSERA_FOLDERS APPEND "/*.h" OUTPUT_VARIABLE patterns)
 list(TRANSFORM patterns PREPEND "${PROJECT_SOURCE_DIR}/")
+list(APPEND patterns "${PROJECT_SOURCE_DIR}/models/*.h" "${PROJECT_SOURCE_DIR}/models/text/*.h")
 file(GLOB headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" ${patterns})
 if(NOT TESSERA_HAS_MPI)
   list(REMOVE_ITEM headers interop/mpi.h)
@@ -40,7 +41,9 @@ function(add_refused_statement name statement remedy)
 endfunction()
 add_refused_statement(assigned-slice "select(x, 0, 0) = y" write_slice_)
 add_refused_statement(assigned-index "x[0] = y" index_put_)
-add_refused_statement(updated-index "x[y > 0] += 1" index_put_)
 add_refused_statement(assigned-gradient "w.grad() = y" set_grad)
 add_refused_statement(cleared-gradient "w.grad() = {}" set_grad)
 add_refused_statement(assigned-shard "x.local() = y.local()" from_local)
+add_test(NAME refuses-updated-index COMMAND ${compile} "-DSTATEMENT=x[y > 0] += 1")
+set_tests_properties(refuses-updated-index PROPERTIES
+                     PASS_REGULAR_EXPRESSION "error: [^\n]*deleted[^\n]*use_index_put_")

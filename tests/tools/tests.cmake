@@ -11,3 +11,13 @@ if(TESSERA_HAS_MPI)
            COMMAND ${preemption} --kills 50 --stops 10)
   add_test(NAME mpi-run-fewer-ranks COMMAND ${preemption} --lose-a-rank --hurry)
 endif()
+
+# The programs for models, simulated and under the launcher.
+foreach(script generate train fine_tune resume export warnings bad_input)
+  set(command "${CMAKE_CURRENT_LIST_DIR}/${script}.sh" $<TARGET_FILE_DIR:tessera-train>)
+  add_test(NAME program-${script} COMMAND ${command})
+  if(TESSERA_HAS_MPI)
+    add_test(NAME mpi-program-${script} COMMAND ${command} "${MPIEXEC_EXECUTABLE}")
+  endif()
+endforeach()
+add_test(NAME program-plan COMMAND "${CMAKE_CURRENT_LIST_DIR}/plan.sh" $<TARGET_FILE_DIR:tessera-plan>)

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <map>
 
-#include "examples/common/decoder.h"
+#include "tessera/models/generation.h"
+
 #include "tests/cuda/emulated/support.h"
 #include "tests/cuda/training.h"
+#include "tests/support/decoders.h"
 
 namespace tessera::testing {
 namespace {
@@ -15,7 +17,7 @@ constexpr int64_t kLength = 13;
 constexpr int64_t kRows = 4;
 constexpr int64_t kVocabulary = 44;
 
-examples::LlamaConfig llama(int64_t layers) {
+models::DecoderConfig llama(int64_t layers) {
   return {.vocabulary = kVocabulary,
           .layers = layers,
           .width = 72,
@@ -23,7 +25,7 @@ examples::LlamaConfig llama(int64_t layers) {
           .heads = 6,
           .kv_heads = 2,
           .depth = 16,
-          .training = {.dropout = 0.1}};
+          .dropout = 0.1};
 }
 
 struct StepCosts {
@@ -44,21 +46,21 @@ int64_t collectives_started(const World& world) {
 
 /// Of the second step, in bfloat16 with dropout, documents and clipping.
 StepCosts step_costs(World& world, const std::vector<MeshDim>& dims, int64_t layers) {
-  const examples::ShardableModel model(llama(layers));
-  examples::Training training(model, {world, dims, {.device = Device::cuda}},
-                              {.clip = 0.1, .bfloat16 = true}, 7);
+  const models::Decoder model(llama(layers));
+  models::Trainer training = start_training(model, {world, dims, {.device = Device::cuda}},
+                                            {.clip = 0.1, .bfloat16 = true}, 7);
   std::vector<int64_t> ids(kRows * kLength);
   for (int64_t i = 0; i < std::ssize(ids); ++i) ids[i] = i / 5;
   const Tensor tokens = Tensor::from(ids, {kRows, kLength});
   const Batch batch{.tokens = tokens, .labels = tokens, .documents = tokens};
-  const double first = training.step(batch);
+  const double first = training.step(batch).item<double>();
   emulation::take_allocations();
   const auto now = [&] {
     return StepCosts{controls.launches, controls.host_waits,
                      collectives_started(world) - controls.nccl_groups};
   };
   const StepCosts before = now();
-  const DTensor loss = training.step_to_loss(batch);
+  const DTensor loss = training.step(batch);
   const StepCosts after = now();
   StepCosts costs{after.launches - before.launches, after.host_waits - before.host_waits,
                   after.host_collectives - before.host_collectives, emulation::take_allocations()};
@@ -119,7 +121,7 @@ TEST_CASE("a decoded token allocates nothing of a weight's size") {
   const Setting exact("TESSERA_CUDA_CACHE", "0");
   simulate(1, [](World& world) {
     const DeviceMesh mesh(world, {1}, {.device = Device::cuda});
-    const examples::Llama model(llama(1));
+    const models::Decoder model(llama(1));
     model.train(false);
     int64_t smallest = INT64_MAX;
     for (const nn::NamedParameter& named : model.named_parameters()) {
@@ -128,12 +130,11 @@ TEST_CASE("a decoded token allocates nothing of a weight's size") {
       if (named.parameter.shape().size() == 2)
         smallest = std::min(smallest, 2 * numel(named.parameter.shape()));
     }
-    examples::Decoder decoder(model, mesh);
-    decoder.feed({1, 2, 3});
+    models::Generator decoder(model);
+    decoder.feed({{1, 2, 3}});
     emulation::take_allocations();
-    const int64_t products = growth(controls.tensor_core_products, [&] {
-      examples::Decoder::choose(decoder.feed({4}), {.temperature = 0});
-    });
+    const int64_t products = growth(controls.tensor_core_products,
+                                    [&] { models::choose_tokens(decoder.feed({{4}}).squeeze(1)); });
     CHECK_GT(products, 0);
     // A float32 row, too, meets the halves as they are.
     linear(ones({1, 72}, mesh), model.parameters().back());

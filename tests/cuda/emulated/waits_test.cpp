@@ -8,18 +8,19 @@
 
 #include "tests/cuda/emulated/support.h"
 #include "tests/cuda/training.h"
+#include "tests/support/decoders.h"
 
 namespace tessera::testing {
 namespace {
 
 void check_steady_step(const DeviceMesh& mesh) {
-  const examples::ShardableModel model(small_llama());
-  examples::Training training(model, mesh, {}, 7);
-  for (int step = 1; step <= 3; ++step) training.step(batch_of(step));
+  const models::Decoder model(small_llama());
+  models::Trainer training = start_training(model, mesh, {}, 7);
+  for (int step = 1; step <= 3; ++step) training.step(batch_of(step)).item<double>();
   const int64_t waits = controls.host_waits;
   const int64_t allocations = controls.device_allocations;
   const int64_t downloaded = controls.downloaded_bytes;
-  training.step_to_loss(batch_of(4));
+  training.step(batch_of(4));
   CHECK_EQ(controls.host_waits.load(), waits);
   CHECK_EQ(controls.downloaded_bytes.load(), downloaded);
   CHECK_EQ(controls.device_allocations.load(), allocations);

@@ -1,0 +1,101 @@
+#include "tessera/models/model_folder.h"
+
+#include <filesystem>
+
+#include "tessera/base/error.h"
+#include "tessera/checkpoint/pretrained.h"
+#include "tessera/models/config_file.h"
+#include "tessera/models/detail/family.h"
+
+namespace tessera::models {
+namespace {
+
+bool has_file(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored);
+}
+
+std::string config_in(const std::string& folder) {
+  if (std::error_code ignored; !std::filesystem::is_directory(folder, ignored)) {
+    throw Error(
+        folder +
+        ": there is no such folder; give one that holds config.json and the safetensors files");
+  }
+  return (std::filesystem::path(folder) / "config.json").string();
+}
+
+/// Each with the value at which it does nothing.
+constexpr std::pair<const char*, const char*> kUnappliedSettings[] = {
+    {"num_beams", "1"},
+    {"no_repeat_ngram_size", "0"},
+    {"min_length", "0"},
+    {"min_new_tokens", "0"},
+    {"bad_words_ids", "[]"},
+    {"suppress_tokens", "[]"},
+    {"begin_suppress_tokens", "[]"},
+    {"sequence_bias", "[]"},
+    {"forced_bos_token_id", "null"},
+    {"forced_eos_token_id", "null"},
+    {"stop_strings", "[]"}};
+
+/// The half type in which all of the model's weights are stored, or else float32.
+DType narrowest_exact_dtype(const nn::Module& model, const SafetensorsReader& files,
+                            const std::string& optional_prefix) {
+  std::optional<DType> common;
+  for (const nn::NamedParameter& named : model.named_parameters()) {
+    const bool shortened = !files.contains(named.name) && named.name.starts_with(optional_prefix);
+    const std::string name = named.name.substr(shortened ? optional_prefix.size() : 0);
+    if (!files.contains(name)) continue;
+    const DType dtype = files.info(name).dtype;
+    common = promote_types(common.value_or(dtype), dtype);
+  }
+  return common && compute_type(*common) == DType::float32 ? *common : DType::float32;
+}
+
+}  // namespace
+
+ModelFolder::ModelFolder(std::string folder)
+    : path(std::move(folder)), config(read_config(config_in(path))) {
+  const ConfigFile file(config_in(path));
+  end_tokens =
+      file.with_defaults(detail::family_of(config.model_type).defaults).token_ids("eos_token_id");
+  // Older models have these settings in config.json.
+  const std::string own_file = path + "/generation_config.json";
+  const ConfigFile generation = has_file(own_file) ? ConfigFile(own_file) : file;
+  if (!generation.token_ids("eos_token_id").empty())
+    end_tokens = generation.token_ids("eos_token_id");
+  repetition_penalty = generation.positive("repetition_penalty", 1);
+  for (const auto& [key, neutral] : kUnappliedSettings) {
+    if (!generation.is_off(key, neutral)) unapplied_settings.emplace_back(key);
+  }
+}
+
+int64_t ModelFolder::load_weights(const Decoder& model, const LoadWeightsOptions& options) const {
+  const detail::Family& family = detail::family_of(model.config().model_type);
+  const SafetensorsReader files = SafetensorsReader::open(path);
+  const std::string prefix(family.prefix);
+  load_pretrained(model, model.mesh(), files,
+                  {prefix, family.unused_tensors(),
+                   options.dtype ? *options.dtype : narrowest_exact_dtype(model, files, prefix)});
+  return files.bytes_read();
+}
+
+Tokenizer ModelFolder::load_tokenizer() const { return Tokenizer::load(path + "/tokenizer.json"); }
+
+JsonlOptions ModelFolder::data_options(int64_t batch, int64_t length) const {
+  JsonlOptions options{.batch = batch,
+                       .length = length,
+                       .tokenizer = load_tokenizer(),
+                       .vocabulary = config.vocabulary};
+  // A default of transformers may lie beyond a small vocabulary.
+  if (!end_tokens.empty() && end_tokens[0] < config.vocabulary) options.end_token = end_tokens[0];
+  return options;
+}
+
+bool ModelFolder::has_chat_template() const {
+  const std::string settings = path + "/tokenizer_config.json";
+  return has_file(path + "/chat_template.jinja") || has_file(path + "/chat_template.json") ||
+         (has_file(settings) && ConfigFile(settings).has("chat_template"));
+}
+
+}  // namespace tessera::models

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "tessera/context_parallel/batch.h"
+#include "tessera/models/decoder.h"
+#include "tessera/nn/adamw.h"
+
+// Every rank passes the same batch, and keeps its own share: the mesh dims "dp" and "fsdp" cut the
+// rows, and "cp" the sequence. A label is the token that follows, or `kNoLabel`.
+namespace tessera::models {
+
+constexpr int64_t kNoLabel = -100;
+
+/// Rows of tokens, [batch, length + 1], as inputs and the labels that follow them.
+Batch next_token_batch(const Tensor& rows);
+
+/// Adds the gradients of the mean loss over the batch's labels to the parameters, and returns that
+/// loss. The rows pass through the model in so many `micro_batches`, which saves memory and changes
+/// only the random numbers of dropout.
+DTensor accumulate_gradients(const Decoder& model, const Batch& batch, int64_t micro_batches = 1);
+
+/// The loss over any number of batches.
+struct Evaluation {
+  /// Runs the model without dropout or gradients.
+  void add(const Decoder& model, const Batch& batch, int64_t micro_batches = 1);
+
+  double loss() const { return total_loss / static_cast<double>(labels); }
+  double perplexity() const;
+
+  double total_loss = 0;
+  int64_t labels = 0;
+};
+
+struct TrainerOptions {
+  double lr = 1e-3;
+  /// The most that the gradients' norm may be; zero for no limit.
+  double clip = 0;
+  int64_t micro_batches = 1;
+};
+
+/// Steps of AdamW on the parameters that are not frozen.
+class Trainer {
+ public:
+  /// `model` has its weights, and must outlive it.
+  explicit Trainer(const Decoder& model, const TrainerOptions& options = {});
+
+  /// Returns the loss before the step. The host does not wait for a GPU until that is read.
+  DTensor step(const Batch& batch, double lr_factor = 1);
+
+  nn::AdamW& optimizer() { return optimizer_; }
+
+ private:
+  const Decoder& model_;
+  TrainerOptions options_;
+  std::vector<DTensor> parameters_;
+  nn::AdamW optimizer_;
+};
+
+}  // namespace tessera::models
