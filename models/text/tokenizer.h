@@ -12,7 +12,8 @@ namespace tessera::models {
 /// with bytes to fall back on, as in Llama 2. Any number of threads may use one at once.
 class Tokenizer {
  public:
-  /// Reads a tokenizer.json, and refuses by name any step of it that is not implemented.
+  /// Reads a tokenizer.json, and refuses by name any step of it that is not implemented. A
+  /// tokenizer_config.json beside it may list more added tokens.
   static Tokenizer load(const std::string& path);
 
   /// The ids of UTF-8 text, with those that the file puts around every text, such as a start token.

@@ -25,11 +25,12 @@ constexpr const char* kBase = R"({
     "merges": ["b c", "a b", "a a", "Ġ a", "Ġ Ġ", "1 1", "Ã ©", "11 11", "Ġ á", "a ²"]}})";
 
 /// The tokenizer above with a JSON merge patch applied.
-Tokenizer load(const std::string& patch = "{}") {
+Tokenizer load(const std::string& patch = "{}", const std::string& config = "") {
   Json file = Json::parse(kBase);
   file.merge_patch(Json::parse(patch));
   const TemporaryFolder folder;
   write_file(folder / "tokenizer.json", file.dump());
+  if (!config.empty()) write_file(folder / "tokenizer_config.json", config);
   return Tokenizer::load(folder / "tokenizer.json");
 }
 
@@ -134,13 +135,66 @@ TEST_CASE("Metaspace can mark the start of the text alone") {
   CHECK(tokenizer.encode("a a<s>a") == Ids{21, 21, 25, 0});
 }
 
+TEST_CASE("an unknown token waits for the bytes that follow it") {
+  CHECK(load(R"({"pre_tokenizer": null,)" + std::string(kCharacterModel)).encode("zéza") ==
+        Ids{22, 23, 24, 0});
+}
+
+TEST_CASE("a split can keep each space with the word before it") {
+  const Tokenizer tokenizer = load(R"({"pre_tokenizer": {"type": "Sequence", "pretokenizers": [
+    {"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious", "invert": false},
+    {"type": "ByteLevel", "add_prefix_space": false, "use_regex": false}]}})");
+  CHECK(tokenizer.encode(" a  aa") == Ids{3, 0, 3, 3, 9});
+}
+
+TEST_CASE("added runs of Gemma's space mark decode to spaces") {
+  const Tokenizer tokenizer =
+      load(R"({"pre_tokenizer": null,
+    "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},)" +
+               std::string(kCharacterModel),
+           R"({"added_tokens_decoder": {"26": {"content": "▁▁", "normalized": false}}})");
+  CHECK(tokenizer.encode("a▁▁ a") == Ids{0, 26, 21});
+  CHECK(tokenizer.decode(26) == "  ");
+}
+
+TEST_CASE("added tokens are numbered on from the vocabulary, and a repeated one keeps its id") {
+  const Tokenizer tokenizer = load(R"({"added_tokens": [
+    {"id": 30, "content": "<x>"}, {"id": 31, "content": "c"}, {"id": 32, "content": "<y>"},
+    {"id": 33, "content": "<x>", "rstrip": true}]})");
+  CHECK(tokenizer.encode("<x> c<y>") == Ids{20, 2, 21});
+}
+
+TEST_CASE("tokenizer_config.json adds the tokens that tokenizer.json lacks, but no start token") {
+  const Tokenizer tokenizer =
+      load(R"({"added_tokens": [{"id": 20, "content": "<s>"}]})",
+           R"({"add_bos_token": true, "bos_token": "<s>", "added_tokens_decoder": {
+      "100": {"content": "<y>"}, "20": {"content": "<s>"}, "21": {"content": "<x>"}}})");
+  CHECK(tokenizer.encode("a<s><x><y>") == Ids{0, 20, 21, 22});
+  CHECK_ERROR(load("{}", R"({"added_tokens_decoder": {"20": {}}})"), "tokenizer_config.json",
+              "content");
+}
+
+TEST_CASE("NFC comes before the model and before normalized added tokens") {
+  const Tokenizer tokenizer = load(R"({"normalizer": {"type": "NFC"},
+    "added_tokens": [{"id": 20, "content": "a\u0301", "normalized": true}]})");
+  CHECK(tokenizer.encode("e\u0301\u00E1a\u0301") == Ids{13, 20, 20});
+}
+
+TEST_CASE("Digits knows the numbers of Unicode 17, which patterns do not") {
+  const std::string file = R"({"model": {"vocab": {"ð": 20, "að": 21}, "merges": ["a ð"]},
+    "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "Digits", "individual_digits": false},
+    {"type": "ByteLevel", "add_prefix_space": false, "use_regex": false}]}})";
+  CHECK(load(file).encode("a\U00011DE0") == Ids{0, 20});
+  CHECK(load(file).encode("a\U00011DEA11") == Ids{21, 4, 4});
+}
+
 TEST_CASE("text that is not UTF-8 is refused") {
   CHECK_ERROR(load().encode("ab\xE9z"), "UTF-8", "byte 2", "0xE9");
   CHECK_ERROR(load().encode("a\xC3"), "UTF-8", "byte 1");
 }
 
 TEST_CASE("what a tokenizer needs and is not implemented is named") {
-  CHECK_ERROR(load(R"({"normalizer": {"type": "NFC"}})"), "tokenizer.json", "NFC", "--ids");
+  CHECK_ERROR(load(R"({"normalizer": {"type": "NFKC"}})"), "tokenizer.json", "NFKC", "--ids");
   CHECK_ERROR(load(R"({"pre_tokenizer": {"type": "Whitespace"}})"), "Whitespace", "--ids");
   CHECK_ERROR(load(R"({"model": {"type": "Unigram"}})"), "Unigram", "--ids");
   CHECK_ERROR(load(R"({"model": {"dropout": 0.1}})"), "dropout", "--ids");
@@ -150,6 +204,22 @@ TEST_CASE("what a tokenizer needs and is not implemented is named") {
               "single_word");
   CHECK_ERROR(load_split(R"(\p{N}{1,3}+)"), "{1,3}+", "--ids");
   CHECK_ERROR(load_split("[a-z&&b]"), "&&", "--ids");
+  CHECK_ERROR(load(R"({"pre_tokenizer": {"type": "Split", "pattern": {"String": " "},
+                                         "behavior": "Contiguous"}})"),
+              "Split", "Contiguous");
+}
+
+TEST_CASE("a tokenizer file is read as any JSON file is") {
+  const TemporaryFolder folder;
+  const auto load_text = [&](const std::string& text) {
+    write_file(folder / "tokenizer.json", text);
+    return Tokenizer::load(folder / "tokenizer.json");
+  };
+  const std::string earlier = "\uFEFF{\"model\": {\"merges\": [\"c c\"]},\r\n";
+  CHECK(load_text(earlier + (kBase + 1)).encode("abc") == Ids{0, 7});
+  CHECK_ERROR(load_text(earlier), "tokenizer.json", "cut off");
+  CHECK_ERROR(load_text("[1]"), "tokenizer.json", "object");
+  CHECK_ERROR(load_text(std::string(65, '[')), "tokenizer.json", "64 levels");
 }
 
 TEST_CASE("a broken tokenizer file is refused") {

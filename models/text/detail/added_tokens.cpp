@@ -35,15 +35,23 @@ std::string_view without_final_spaces(std::string_view text) {
 
 void AddedTokens::add(Token token) {
   if (token.content.empty()) return;
-  const auto first = static_cast<uint8_t>(token.content[0]);
-  by_first_byte_[first].push_back(std::move(token));
+  first_bytes_.set(static_cast<uint8_t>(token.content[0]));
+  size_t node = 0;
+  for (const uint8_t byte : token.content) {
+    node = children_.try_emplace(node << 8 | byte, children_.size() + 1).first->second;
+  }
+  tokens_[node] = std::move(token);
 }
 
 const AddedTokens::Token* AddedTokens::longest_prefix(std::string_view text) const {
+  if (!first_bytes_[static_cast<uint8_t>(text[0])]) return nullptr;
   const Token* longest = nullptr;
-  for (const Token& token : by_first_byte_[static_cast<uint8_t>(text[0])]) {
-    if (longest != nullptr && token.content.size() <= longest->content.size()) continue;
-    if (text.starts_with(token.content)) longest = &token;
+  size_t node = 0;
+  for (const uint8_t byte : text) {
+    const auto child = children_.find(node << 8 | byte);
+    if (child == children_.end()) break;
+    node = child->second;
+    if (const auto found = tokens_.find(node); found != tokens_.end()) longest = &found->second;
   }
   return longest;
 }

@@ -1,10 +1,11 @@
 #pragma once
 
-#include <array>
+#include <bitset>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 namespace tessera::detail {
@@ -25,6 +26,7 @@ class AddedTokens {
     std::optional<uint32_t> id;
   };
 
+  /// It replaces a token with the same content.
   void add(Token token);
   /// Takes the leftmost token first, and the longest of those. `text` is valid UTF-8.
   std::vector<Piece> split(std::string_view text) const;
@@ -32,7 +34,12 @@ class AddedTokens {
  private:
   const Token* longest_prefix(std::string_view text) const;
 
-  std::array<std::vector<Token>, 256> by_first_byte_;
+  /// A trie of the contents, whose root is node 0. A child is found by `node << 8 | byte`.
+  std::unordered_map<size_t, size_t> children_;
+  /// By the node at which they end.
+  std::unordered_map<size_t, Token> tokens_;
+  /// Most bytes start no token, and this spares them a look-up.
+  std::bitset<256> first_bytes_;
 };
 
 }  // namespace tessera::detail

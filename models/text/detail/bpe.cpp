@@ -6,6 +6,7 @@
 #include "tessera/base/detail/utf8.h"
 #include "tessera/checkpoint/detail/json.h"
 #include "tessera/models/text/detail/fields.h"
+#include "tessera/models/text/detail/tokenizer_file.h"
 
 namespace tessera::detail {
 namespace {
@@ -16,7 +17,7 @@ using Json = nlohmann::json;
 
 uint64_t pair_key(uint32_t left, uint32_t right) { return uint64_t{left} << 32 | right; }
 
-void check_implemented(const Json& model) {
+void check_model(const Json& model) {
   // Old files do not name their model.
   const auto type = field_or<std::string>(model, "type", model.contains("merges") ? "BPE" : "?");
   if (type != "BPE") fail("the model {} is not implemented, only BPE", type);
@@ -26,18 +27,50 @@ void check_implemented(const Json& model) {
     fail("BPE with the {} {} is not implemented", option, excerpt(value));
   }
   if (!model.at("vocab").is_object()) fail("the vocab must map tokens to ids");
+  // The reader has left only the faulty entries of these two.
+  for (const Json& id : model["vocab"]) read_token_id(id);
+  if (const Json& merges = model.at("merges"); !merges.empty()) {
+    fail("the merge {} is not a pair of tokens", excerpt(merges.front()));
+  }
 }
 
-/// A merge is written "left right" or ["left", "right"].
-std::pair<std::string, std::string> halves_of(const Json& merge) {
-  if (merge.is_array() && merge.size() == 2) return merge;
-  const std::string both = merge.is_string() ? merge.get<std::string>() : "";
-  const size_t space = both.find(' ');
-  if (space == std::string::npos || space != both.rfind(' ')) {
-    fail("the merge {} is not a pair of tokens", excerpt(merge));
+template <class T>
+using MinHeap = std::priority_queue<T, std::vector<T>, std::greater<>>;
+
+/// Pairs of a rank and a place, lowest first. To a model without a pre-tokenizer a whole text is
+/// one word, and one heap for it would outgrow the cache. So a long word gets a heap for each band
+/// of ranks.
+class Candidates {
+ public:
+  using Entry = std::pair<uint32_t, int64_t>;
+
+  Candidates(size_t ranks, size_t symbols)
+      : band_(ranks / (symbols / kSymbolsPerHeap + 1) + 1), heaps_(ranks / band_ + 1) {}
+
+  bool empty() const { return filled_.empty(); }
+
+  void push(uint32_t rank, int64_t at) {
+    MinHeap<Entry>& heap = heaps_[rank / band_];
+    if (heap.empty()) filled_.push(rank / band_);
+    heap.emplace(rank, at);
   }
-  return {both.substr(0, space), both.substr(space + 1)};
-}
+
+  Entry pop() {
+    MinHeap<Entry>& heap = heaps_[filled_.top()];
+    const Entry lowest = heap.top();
+    heap.pop();
+    if (heap.empty()) filled_.pop();
+    return lowest;
+  }
+
+ private:
+  static constexpr size_t kSymbolsPerHeap = 64;
+
+  size_t band_;
+  std::vector<MinHeap<Entry>> heaps_;
+  /// The indices of the heaps that are not empty.
+  MinHeap<size_t> filled_;
+};
 
 }  // namespace
 
@@ -48,14 +81,18 @@ uint32_t read_token_id(const Json& value) {
   return value.get<uint32_t>();
 }
 
-Bpe::Bpe(const Json& model)
-    : fuse_unknown_(field_or(model, "fuse_unk", false)),
-      byte_fallback_(field_or(model, "byte_fallback", false)),
-      ignore_merges_(field_or(model, "ignore_merges", false)) {
-  check_implemented(model);
-  ids_.reserve(model["vocab"].size());
-  for (const auto& [token, id] : model["vocab"].items()) ids_[token] = read_token_id(id);
-  read_merges(model.at("merges"));
+Bpe::Bpe(const TokenizerFile& file) {
+  const Json& model = file.rest.at("model");
+  check_model(model);
+  fuse_unknown_ = field_or(model, "fuse_unk", false);
+  byte_fallback_ = field_or(model, "byte_fallback", false);
+  ignore_merges_ = field_or(model, "ignore_merges", false);
+  ids_.reserve(file.vocabulary.size());
+  for (const auto& [token, id] : file.vocabulary) ids_[token] = id;
+  merges_.reserve(file.merges.size());
+  for (const auto& [left, right] : file.merges) {
+    merges_[pair_key(id_of(left), id_of(right))] = {ranks_++, id_of(left + right)};
+  }
   if (const Json& token = field(model, "unk_token"); !token.is_null()) unknown_ = id_of(token);
 }
 
@@ -68,16 +105,6 @@ uint32_t Bpe::id_of(const std::string& token) const {
   const std::optional<uint32_t> id = find(token);
   if (!id) fail("the model uses the token {}, which its vocab lacks", excerpt(token));
   return *id;
-}
-
-void Bpe::read_merges(const Json& merges) {
-  merges_.reserve(merges.size());
-  uint32_t rank = 0;
-  for (const Json& merge : merges) {
-    if (merge.is_string() && merge.get_ref<const std::string&>().starts_with("#version")) continue;
-    const auto [left, right] = halves_of(merge);
-    merges_[pair_key(id_of(left), id_of(right))] = {rank++, id_of(left + right)};
-  }
 }
 
 const Bpe::Merge* Bpe::merge_of(uint32_t left, uint32_t right) const {
@@ -101,16 +128,19 @@ bool Bpe::append_bytes(std::string_view character, std::vector<uint32_t>& ids) c
 /// As in Hugging Face's library, a character that nothing can stand for is left out.
 std::vector<uint32_t> Bpe::characters(std::string_view word) const {
   std::vector<uint32_t> ids;
-  bool after_unknown = false;
+  // There too, an unknown token is written only when a character of the vocabulary or the end
+  // follows, and so comes after any bytes in between.
+  bool held_unknown = false;
   while (!word.empty()) {
     const std::string character(word.substr(0, detail::first_character(word).size));
     word.remove_prefix(character.size());
     const std::optional<uint32_t> id = find(character);
+    if (!id && byte_fallback_ && append_bytes(character, ids)) continue;
+    if (held_unknown && (id || !fuse_unknown_)) ids.push_back(*unknown_);
     if (id) ids.push_back(*id);
-    const bool known = id || (byte_fallback_ && append_bytes(character, ids));
-    if (!known && unknown_ && !(fuse_unknown_ && after_unknown)) ids.push_back(*unknown_);
-    after_unknown = !known;
+    held_unknown = !id && unknown_;
   }
+  if (held_unknown) ids.push_back(*unknown_);
   return ids;
 }
 
@@ -118,35 +148,37 @@ std::vector<uint32_t> Bpe::characters(std::string_view word) const {
 // yields the pair of lowest rank, leftmost first; entries that a merge has outdated are skipped.
 void Bpe::encode(const std::string& word, std::vector<int64_t>& ids) const {
   if (const auto whole = ignore_merges_ ? find(word) : std::nullopt) return ids.push_back(*whole);
-  std::vector<uint32_t> symbols = characters(word);
-  const int64_t end = std::ssize(symbols);
-  std::vector<int64_t> previous(end);
-  std::vector<int64_t> next(end);
-  using Candidate = std::pair<uint32_t, int64_t>;
-  std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> candidates;
-  const auto merge_at = [&](int64_t at) {
-    return at >= 0 && next[at] < end ? merge_of(symbols[at], symbols[next[at]]) : nullptr;
+  struct Symbol {
+    uint32_t id;
+    /// With the next symbol.
+    const Merge* merge;
+    int64_t previous;
+    int64_t next;
   };
+  const std::vector<uint32_t> first_ids = characters(word);
+  const int64_t end = std::ssize(first_ids);
+  std::vector<Symbol> symbols(end);
+  for (int64_t at = 0; at < end; ++at) symbols[at] = {first_ids[at], nullptr, at - 1, at + 1};
+  Candidates candidates(ranks_, end);
   const auto consider = [&](int64_t at) {
-    if (const Merge* merge = merge_at(at)) candidates.emplace(merge->rank, at);
+    Symbol& left = symbols[at];
+    left.merge = left.next < end ? merge_of(left.id, symbols[left.next].id) : nullptr;
+    if (left.merge != nullptr) candidates.push(left.merge->rank, at);
   };
-  for (int64_t at = 0; at < end; ++at) {
-    previous[at] = at - 1;
-    next[at] = at + 1;
-    consider(at);
-  }
+  for (int64_t at = 0; at < end; ++at) consider(at);
   while (!candidates.empty()) {
-    const auto [rank, at] = candidates.top();
-    candidates.pop();
-    const Merge* merge = merge_at(at);
-    if (merge == nullptr || merge->rank != rank) continue;
-    symbols[at] = merge->id;
-    next[at] = std::exchange(next[next[at]], end);
-    if (next[at] < end) previous[next[at]] = at;
-    consider(previous[at]);
+    const auto [rank, at] = candidates.pop();
+    Symbol& left = symbols[at];
+    if (left.merge == nullptr || left.merge->rank != rank) continue;
+    Symbol& right = symbols[left.next];
+    right.merge = nullptr;
+    left.id = left.merge->id;
+    left.next = right.next;
+    if (left.next < end) symbols[left.next].previous = at;
+    if (left.previous >= 0) consider(left.previous);
     consider(at);
   }
-  for (int64_t at = 0; at < end; at = next[at]) ids.push_back(symbols[at]);
+  for (int64_t at = 0; at < end; at = symbols[at].next) ids.push_back(symbols[at].id);
 }
 
 }  // namespace tessera::detail

@@ -11,13 +11,15 @@
 
 namespace tessera::detail {
 
+struct TokenizerFile;
+
 /// An id of a tokenizer.json, which has 32 bits.
 uint32_t read_token_id(const nlohmann::json& value);
 
 /// Byte-pair encoding: the `model` of a tokenizer.json.
 class Bpe {
  public:
-  explicit Bpe(const nlohmann::json& model);
+  explicit Bpe(const TokenizerFile& file);
 
   const std::unordered_map<std::string, uint32_t>& vocabulary() const { return ids_; }
   std::optional<uint32_t> find(const std::string& token) const;
@@ -31,7 +33,6 @@ class Bpe {
   };
 
   uint32_t id_of(const std::string& token) const;
-  void read_merges(const nlohmann::json& merges);
   const Merge* merge_of(uint32_t left, uint32_t right) const;
   bool append_bytes(std::string_view character, std::vector<uint32_t>& ids) const;
   std::vector<uint32_t> characters(std::string_view word) const;
@@ -39,6 +40,7 @@ class Bpe {
   std::unordered_map<std::string, uint32_t> ids_;
   /// By the two ids, the left one in the high half.
   std::unordered_map<uint64_t, Merge> merges_;
+  uint32_t ranks_ = 0;
   std::optional<uint32_t> unknown_;
   bool fuse_unknown_;
   bool byte_fallback_;

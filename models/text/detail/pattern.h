@@ -1,9 +1,12 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "tessera/models/text/detail/unicode.h"
 
 struct pcre2_real_code_8;
 
@@ -20,6 +23,8 @@ class Pattern {
 
  private:
   std::shared_ptr<pcre2_real_code_8> code_;
+  /// PCRE2 is shown these in place of the characters that it would class otherwise.
+  std::span<const StandIn> stand_ins_;
 };
 
 }  // namespace tessera::detail

@@ -8,6 +8,7 @@
 #include "tessera/base/detail/utf8.h"
 #include "tessera/models/text/detail/fields.h"
 #include "tessera/models/text/detail/pattern.h"
+#include "tessera/models/text/detail/unicode.h"
 
 namespace tessera::detail {
 namespace {
@@ -79,7 +80,23 @@ PreTokenizer split_by(const std::string& expression, bool keep_between = true) {
   };
 }
 
+PreTokenizer split_after(const std::string& delimiter) {
+  if (delimiter.empty()) detail::fail("a step splits at the empty string");
+  return [=](std::string piece, bool) {
+    Words words;
+    for (size_t done = 0; done < piece.size(); done += words.back().size()) {
+      const size_t found = std::min(piece.find(delimiter, done), piece.size());
+      words.push_back(piece.substr(done, found + delimiter.size() - done));
+    }
+    return words;
+  };
+}
+
 PreTokenizer split(const Json& step) {
+  if (step.at("pattern").contains("String") && step.at("behavior") == "MergedWithPrevious" &&
+      !field_or(step, "invert", false)) {
+    return split_after(step["pattern"]["String"]);
+  }
   const bool isolated = step.at("behavior") == "Isolated";
   const bool only_matches = step["behavior"] == "Removed" && field_or(step, "invert", false);
   if (!step.at("pattern").contains("Regex") || !(isolated || only_matches)) {
@@ -118,13 +135,29 @@ PreTokenizer metaspace(const Json& step) {
   };
 }
 
+PreTokenizer digits(const Json& step) {
+  return [alone = field_or(step, "individual_digits", false)](std::string piece, bool) {
+    Words words;
+    bool after_digit = false;
+    for (std::string_view rest = piece; !rest.empty();) {
+      const Utf8Character next = first_character(rest);
+      const bool digit = is_number(next.code);
+      if (words.empty() || digit != after_digit || (digit && alone)) words.emplace_back();
+      words.back() += rest.substr(0, next.size);
+      rest.remove_prefix(next.size);
+      after_digit = digit;
+    }
+    return words;
+  };
+}
+
 PreTokenizer pre_tokenizer_step(const Json& step) {
   const Json& type = step.at("type");
   if (type == "ByteLevel") return byte_level(step);
   if (type == "Split") return split(step);
   if (type == "Metaspace") return metaspace(step);
-  if (type != "Digits") refuse("pre-tokenizer", step);
-  return split_by(field_or(step, "individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)");
+  if (type == "Digits") return digits(step);
+  refuse("pre-tokenizer", step);
 }
 
 }  // namespace
@@ -141,6 +174,8 @@ Rewrite read_normalizer(const Json& part) {
   for (const Json* step : steps_of(part, "normalizers")) {
     if (replaces_string(*step)) {
       steps.push_back(replace(step->at("pattern")["String"], step->at("content")));
+    } else if (step->at("type") == "NFC") {
+      steps.emplace_back(to_nfc);
     } else if (step->at("type") == "Prepend") {
       steps.emplace_back([start = step->at("prepend").get<std::string>()](std::string text) {
         return text.empty() ? text : start + text;
