@@ -19,7 +19,8 @@ class BagReader {
         positions_(input<int64_t>(bags.positions)),
         picks_(bags.positions.numel()),
         width_(bags.table.size(1)),
-        row_bytes_(width_ * item_size(bags.table.dtype())) {}
+        row_bytes_(width_ * item_size(bags.table.dtype())),
+        bytes_(bags.table.bytes()) {}
 
   void sum(int64_t bag, T* out) {
     const auto [begin, end] = picks_of(bag);
@@ -57,10 +58,14 @@ class BagReader {
   }
 
  private:
-  /// Rows lie at random in a table that no cache holds, so they are asked for this many picks
-  /// early. The processor fetches the rest of a long row by itself.
-  static constexpr int64_t kPicksAhead = 32;
-  static constexpr int64_t kMostBytesAhead = 512;
+  /// Rows lie at random in a table that no cache holds, so each is asked for this many rows early.
+  /// They are looked for among so many picks after a block.
+  static constexpr int64_t kRowsAhead = 8;
+  static constexpr int64_t kPicksAhead = 28;
+  /// The columns whose sums stay in registers.
+  static constexpr int kBlockBytes = 256;
+  static constexpr int kVectors = kBlockBytes / kVectorBytes;
+  static constexpr int64_t kColumns = int64_t{kVectors} * kLanes<T>;
 
   Run picks_of(int64_t bag) const {
     return {std::clamp<int64_t>(input<int64_t>(bags_.starts)[bag], 0, picks_),
@@ -69,27 +74,49 @@ class BagReader {
 
   const T* row_of(int64_t pick) { return table_.read(positions_[pick] * width_); }
 
-  void sum_block(int64_t begin, int64_t end, T* out) {
-    // With the table cut by rows, whether a rank has a row cannot be predicted. So those that it
-    // has are listed first, without a branch.
-    std::array<int64_t, kDirectTerms> held;
-    int64_t count = 0;
+  T weight_of(int64_t pick) const {
+    return bags_.weights.defined() ? input<T>(bags_.weights)[pick] : T(1);
+  }
+
+  /// Appends to `held_` the picks whose rows this rank has, and returns the new count. That cannot
+  /// be predicted for a table that is cut by rows, so there is no branch.
+  int64_t list_held(int64_t begin, int64_t end, int64_t count) {
     for (int64_t pick = begin; pick < end; ++pick) {
-      held[count] = pick;
+      held_[count] = pick;
       count += positions_[pick] >= 0 ? 1 : 0;
-      const int64_t later = positions_[std::min(pick + kPicksAhead, picks_ - 1)];
-      const std::byte* row = bags_.table.bytes() + std::max<int64_t>(later, 0) * row_bytes_;
-      for (int64_t at = 0; at < std::min(row_bytes_, kMostBytesAhead); at += kLineBytes) {
-        __builtin_prefetch(row + at);
-      }
     }
+    return count;
+  }
+
+  void sum_block(int64_t begin, int64_t end, T* out) {
+    const int64_t count = list_held(begin, end, 0);
+    const int64_t last = list_held(end, std::min(end + kPicksAhead, picks_), count) - 1;
+    const auto row_at = [&](int64_t i) { return bytes_ + positions_[held_[i]] * row_bytes_; };
+    // GCC drops a call that only prefetches, unless it is inlined first.
+    const auto prefetch = [&](int64_t i, int64_t offset) __attribute__((always_inline)) {
+      const std::byte* later = row_at(std::min(i + kRowsAhead, last)) + offset;
+      for (int64_t at = 0; at < kBlockBytes; at += kLineBytes) __builtin_prefetch(later + at, 0, 1);
+    };
     const int64_t width = width_;
-    std::fill_n(out, width, T(0));
-    for (const int64_t pick : std::span(held.data(), count)) {
-      const T* row = row_of(pick);
-      const T weight = bags_.weights.defined() ? input<T>(bags_.weights)[pick] : T(1);
+    int64_t done = 0;
+    for (; bags_.table.dtype() == dtype_of<T>() && done + kColumns <= width; done += kColumns) {
+      std::array<Vector<T>, kVectors> sums = {};
+      for (int64_t i = 0; i < count; ++i) {
+        prefetch(i, done * sizeof(T));
+        const T* row = reinterpret_cast<const T*>(row_at(i)) + done;
+        const Vector<T> weight = broadcast(weight_of(held_[i]));
+#pragma GCC unroll 16
+        for (int v = 0; v < kVectors; ++v) sums[v] += weight * load(row + v * kLanes<T>);
+      }
+      std::memcpy(out + done, sums.data(), sizeof sums);
+    }
+    std::fill(out + done, out + width, T(0));
+    for (int64_t i = 0; i < count && done < width; ++i) {
+      prefetch(i, done * sizeof(T));
+      const T* row = row_of(held_[i]);
+      const T weight = weight_of(held_[i]);
 #pragma omp simd
-      for (int64_t i = 0; i < width; ++i) out[i] += weight * row[i];
+      for (int64_t column = done; column < width; ++column) out[column] += weight * row[column];
     }
   }
 
@@ -99,6 +126,8 @@ class BagReader {
   int64_t picks_;
   int64_t width_;
   int64_t row_bytes_;
+  const std::byte* bytes_;
+  std::array<int64_t, kDirectTerms + kPicksAhead> held_ = {};
 };
 
 }  // namespace

@@ -70,27 +70,32 @@ template <class T>
 
 void CpuKernels::locate(std::string_view op, const Tensor& indices, const Runs& held,
                         int64_t extent, const Tensor& out) const {
+  const std::span given(input<int64_t>(indices), out.numel());
+  int64_t* positions = output<int64_t>(out);
+  const auto is_outside = [extent](int64_t index) {
+    return static_cast<uint64_t>(index) >= static_cast<uint64_t>(extent);
+  };
+  // Counted first, since a loop without an exit is vectorised.
+  if (std::ranges::count_if(given, is_outside) > 0) {
+    fail("{}: the index {} is out of range; it must be at least 0 and below {}", op,
+         *std::ranges::find_if(given, is_outside), extent);
+  }
+  if (held.run_count() == 1) {
+    // Without a branch, since a random index is as likely to be held as not.
+    std::ranges::transform(given, positions, [run = *held.begin()](int64_t index) {
+      const int64_t position = index - run.begin;
+      return position | ((position | (run.end - 1 - index)) >> 63);
+    });
+    return;
+  }
   std::vector<int64_t> before = {0};
   for (const Run run : held) before.push_back(before.back() + run.size());
-  const int64_t count = out.numel();
-  for (int64_t i = 0; i < count; ++i) {
-    const int64_t index = input<int64_t>(indices)[i];
-    if (index < 0 || index >= extent) {
-      fail("{}: the index {} is out of range; it must be at least 0 and below {}", op, index,
-           extent);
-    }
-    if (held.run_count() == 1) {
-      // Without a branch, since a random index is as likely to be held as not.
-      const int64_t position = index - held.first();
-      const bool is_held = static_cast<uint64_t>(position) < static_cast<uint64_t>(held.size());
-      output<int64_t>(out)[i] = position | (int64_t{is_held} - 1);
-      continue;
-    }
+  std::ranges::transform(given, positions, [&](int64_t index) {
     const Run* run =
         std::ranges::partition_point(held, [index](Run other) { return other.end <= index; });
     const bool found = run != held.end() && run->begin <= index;
-    output<int64_t>(out)[i] = found ? before[run - held.begin()] + index - run->begin : -1;
-  }
+    return found ? before[run - held.begin()] + index - run->begin : -1;
+  });
 }
 
 void CpuKernels::gather(const Tensor& x, const Tensor& positions, const Tensor& out) const {
