@@ -45,4 +45,18 @@ struct ReduceOptions {
   bool keepdim = false;
 };
 
+namespace detail {
+
+/// The compiler's message for x[i] += y or x[i].zero_() shows this name, and so the remedy.
+struct a_temporary_cannot_change_use_index_put_ {  // NOLINT(readability-identifier-naming)
+  template <class T>
+  a_temporary_cannot_change_use_index_put_(const T& /*other*/) {}
+};
+
+/// C++ would convert these to an int, so PyTorch's x.std(false) would reduce dim 0.
+template <class T>
+concept NotADim = std::is_same_v<T, bool> || std::is_floating_point_v<T>;
+
+}  // namespace detail
+
 }  // namespace tessera

@@ -10,7 +10,9 @@ namespace tessera {
 
 struct BackwardOptions;
 struct ClampOptions;
+struct IndexPutOptions;
 struct SortOptions;
+struct TopkOptions;
 struct ValuesAndIndices;
 struct VarianceOptions;
 namespace indexing {
@@ -43,7 +45,7 @@ class DTensorMethods {
   DTensor relu() const;
   DTensor isnan() const;
   DTensor pow(const TensorOrScalar& exponent) const;
-  DTensor clamp(Scalar min, Scalar max) const;
+  DTensor clamp(std::optional<Scalar> min, std::optional<Scalar> max) const;
   DTensor clamp(const ClampOptions& bounds) const;
   DTensor masked_fill(const DTensor& mask, Scalar value) const;
   DTensor tril(int64_t diagonal = 0) const;
@@ -67,11 +69,15 @@ class DTensorMethods {
   DTensor norm(double ord = 2, const DimList& dims = {}, const ReduceOptions& options = {}) const;
   DTensor max() const;
   DTensor min() const;
+  /// `maximum` and `minimum`
+  DTensor max(const DTensor& other) const;
+  DTensor min(const DTensor& other) const;
   ValuesAndIndices max(int dim, const ReduceOptions& options = {}) const;
   ValuesAndIndices min(int dim, const ReduceOptions& options = {}) const;
   DTensor argmax(std::optional<int> dim = {}, const ReduceOptions& options = {}) const;
   DTensor argmin(std::optional<int> dim = {}, const ReduceOptions& options = {}) const;
   ValuesAndIndices topk(int64_t k, int dim = -1) const;
+  ValuesAndIndices topk(int64_t k, int dim, const TopkOptions& options) const;
   ValuesAndIndices sort(int dim = -1) const;
   ValuesAndIndices sort(int dim, const SortOptions& options) const;
   DTensor argsort(int dim = -1) const;
@@ -79,6 +85,15 @@ class DTensorMethods {
   DTensor cumsum(int dim) const;
   DTensor softmax(int dim) const;
   DTensor log_softmax(int dim) const;
+  /// Options have names, as in x.std({}, {.correction = 0}); for x.max(0.5), write `maximum`.
+  void sum(detail::NotADim auto) const = delete;
+  void mean(detail::NotADim auto) const = delete;
+  void var(detail::NotADim auto) const = delete;
+  void std(detail::NotADim auto) const = delete;
+  void max(detail::NotADim auto) const = delete;
+  void min(detail::NotADim auto) const = delete;
+  void argmax(detail::NotADim auto) const = delete;
+  void argmin(detail::NotADim auto) const = delete;
 
   DTensor reshape(const Shape& shape) const;
   /// `reshape`
@@ -103,6 +118,7 @@ class DTensorMethods {
   /// Into pieces of one size, and of these sizes.
   std::vector<DTensor> split(int64_t size, int dim = 0) const;
   std::vector<DTensor> split(std::initializer_list<int64_t> sizes, int dim = 0) const;
+  std::vector<DTensor> split(const std::vector<int64_t>& sizes, int dim = 0) const;
   std::vector<DTensor> unbind(int dim = 0) const;
 
   DTensor gather(int dim, const DTensor& index) const;
@@ -118,6 +134,8 @@ class DTensorMethods {
 
   /// These change the tensor, so they do not compile on a temporary such as x[0].
   DTensor& index_put_(const std::vector<indexing::Index>& indices, const TensorOrScalar& values) &;
+  DTensor& index_put_(const std::vector<indexing::Index>& indices, const TensorOrScalar& values,
+                      const IndexPutOptions& options) &;
   DTensor& masked_fill_(const DTensor& mask, Scalar value) &;
   DTensor& add_(const TensorOrScalar& other) &;
   DTensor& sub_(const TensorOrScalar& other) &;
@@ -126,6 +144,14 @@ class DTensorMethods {
   DTensor& copy_(const TensorOrScalar& source) &;
   DTensor& fill_(const TensorOrScalar& value) &;
   DTensor& zero_() &;
+  detail::a_temporary_cannot_change_use_index_put_ masked_fill_(const DTensor&, Scalar) && = delete;
+  detail::a_temporary_cannot_change_use_index_put_ add_(const TensorOrScalar&) && = delete;
+  detail::a_temporary_cannot_change_use_index_put_ sub_(const TensorOrScalar&) && = delete;
+  detail::a_temporary_cannot_change_use_index_put_ mul_(const TensorOrScalar&) && = delete;
+  detail::a_temporary_cannot_change_use_index_put_ div_(const TensorOrScalar&) && = delete;
+  detail::a_temporary_cannot_change_use_index_put_ copy_(const TensorOrScalar&) && = delete;
+  detail::a_temporary_cannot_change_use_index_put_ fill_(const TensorOrScalar&) && = delete;
+  detail::a_temporary_cannot_change_use_index_put_ zero_() && = delete;
 
   void backward() const;
   void backward(const BackwardOptions& options) const;

@@ -29,5 +29,17 @@ template <class = void>
 DTensor operator~(const DTensor& x) {
   return bitwise_not(x);
 }
+template <class = void>
+DTensor& operator&=(DTensor& x, const TensorOrScalar& other) {
+  return x.copy_(bitwise_and(x, other));
+}
+template <class = void>
+DTensor& operator|=(DTensor& x, const TensorOrScalar& other) {
+  return x.copy_(bitwise_or(x, other));
+}
+template <class = void>
+DTensor& operator^=(DTensor& x, const TensorOrScalar& other) {
+  return x.copy_(bitwise_xor(x, other));
+}
 
 }  // namespace tessera

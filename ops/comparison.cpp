@@ -96,6 +96,7 @@ DTensor masked_fill(const DTensor& x, const DTensor& mask, Scalar value) {
     fail("masked_fill: the mask must be bool, not {}; compare it with 0", mask.dtype());
   }
   broadcast_shapes("masked_fill", x.shape(), mask.shape());
+  require_fits("masked_fill", value, x.dtype());
   return where(mask, full({}, value, x.mesh(), {}, {.dtype = x.dtype()}), x);
 }
 

@@ -133,7 +133,10 @@ DTensor gradient_of_weights(const OpBackward& backward, const Bagging& a, const 
 /// Gives a table's gradient to its leaf as a list of rows. The first of `operands` is the gradient
 /// of the bags.
 void add_to_leaf(Node& leaf, const Tensors& operands, const Bagging& a) {
-  const auto& [mesh, layout] = std::tie(leaf.results[0].mesh, leaf.results[0].layout);
+  // A table on a slice of the mesh counts as replicated along the other dims.
+  const DeviceMesh& mesh = operands[kTable].mesh();
+  const Node::Result& table = leaf.results[0];
+  const Layout layout = table.mesh == mesh ? table.layout : lift(table.layout, table.mesh, mesh);
   std::vector<Tensor> shards;
   for (const DTensor& x : operands) {
     Layout whole = Layout::replicated(x.shape(), mesh.shape());
@@ -186,7 +189,7 @@ Gradients bag_gradient(const OpBackward& backward, const Bagging& attributes) {
   if (backward.needs(kTable)) {
     Tensors operands = operands_with(g, backward, backward.operands());
     Node* leaf = a.sparse ? leaf_for_rows(backward, kTable) : nullptr;
-    if (leaf != nullptr && leaf->results[0].mesh == g.mesh()) {
+    if (leaf != nullptr) {
       add_to_leaf(*leaf, operands, a);
     } else {
       operands[kTable] = like(backward.like(kTable), 0);

@@ -66,6 +66,7 @@ DTensor full(const Shape& shape, Scalar value, const DeviceMesh& mesh, const Pla
              const TensorOptions& options) {
   const DType dtype =
       options.dtype.value_or(is_floating(value.dtype()) ? DType::float32 : value.dtype());
+  require_fits("full", value, dtype);
   return make_placed("full", shape, mesh, placements, [&](const DTensor& model) {
     return kFull({model}, {value, dtype});
   });
@@ -138,7 +139,9 @@ DTensor eye(int64_t rows, int64_t columns, const DeviceMesh& mesh, const Placeme
 }
 
 DTensor full_like(const DTensor& x, Scalar value, const TensorOptions& options) {
-  return kFull({like(x)}, {value, options.dtype.value_or(x.dtype())});
+  const DType dtype = options.dtype.value_or(x.dtype());
+  require_fits("full_like", value, dtype);
+  return kFull({like(x)}, {value, dtype});
 }
 
 DTensor zeros_like(const DTensor& x, const TensorOptions& options) {

@@ -227,6 +227,7 @@ DTensor scatter_add(const DTensor& x, int dim, const DTensor& index, const DTens
 
 DTensor scatter(const DTensor& x, int dim, const DTensor& index, const TensorOrScalar& source) {
   dim = wrap_dim("scatter", dim, x.ndim());
+  if (!source.tensor()) require_fits("scatter", source.scalar(), x.dtype());
   const DTensor values = source_for(
       "scatter", x, dim, index,
       source.tensor() ? *source.tensor() : full_like(index, source.scalar(), {.dtype = x.dtype()}));

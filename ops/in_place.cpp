@@ -149,6 +149,7 @@ DTensor& update(std::string_view op, const MapDefinition& definition, Arithmetic
 DTensor& overwrite(std::string_view op, DTensor& x, const TensorOrScalar& source) {
   const Pair in(op, x, source);
   check_target(op, x, in.b.shape(), x.dtype());
+  if (!source.tensor()) require_fits(op, source.scalar(), x.dtype());
   DTensor values =
       as_type(source.tensor() ? in.b : scalar_tensor(source.scalar(), x.mesh()), x.dtype());
   // Reduced before it is broadcast, less of it travels.

@@ -26,14 +26,6 @@ inline DTensor& operator-=(DTensor& x, const TensorOrScalar& other) { return sub
 inline DTensor& operator*=(DTensor& x, const TensorOrScalar& other) { return mul_(x, other); }
 inline DTensor& operator/=(DTensor& x, const TensorOrScalar& other) { return div_(x, other); }
 
-namespace detail {
-/// The compiler's message for x[i] += y shows this name, and so the remedy.
-struct a_temporary_cannot_change_use_index_put_ {  // NOLINT(readability-identifier-naming)
-  template <class T>
-  a_temporary_cannot_change_use_index_put_(const T& /*other*/) {}
-};
-}  // namespace detail
-
 void operator+=(DTensor&&, const detail::a_temporary_cannot_change_use_index_put_&) = delete;
 void operator-=(DTensor&&, const detail::a_temporary_cannot_change_use_index_put_&) = delete;
 void operator*=(DTensor&&, const detail::a_temporary_cannot_change_use_index_put_&) = delete;

@@ -27,8 +27,8 @@ DTensor DTensorMethods::isnan() const { return tessera::isnan(self()); }
 DTensor DTensorMethods::pow(const TensorOrScalar& exponent) const {
   return tessera::pow(self(), exponent);
 }
-DTensor DTensorMethods::clamp(Scalar min, Scalar max) const {
-  return tessera::clamp(self(), {.min = min, .max = max});
+DTensor DTensorMethods::clamp(std::optional<Scalar> min, std::optional<Scalar> max) const {
+  return tessera::clamp(self(), min, max);
 }
 DTensor DTensorMethods::clamp(const ClampOptions& bounds) const {
   return tessera::clamp(self(), bounds);
@@ -79,6 +79,8 @@ DTensor DTensorMethods::norm(double ord, const DimList& dims, const ReduceOption
 }
 DTensor DTensorMethods::max() const { return amax(); }
 DTensor DTensorMethods::min() const { return amin(); }
+DTensor DTensorMethods::max(const DTensor& other) const { return maximum(self(), other); }
+DTensor DTensorMethods::min(const DTensor& other) const { return minimum(self(), other); }
 ValuesAndIndices DTensorMethods::max(int dim, const ReduceOptions& options) const {
   return tessera::max(self(), dim, options);
 }
@@ -93,6 +95,9 @@ DTensor DTensorMethods::argmin(std::optional<int> dim, const ReduceOptions& opti
 }
 ValuesAndIndices DTensorMethods::topk(int64_t k, int dim) const {
   return tessera::topk(self(), k, dim);
+}
+ValuesAndIndices DTensorMethods::topk(int64_t k, int dim, const TopkOptions& options) const {
+  return tessera::topk(self(), k, dim, options);
 }
 ValuesAndIndices DTensorMethods::sort(int dim) const { return tessera::sort(self(), dim); }
 ValuesAndIndices DTensorMethods::sort(int dim, const SortOptions& options) const {
@@ -158,6 +163,9 @@ std::vector<DTensor> DTensorMethods::split(int64_t size, int dim) const {
 std::vector<DTensor> DTensorMethods::split(std::initializer_list<int64_t> sizes, int dim) const {
   return tessera::split(self(), std::vector(sizes), dim);
 }
+std::vector<DTensor> DTensorMethods::split(const std::vector<int64_t>& sizes, int dim) const {
+  return tessera::split(self(), sizes, dim);
+}
 std::vector<DTensor> DTensorMethods::unbind(int dim) const { return tessera::unbind(self(), dim); }
 
 DTensor DTensorMethods::gather(int dim, const DTensor& index) const {
@@ -189,6 +197,11 @@ DTensor DTensorMethods::operator[](std::initializer_list<indexing::Index> indice
 DTensor& DTensorMethods::index_put_(const std::vector<indexing::Index>& indices,
                                     const TensorOrScalar& values) & {
   return tessera::index_put_(self(), indices, values);
+}
+DTensor& DTensorMethods::index_put_(const std::vector<indexing::Index>& indices,
+                                    const TensorOrScalar& values,
+                                    const IndexPutOptions& options) & {
+  return tessera::index_put_(self(), indices, values, options);
 }
 DTensor& DTensorMethods::masked_fill_(const DTensor& mask, Scalar value) & {
   return tessera::masked_fill_(self(), mask, value);

@@ -51,8 +51,8 @@ void for_each_run(const Call& call, const std::function<void(const QuantizedRows
   }
 }
 
-Tensor widened(const Kernels& run, const QuantizedRows& rows, DType dtype) {
-  Tensor out = Tensor::empty(rows.codes.shape(), dtype, rows.codes.device());
+Tensor widened(const Kernels& run, const QuantizedRows& rows) {
+  Tensor out = Tensor::empty(rows.codes.shape(), DType::float32, rows.codes.device());
   run.fused().dequantize(rows, out);
   return out;
 }
@@ -74,7 +74,7 @@ const BuiltIn<> kDequantize({
                                      DType::float32, call.device());
           if (const Kernels* run = kernels(out)) {
             for_each_run(call, [&](const QuantizedRows& rows, int64_t position) {
-              const Tensor part = widened(*run, rows, DType::float32);
+              const Tensor part = widened(*run, rows);
               out.write(
                   {Runs::range(0, part.size(0)), Runs::range(position, position + part.size(1))},
                   part);
@@ -87,15 +87,15 @@ const BuiltIn<> kDequantize({
 void add_product(const Kernels& run, const Tensor& x, const QuantizedRows& rows, Tensor& out) {
   const int64_t m = x.size(0);
   const int64_t k = x.size(1);
-  if (m <= kMostDirectRows)
-    return run.fused().quantized_product(x.to(DType::float32).contiguous(), rows, out);
-  const Tensor wide = x.to(run.operand_type(x.dtype())).contiguous().reshape({1, m, k});
+  // A half type would round the weights again, so the result would depend on the number of rows.
+  const Tensor wide = x.to(DType::float32).contiguous();
+  if (m <= kMostDirectRows) return run.fused().quantized_product(wide, rows, out);
   for (int64_t first = 0; first < out.size(1); first += rows_in_tile(k)) {
     const int64_t count = std::min(rows_in_tile(k), out.size(1) - first);
     const QuantizedRows tile{rows.codes.narrow(0, first, count),
                              rows.scales.narrow(0, first, count), rows.first};
     const Tensor product = local::batched_matmul(
-        wide, widened(run, tile, wide.dtype()).reshape({1, count, k}).transpose(1, 2));
+        wide.reshape({1, m, k}), widened(run, tile).reshape({1, count, k}).transpose(1, 2));
     const Tensor total = [&] {
       const Tensor before = out.narrow(1, first, count);
       return local::map(MapOp::add, DType::float32, {&product, &before});
@@ -134,7 +134,8 @@ const BuiltIn<> kQuantizedProduct({
           return out.to(call.dtype()).reshape(shape);
         },
     .composition = [](const Tensors& x, NoAttributes) -> Tensors {
-      return {linear(x[2], as_type(kDequantize({x[0], x[1]}), x[2].dtype()))};
+      return {
+          as_type(linear(as_type(x[2], DType::float32), kDequantize({x[0], x[1]})), x[2].dtype())};
     },
 });
 

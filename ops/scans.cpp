@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "tessera/collectives/checks.h"
 #include "tessera/dtensor/detail/composition.h"
 #include "tessera/ops/binary.h"
 #include "tessera/ops/comparison.h"
@@ -199,6 +200,8 @@ const BuiltIn<Toward> kExponentialSums({
         return exp(turned(logcumsumexp(turned(terms), a.dim)) + x[1]);
       };
       const DTensor g = with_nothing_pending(x[0]);
+      // The logarithm of no terms is infinite, which is no fault of the program's.
+      const CheckMode checks({.finite = false, .replicas = current_checks().replicas});
       return {positive_part(g) - positive_part(-g)};
     },
 });

@@ -19,10 +19,12 @@ DTensor count_by_index(const DTensor& x, int dim, const DTensor& index, const DT
 struct Extreme {
   int dim;
   ReduceOp op;
+  bool include_self;
 
   void describe(AttributeWriter& writer) const {
     writer.for_kernel("dim", dim);
     writer.for_kernel("op", op);
+    writer.for_kernel("include_self", include_self);
   }
 };
 
@@ -32,10 +34,12 @@ const BuiltIn<Extreme> kScatterExtreme({
     .gradient = [](const OpBackward& backward, const Extreme& a) -> Gradients {
       const DTensor index = backward.operand(1);
       const DTensor y = backward.result();
-      const DTensor x_wins = backward.operand(0) == y;
       const DTensor source_wins = backward.operand(2) == gather(y, a.dim, index);
-      const DTensor share =
-          backward.grad() / (count_by_index(y, a.dim, index, source_wins) + x_wins);
+      const DTensor winners = count_by_index(y, a.dim, index, source_wins);
+      DTensor x_wins = backward.operand(0) == y;
+      // An element that is left out holds the identity, with which an infinite source would tie.
+      if (!a.include_self) x_wins = logical_and(x_wins, winners == 0);
+      const DTensor share = backward.grad() / (winners + x_wins);
       return {share * x_wins, {}, gather(share, a.dim, index) * source_wins};
     },
     .composition = [](const Tensors& x, const Extreme& a) -> Tensors {
@@ -72,7 +76,7 @@ DTensor scatter_reduce(const DTensor& x, int dim, const DTensor& index, const DT
   }
   if (!options.include_self) own = masked_fill(x, count > 0, local::identity(op, x.dtype()));
   if (op == ReduceOp::max || op == ReduceOp::min)
-    return kScatterExtreme({own, index, values}, {dim, op});
+    return kScatterExtreme({own, index, values}, {dim, op, options.include_self});
   if (op == ReduceOp::prod) return own * product_by_index(x, dim, index, values);
   if (op == ReduceOp::sum) return own + scattered(x, dim, index, values, op);
   const DType wide = compute_type(x.dtype());

@@ -308,6 +308,7 @@ DTensor roll(const DTensor& x, int64_t shift, int dim) {
 DTensor pad(const DTensor& x, int dim, int64_t before, int64_t after, Scalar value) {
   const Composition steps("pad");
   dim = wrap_dim("pad", dim, x.ndim());
+  require_fits("pad", value, x.dtype());
   const int64_t extent = x.shape()[dim];
   const int64_t first = -std::clamp<int64_t>(before, -extent - 1, 0);
   const int64_t kept = extent - first + std::clamp<int64_t>(after, -extent - 1, 0);

@@ -22,7 +22,7 @@ struct Assignment {
   DTensor values;
   bool adds;
 
-  /// Each window is taken, changed and written back, so only the innermost part is copied.
+  /// Each window is taken, changed and written back, so at most the first one's part is copied.
   void to_windows(DTensor& x, std::span<const Slicing> windows) const {
     if (!windows.empty()) {
       DTensor part = take_window(x, windows[0].dim, windows[0].window);
@@ -82,6 +82,7 @@ DTensor& put(std::string_view op, DTensor& x, const std::vector<indexing::Index>
   const Composition steps(op);
   check_in_place(op, x);
   const Subscript subscript(op, x.shape(), indices);
+  if (!values.tensor()) require_fits(op, values.scalar(), x.dtype());
   // A new tensor, since the values may be the target itself.
   const DTensor source = values.tensor()
                              ? to(*values.tensor(), x.dtype())

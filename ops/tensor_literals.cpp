@@ -57,6 +57,7 @@ DTensor tensor(const Literal& values, const DeviceMesh& mesh, const Placements& 
   DType widest = values.numbers().empty() ? DType::float64 : DType::boolean;
   for (const Scalar& number : values.numbers()) widest = promote_types(widest, number.dtype());
   const DType dtype = options.dtype.value_or(is_floating(widest) ? DType::float32 : widest);
+  for (const Scalar& number : values.numbers()) require_fits("tensor", number, dtype);
   const WrittenValues written{host_tensor(values, is_floating(widest)).to(dtype)};
   return make_placed("tensor", values.shape(), mesh, placements,
                      [&](const DTensor& model) { return kLiteral({model}, written); });

@@ -1,5 +1,7 @@
 #include "tessera/ops/detail/subscript.h"
 
+#include <algorithm>
+
 #include "tessera/ops/binary.h"
 #include "tessera/ops/comparison.h"
 #include "tessera/ops/selection.h"
@@ -35,6 +37,9 @@ DTensor from_start(const DTensor& index, int64_t extent) {
 Subscript::Subscript(std::string_view op, const Shape& shape, const std::vector<Index>& indices)
     : op_(op) {
   const std::vector<Pick> picks = sort_indices(shape, indices);
+  std::ranges::stable_sort(windows_, {}, [&](const Slicing& slicing) {
+    return static_cast<double>(slicing.window.count) / static_cast<double>(shape[slicing.dim]);
+  });
   order_ = all_dims(shape_.size());
   if (picks.empty()) return;
   place_picked_dims(picks);

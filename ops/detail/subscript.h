@@ -15,6 +15,7 @@ class Subscript {
  public:
   Subscript(std::string_view op, const Shape& shape, const std::vector<indexing::Index>& indices);
 
+  /// The one that keeps the least comes first.
   const std::vector<Slicing>& windows() const { return windows_; }
   /// The second step, and its reverse.
   DTensor arranged(const DTensor& windowed) const;

@@ -1,5 +1,7 @@
 #include "tessera/ops/detail/support.h"
 
+#include <cmath>
+
 #include "tessera/dtensor/detail/engine_mode.h"
 #include "tessera/mesh/detail/common_mesh.h"
 #include "tessera/ops/shapes.h"
@@ -97,6 +99,18 @@ void refuse_any(const DTensor& faults, std::string_view message) {
 
 void check_range(std::string_view op, const DTensor& indices, int64_t extent) {
   kCheckRange({indices}, {op, extent});
+}
+
+void require_fits(std::string_view op, Scalar value, DType dtype) {
+  const bool is_real = is_floating(value.dtype());
+  if (is_floating(dtype) || dtype == DType::boolean || (dtype == DType::int64 && !is_real)) return;
+  const int bits = 8 * static_cast<int>(item_size(dtype));
+  const double end = std::ldexp(1.0, dtype == DType::uint8 ? bits : bits - 1);
+  const double least = dtype != DType::uint8 ? -end : is_real ? 0 : 1 - end;
+  if (!(std::trunc(value.real()) >= least && value.real() < end)) {
+    fail("{}: {} cannot hold the number {}; give one in its range, or convert the tensor first", op,
+         dtype, value.real());
+  }
 }
 
 DTensor with_nothing_pending(const DTensor& x) { return kReducePending({x}); }

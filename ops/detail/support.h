@@ -39,6 +39,10 @@ void refuse_any(const DTensor& faults, std::string_view message);
 /// Throws on the ranks that hold an index outside [0, extent).
 void check_range(std::string_view op, const DTensor& indices, int64_t extent);
 
+/// Refuses a number that an integer `dtype` cannot hold once its fraction is dropped. As in
+/// PyTorch, a small negative integer wraps around in uint8.
+void require_fits(std::string_view op, Scalar value, DType dtype);
+
 /// `x` with nothing pending, and cut as it is.
 DTensor with_nothing_pending(const DTensor& x);
 

@@ -87,9 +87,12 @@ RANKS_TEST("strict mode refuses implicit communication, and only that, until its
   on_ranks({2}, [](World& world) {
     const DeviceMesh mesh(world, {2});
     const DTensor x = counting({4, 6}, mesh, "S1");
+    const DTensor row = counting({24}, mesh, "S0");
     {
       const StrictMode strict;
-      CHECK_ERROR(sort(x), "sort", "operand 0", "(Shard(1))", "(Replicate)", "96 bytes");
+      CHECK_ERROR(searchsorted(row, row), "searchsorted", "operand 0", "(Shard(0))", "(Replicate)",
+                  "96 bytes");
+      CHECK_ERROR(sort(x), "sort", "dim 1", "(Shard(1))");
       CHECK_ERROR(sin(sum(x)), "sin", "Partial(sum)");
       CHECK_EQ(sum(x + x.redistribute({Replicate()})).item<double>(), 552);
       {
@@ -116,7 +119,7 @@ RANKS_TEST("strict mode sees every step of a composed op, and names the op that 
     CHECK_ERROR(cumsum(x, 0), "cumsum: in strict mode");
     CHECK_ERROR(target += x, "add_: in strict mode");
     CHECK_ERROR(write_slice_(target, x, 0, 0), "write_slice_: in strict mode");
-    CHECK_ERROR(sort(x), "sort: in strict mode operand 0, of shape");
+    CHECK_ERROR(sort(x), "sort: in strict mode dim 1");
     CHECK_EQ(traffic.names, Names());
   });
 }

@@ -98,6 +98,19 @@ RANKS_TEST("bags give what loops give, on any layout") {
   });
 }
 
+TEST_CASE("wide rows are summed in every column, in every type") {
+  simulate(2, [](World& world) {
+    const DeviceMesh mesh(world, {2});
+    const DTensor ids = randint(0, 9, {7, 5}, mesh);
+    for (const DType dtype : {DType::bfloat16, DType::float32, DType::float64}) {
+      const DTensor table = randint(-3, 4, {9, 135}, mesh, {Shard(0)}, {.dtype = dtype});
+      const DTensor weights = randint(-2, 3, {7, 5}, mesh, {}, {.dtype = dtype});
+      CHECK_EQ(embedding_bag(ids, table, {Mode::sum, weights}).to_vector<double>(),
+               sum(embedding(ids, table) * unsqueeze(weights, 2), 1).to_vector<double>());
+    }
+  });
+}
+
 TEST_CASE("a long bag and a much used row are summed accurately") {
   simulate(1, [](World& world) {
     const DeviceMesh mesh(world, {1});
@@ -113,8 +126,11 @@ TEST_CASE("a long bag and a much used row are summed accurately") {
 RANKS_TEST("a sparse step moves and holds what the batch touches, and not the table") {
   on_ranks({4}, [](World& world) {
     const DeviceMesh mesh(world, {{"dp", 2}, {"tp", 2}});
-    for (const Placement& cut : Placements{Replicate(), Shard(0), Shard(1)}) {
-      const DTensor table = zeros({100'000, 8}, mesh, {Replicate(), cut}).requires_grad();
+    for (const DTensor& table :
+         {zeros({100'000, 8}, mesh), zeros({100'000, 8}, mesh, {Replicate(), Shard(0)}),
+          zeros({100'000, 8}, mesh, {Replicate(), Shard(1)}),
+          zeros({100'000, 8}, mesh["tp"], {Shard(0)})}) {
+      table.requires_grad();
       nn::RowWiseAdagrad optimizer({table});
       const DTensor ids = randint(0, 100'000, {20, 4}, mesh, {Shard(0), Replicate()});
       for (int step = 0; step < 2; ++step) {
@@ -163,8 +179,10 @@ RANKS_TEST("sparse gradients train as dense ones do, whatever else touches them"
       const auto also = Also(variant / 3);
       const Placement cut = Placements{Replicate(), Shard(0), Shard(1)}[variant % 3];
       manual_seed(variant);
-      const DTensor table =
-          randn({11, 4}, mesh, {Replicate(), cut}, {.dtype = DType::float64}).requires_grad();
+      const TensorOptions doubles{.dtype = DType::float64};
+      const DTensor table = variant % 2 == 0 ? randn({11, 4}, mesh, {Replicate(), cut}, doubles)
+                                             : randn({11, 4}, mesh["tp"], {cut}, doubles);
+      table.requires_grad();
       if (also == Also::hooked) register_hook(table, [](const DTensor& g) { return g * 2; });
       nn::RowWiseAdagrad optimizer({table}, {.lr = 0.5, .initial_accumulator_value = 0.25});
       std::vector<double> wanted = table.to_vector<double>();

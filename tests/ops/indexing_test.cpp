@@ -1,6 +1,7 @@
 // Indexing, selections and sorts against plain loops. The manual's idioms compare them with
 // PyTorch.
 
+#include <limits>
 #include <numeric>
 
 #include "tessera/tessera.h"
@@ -211,6 +212,84 @@ TEST_CASE("indexing is captured, unless a shape depends on values") {
         graph::capture([](const std::vector<DTensor>& in) { return std::vector{in[0][in[0] > 1]}; },
                        {x}),
         "index", "depends on values");
+  });
+}
+
+template <class T>
+constexpr int kDimForms = int {
+  requires(DTensor x) { x.std(T()); }  // namespace
+}  // namespace tessera::testing
++ int {
+  requires(DTensor x) { x.max(T()); }
+}
++ int{requires(DTensor x){x.argmax(T());
+}  // namespace
+};  // namespace tessera::testing
+static_assert(kDimForms<int> == 3 && kDimForms<int64_t> == 3);
+static_assert(kDimForms<bool> == 0 && kDimForms<double> == 0);
+
+TEST_CASE("a number that an integer tensor cannot hold is refused") {
+  simulate(1, [](World& world) {
+    const DeviceMesh mesh(world, {1});
+    DTensor i = arange(3, mesh);
+    DTensor bytes = i.to(DType::uint8);
+    const double infinity = std::numeric_limits<double>::infinity();
+    CHECK_ERROR(i.masked_fill_(i > 1, -infinity), "masked_fill", "int64", "-inf");
+    CHECK_ERROR(i.index_put_({1}, infinity - infinity), "index_put_", "nan");
+    CHECK_ERROR(i.fill_(0x1p63), "fill_", "int64");
+    CHECK_ERROR(bytes.index_put_({0}, 256), "uint8", "256");
+    CHECK_ERROR(bytes.scatter(0, i, -1.0), "scatter", "-1");
+    CHECK_ERROR(pad(bytes, 0, 1, 1, 300), "pad", "300");
+    CHECK_ERROR(full_like(i, int64_t{1} << 31, {.dtype = DType::int32}), "int32", "2147483648");
+    CHECK_ERROR(tensor_literals::tensor({1, 300}, mesh, {}, {.dtype = DType::uint8}), "300");
+    bytes.index_put_({0}, 255.5).index_put_({1}, -2);
+    CHECK_EQ(bytes.to_vector<int64_t>(), Numbers{255, 254, 2});
+    CHECK_EQ(i.fill_(-0x1p63)[0].item<int64_t>(), std::numeric_limits<int64_t>::min());
+  });
+}
+
+RANKS_TEST("the methods' longer forms mean what the functions do") {
+  on_ranks({2}, [](World& world) {
+    const DeviceMesh mesh(world, {2});
+    DTensor x = arange(5, mesh, {Shard(0)});
+    DTensor mask = x > 0;
+    mask &= x < 4;
+    mask |= x == 0;
+    mask ^= x == 2;
+    CHECK_EQ(x[mask].to_vector<int64_t>(), Numbers{0, 1, 3});
+    CHECK_EQ(x.clamp(2, {}).to_vector<int64_t>(), Numbers{2, 2, 2, 3, 4});
+    CHECK_EQ((x.max(4 - x) * x.min(4 - x)).to_vector<int64_t>(), Numbers{0, 3, 4, 3, 0});
+    CHECK_EQ(x.topk(2, 0, {.largest = false}).values.to_vector<int64_t>(), Numbers{0, 1});
+    CHECK_EQ(x.split(Numbers{4, 1})[1].item<int64_t>(), 4);
+    x.index_put_({remainder(x, 2)}, 10, {.accumulate = true});
+    CHECK_EQ(x.to_vector<int64_t>(), Numbers{30, 21, 2, 3, 4});
+  });
+}
+
+RANKS_TEST("a write with two slices copies only the narrower one") {
+  on_ranks({2}, [](World& world) {
+    DTensor x = zeros({500, 500}, DeviceMesh(world, {2}), {Shard(0)});
+    const int64_t held = memory_stats().bytes_in_use;
+    reset_peak_memory();
+    x.index_put_({Slice(1, None), 4}, 1);
+    CHECK_LT(memory_stats().peak_bytes - held, 20'000);
+    CHECK_EQ(x.sum().item<double>(), 499);
+  });
+}
+
+RANKS_TEST("infinities that an op makes for itself do not show") {
+  on_ranks({2}, [](World& world) {
+    const DeviceMesh mesh(world, {2});
+    const DTensor source =
+        full({1}, -std::numeric_limits<double>::infinity(), mesh).requires_grad();
+    backward(scatter_reduce(ones({1}, mesh), 0, arange(1, mesh), source, ReduceOp::max,
+                            {.include_self = false}));
+    CHECK_EQ(source.grad().item<double>(), 1);
+
+    const CheckMode checks({.finite = true});
+    const DTensor x = ones({4}, mesh, {Shard(0)}).requires_grad();
+    backward(sum(logcumsumexp(x, 0)));
+    CHECK_EQ(x.grad().sum().item<double>(), doctest::Approx(4));
   });
 }
 
