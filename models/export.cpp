@@ -82,6 +82,11 @@ ModelFiles model_files(const ModelFolder& folder) {
 }
 
 void check_export_folder(const std::string& folder) {
+  if (has_entry(folder, "adapter_config.json")) {
+    throw Error(folder +
+                ": it holds an adapter, which transformers would apply to the exported model; "
+                "export to another folder");
+  }
   for (const std::string& name : replaced_names()) {
     const std::string path = detail::path_in(folder, name);
     if (std::error_code ignored;

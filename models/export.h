@@ -22,6 +22,9 @@ void check_export_folder(const std::string& folder);
 void export_model(const World& world, const std::string& folder, const nn::Module& model,
                   const ModelFiles& files);
 
+/// Refuses a folder that holds a model, since transformers would apply an adapter there to it.
+void check_adapter_folder(const std::string& folder);
+
 /// Writes the adapters that `nn::add_lora` gave `model` as a folder that PEFT loads, whose config
 /// names `base_model`. All ranks call it.
 void export_adapter(const World& world, const std::string& folder, const nn::Module& model,

@@ -1,3 +1,5 @@
+#include <filesystem>
+
 #include <nlohmann/json.hpp>
 
 #include "tessera/base/detail/format.h"
@@ -48,6 +50,15 @@ struct PeftAdapters : nn::Module {
 
 }  // namespace
 
+void check_adapter_folder(const std::string& folder) {
+  if (std::error_code ignored; std::filesystem::exists(folder + "/config.json", ignored)) {
+    detail::fail(
+        "{}: it holds a model, to which transformers would apply the adapter; export the adapter "
+        "to another folder",
+        folder);
+  }
+}
+
 void export_adapter(const World& world, const std::string& folder, const nn::Module& model,
                     const std::string& base_model) {
   const PeftAdapters adapters(model, base_model);
@@ -55,6 +66,7 @@ void export_adapter(const World& world, const std::string& folder, const nn::Mod
   std::optional<detail::StagedFolder> staged;
   detail::on_every_rank(world, [&] {
     if (world.rank() != 0) return;
+    check_adapter_folder(folder);
     detail::write_atomically(
         staged.emplace(folder).path_of(kAdapterConfig),
         adapters.config.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");

@@ -5,6 +5,8 @@
 #include "tessera/base/detail/format.h"
 #include "tessera/dtensor/distribute.h"
 #include "tessera/dtensor/grad_mode.h"
+#include "tessera/models/detail/evaluating.h"
+#include "tessera/models/detail/family.h"
 #include "tessera/ops/ops.h"
 
 namespace tessera::models {
@@ -73,6 +75,15 @@ DTensor Generator::feed(const std::vector<Tokens>& texts, bool all_logits) {
     rows.insert(rows.end(), padding.emplace_back(length - std::ssize(text)), text[0]);
     rows.insert(rows.end(), text.begin(), text.end());
   }
+  const int64_t context = model_.config().context;
+  const bool learns_positions = !detail::family_of(model_.config().model_type).positions.empty();
+  most_padding_ = logits_.defined() ? most_padding_ : std::ranges::max(padding);
+  if (learns_positions && cache_.length + length - most_padding_ > context) {
+    fail(
+        "Generator: every text is longer than the {} positions that the model has learnt; start a "
+        "new generator on their ends",
+        context);
+  }
   if (std::ranges::max(padding) > 0) {
     if (logits_.defined())
       fail(
@@ -82,14 +93,16 @@ DTensor Generator::feed(const std::vector<Tokens>& texts, bool all_logits) {
     padding_ = replicated(Tensor::from(padding, {count, 1}));
   }
 
+  const detail::Evaluating scope(model_);
   const NoGrad inference;
   const DTensor tokens = replicated(Tensor::from(rows, {count, length}));
   DecoderInputs inputs{.cache = &cache_};
   if (padding_.defined()) {
     const DTensor positions = arange(cache_.length + length, model_.mesh()) - padding_;
     inputs.key_mask = positions >= 0;
-    // A long text may have filled the context, and is then carried along with the shorter ones.
-    inputs.positions = clamp(narrow(positions, 1, -length, length), 0, model_.config().context - 1);
+    // A long text may have used up the learnt positions, and is then carried along with the others.
+    inputs.positions =
+        clamp(narrow(positions, 1, -length, length), 0, learns_positions ? context - 1 : INT64_MAX);
   }
   const DTensor features = model_.features(tokens, inputs);
   const DTensor logits = model_.logits(all_logits ? features : narrow(features, 1, -1, 1));

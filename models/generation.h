@@ -25,7 +25,9 @@ struct Sampling {
 Tokens choose_tokens(const DTensor& logits, const Sampling& sampling = {});
 
 /// Continues texts side by side, with a cache of their keys and values. All ranks make the same
-/// calls.
+/// calls. The model runs without dropout. Stop reading a text's tokens when it has filled the
+/// model's context: with learnt positions they mean nothing from there on, and once that holds for
+/// all texts it is an error.
 class Generator {
  public:
   /// `model` must outlive it.
@@ -46,6 +48,7 @@ class Generator {
   KvCache cache_;
   /// How many tokens stand before each text, as a column; undefined if none do.
   DTensor padding_;
+  int64_t most_padding_ = 0;
   /// Both are [texts, vocabulary]. The second is kept only for a penalty.
   DTensor logits_;
   DTensor is_seen_;

@@ -6,6 +6,7 @@
 #include "tessera/checkpoint/pretrained.h"
 #include "tessera/models/config_file.h"
 #include "tessera/models/detail/family.h"
+#include "tessera/models/detail/json_file.h"
 
 namespace tessera::models {
 namespace {
@@ -21,7 +22,24 @@ std::string config_in(const std::string& folder) {
         folder +
         ": there is no such folder; give one that holds config.json and the safetensors files");
   }
+  if (has_file(folder + "/adapter_config.json")) {
+    throw Error(folder +
+                ": it holds a PEFT adapter, which is not read; merge it into its model with PEFT's "
+                "merge_and_unload, or remove adapter_config.json to load the model alone");
+  }
   return (std::filesystem::path(folder) / "config.json").string();
+}
+
+/// The text of the token with which the tokenizer ends a text or a turn; empty if it names none.
+std::string end_of_turn(const std::string& folder) {
+  const std::string path = folder + "/tokenizer_config.json";
+  if (!has_file(path)) return "";
+  const nlohmann::json settings = detail::read_json_file(path);
+  for (const char* place : {"/eos_token", "/eos_token/content"}) {
+    const nlohmann::json::json_pointer key(place);
+    if (settings.contains(key) && settings[key].is_string()) return settings[key];
+  }
+  return "";
 }
 
 /// Each with the value at which it does nothing.
@@ -87,8 +105,15 @@ JsonlOptions ModelFolder::data_options(int64_t batch, int64_t length) const {
                        .length = length,
                        .tokenizer = load_tokenizer(),
                        .vocabulary = config.vocabulary};
-  // A default of transformers may lie beyond a small vocabulary.
-  if (!end_tokens.empty() && end_tokens[0] < config.vocabulary) options.end_token = end_tokens[0];
+  // A chat model lists several, and has learnt to end its answers with the tokenizer's.
+  const std::string preferred = end_of_turn(path);
+  for (const int64_t token : end_tokens) {
+    // A default of transformers may lie beyond a small vocabulary.
+    if (token < config.vocabulary &&
+        (!options.end_token || options.tokenizer->decode(token) == preferred)) {
+      options.end_token = token;
+    }
+  }
   return options;
 }
 

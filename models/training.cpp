@@ -4,6 +4,7 @@
 
 #include "tessera/autograd/backward.h"
 #include "tessera/base/detail/format.h"
+#include "tessera/models/detail/evaluating.h"
 #include "tessera/models/detail/mesh_dims.h"
 #include "tessera/nn/clipping.h"
 #include "tessera/ops/ops.h"
@@ -68,21 +69,6 @@ DTensor summed_loss(const Decoder& model, const Batch& batch) {
                        {.ignore_index = kNoLabel, .reduction = Reduction::sum});
 }
 
-/// While it lives, the model is not in training.
-class Evaluating {
- public:
-  explicit Evaluating(const nn::Module& model) : model_(model), was_training_(model.is_training()) {
-    model.eval();
-  }
-  Evaluating(const Evaluating&) = delete;
-  Evaluating& operator=(const Evaluating&) = delete;
-  ~Evaluating() { model_.train(was_training_); }
-
- private:
-  const nn::Module& model_;
-  bool was_training_;
-};
-
 }  // namespace
 
 Batch next_token_batch(const Tensor& rows) {
@@ -111,7 +97,7 @@ DTensor accumulate_gradients(const Decoder& model, const Batch& batch, int64_t m
 }
 
 void Evaluation::add(const Decoder& model, const Batch& batch, int64_t micro_batches) {
-  const Evaluating scope(model);
+  const detail::Evaluating scope(model);
   const NoGrad inference;
   for (const Batch& part : divide("Evaluation", model, batch, micro_batches)) {
     total_loss += summed_loss(model, part).item<double>();

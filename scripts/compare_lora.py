@@ -63,6 +63,7 @@ def main() -> int:
     parser.add_argument("model", type=Path, help="a Hugging Face folder")
     parser.add_argument("--program", default=str(ROOT / "build/bin/tessera-train"))
     args = parser.parse_args()
+    transformers.logging.disable_progress_bar()
     tokenizer = transformers.AutoTokenizer.from_pretrained(args.model)
     # With this length, one row holds each example once.
     length = sum(len(tokenizer.encode(row["prompt"] + row["completion"])) for row in ROWS)

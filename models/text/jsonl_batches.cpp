@@ -65,6 +65,7 @@ class JsonlBatches::Packer {
 
   const JsonlPosition& position() const { return at_; }
   int64_t examples() const { return lines_.count(); }
+  int64_t longest() const { return longest_; }
   uint64_t checksum() const { return checksum_; }
 
  private:
@@ -96,6 +97,7 @@ class JsonlBatches::Packer {
     }
     lines_.next(
         [this](const std::string& line) { example_.emplace(line, options_).tokenize(options_); });
+    longest_ = std::max(longest_, std::ssize(example_->ids) - 1);
     return true;
   }
 
@@ -104,6 +106,7 @@ class JsonlBatches::Packer {
   uint64_t checksum_ = 0;
   detail::JsonlLines lines_;
   JsonlPosition at_;
+  int64_t longest_ = 0;
   /// The one that `at_` is in, if it has been read.
   std::optional<JsonlExample> example_;
 };
@@ -125,6 +128,7 @@ std::optional<Batch> JsonlBatches::next() { return packer_->next(); }
 JsonlPosition JsonlBatches::position() const { return packer_->position(); }
 void JsonlBatches::seek(const JsonlPosition& position) { packer_->seek(position); }
 int64_t JsonlBatches::examples() const { return packer_->examples(); }
+int64_t JsonlBatches::longest() const { return packer_->longest(); }
 uint64_t JsonlBatches::checksum() const { return packer_->checksum(); }
 
 }  // namespace tessera::models

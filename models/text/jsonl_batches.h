@@ -56,6 +56,8 @@ class JsonlBatches {
   void seek(const JsonlPosition& position);
 
   int64_t examples() const;
+  /// The least `length` that would have cut none of the examples that were read so far.
+  int64_t longest() const;
   /// Of the examples, however their lines are written.
   uint64_t checksum() const;
 

@@ -154,7 +154,7 @@ Tokenizer Tokenizer::load(const std::string& path) {
   return Tokenizer(std::move(parts));
 }
 
-std::vector<int64_t> Tokenizer::encode(std::string_view text) const {
+std::vector<int64_t> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
   if (const std::string fault = detail::utf8_fault(text); !fault.empty()) {
     fail("encode: {}; convert it, with iconv say", fault);
   }
@@ -165,6 +165,11 @@ std::vector<int64_t> Tokenizer::encode(std::string_view text) const {
     } else {
       parts_->encode_piece(piece, piece.data() == text.data(), ids);
     }
+  }
+  const std::vector<int64_t>& start = parts_->frame.before;
+  if (!options.repeats_start_token && ids.size() >= 2 * start.size() &&
+      std::equal(start.begin(), start.end(), ids.begin() + std::ssize(start))) {
+    ids.erase(ids.begin(), ids.begin() + std::ssize(start));
   }
   ids.insert(ids.end(), parts_->frame.after.begin(), parts_->frame.after.end());
   return ids;

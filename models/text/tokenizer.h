@@ -8,6 +8,12 @@
 
 namespace tessera::models {
 
+struct EncodeOptions {
+  /// Whether a text that begins with the start token, as one from a chat template does, gets
+  /// another. The `tokenizers` package gives it one.
+  bool repeats_start_token = true;
+};
+
 /// A BPE tokenizer in Hugging Face's format: on bytes, as in GPT-2 and Llama 3, or on characters
 /// with bytes to fall back on, as in Llama 2. Any number of threads may use one at once.
 class Tokenizer {
@@ -17,7 +23,7 @@ class Tokenizer {
   static Tokenizer load(const std::string& path);
 
   /// The ids of UTF-8 text, with those that the file puts around every text, such as a start token.
-  std::vector<int64_t> encode(std::string_view text) const;
+  std::vector<int64_t> encode(std::string_view text, const EncodeOptions& options = {}) const;
   /// The bytes of a token within a text. They may end inside a character; see Utf8Stream. An id
   /// without a token, as from the padding of a model's vocabulary, has none.
   std::string decode(int64_t id) const;

@@ -103,25 +103,54 @@ TEST_CASE("adapters that cannot work are refused") {
   });
 }
 
-RANKS_TEST("a quantised model is near the plain one, and the same on every mesh") {
+RANKS_TEST("a quantised model computes what its rounded weights do, on every mesh") {
   on_ranks({2, 5}, [](World& world) {
     for (const char* name : {"gpt2", "llama-tied", "gemma3", "phi3"}) {
       INFO(name);
       const ModelFolder folder = test_model(name);
-      const auto logits_on = [&](const DeviceMesh& mesh) {
-        const Decoder model(folder.config);
-        nn::quantize(model);
-        shard(model, mesh);
-        folder.load_weights(model, {.dtype = std::nullopt});
-        CHECK_ERROR(model.named_parameters()[0].parameter.stored(), "quantised");
-        return logits_of(model, folder);
-      };
       const DeviceMesh mesh(world, {{"tp", -1}});
-      const Tensor sharded = logits_on(mesh);
-      CHECK_LT(distance(sharded, logits_on(mesh.local())), 1e-4);
-      // The logits reach about 5.
-      CHECK_LT(distance(sharded, answer(folder, "logits")), 0.3);
+      const Decoder quantised(folder.config);
+      nn::quantize(quantised);
+      shard(quantised, mesh);
+      folder.load_weights(quantised, {.dtype = std::nullopt});
+      CHECK_ERROR(quantised.named_parameters()[0].parameter.stored(), "quantised");
+
+      const Decoder rounded(folder.config);
+      shard(rounded, mesh.local());
+      folder.load_weights(rounded);
+      const std::vector<nn::NamedParameter> weights = quantised.distinct_parameters();
+      for (size_t i = 0; i < weights.size(); ++i) {
+        const nn::Parameter own = rounded.distinct_parameters()[i].parameter;
+        const DTensor value =
+            weights[i].parameter.value().detach().to(DType::float32).full_tensor();
+        const DTensor exact = own.stored().detach();
+        CHECK((value - exact).abs().max().item<double>() <= exact.abs().max().item<double>() / 250);
+        own.set_value(value);
+      }
+      CHECK_LT(distance(logits_of(quantised, folder), logits_of(rounded, folder)), 1e-4);
     }
+  });
+}
+
+TEST_CASE("a generator has no dropout, and goes past the context alike alone and in a batch") {
+  simulate(1, [](World& world) {
+    ModelFolder folder = test_model("qwen2");
+    folder.config.dropout = 0.5;
+    const Decoder model(folder.config);
+    shard(model, DeviceMesh(world, {1}));
+    folder.load_weights(model);
+    Tokens text(folder.config.context + 6);
+    for (size_t i = 0; i < text.size(); ++i) text[i] = static_cast<int64_t>(i * i % 29);
+    CHECK_LT(distance(Generator(model).feed({text})[0].local(),
+                      Generator(model).feed({text, {1}})[0].local()),
+             1e-4);
+    CHECK(model.is_training());
+
+    const ModelFolder learnt = test_model("gpt2");
+    const Decoder gpt2(learnt.config);
+    shard(gpt2, model.mesh());
+    learnt.load_weights(gpt2);
+    CHECK_ERROR(Generator(gpt2).feed({Tokens(25)}), "Generator", "24 positions");
   });
 }
 

@@ -27,6 +27,19 @@ ModelFolder open_with(const std::string& name, const std::string& changes) {
   return ModelFolder(folder.path());
 }
 
+TEST_CASE("of several end tokens, examples get the one that the tokenizer names") {
+  const TemporaryFolder folder;
+  write_file(folder / "config.json", R"({"model_type": "gpt2", "eos_token_id": [1, 2]})");
+  write_file(folder / "tokenizer.json",
+             R"({"pre_tokenizer": {"type": "ByteLevel"}, "decoder": {"type": "ByteLevel"},
+    "model": {"type": "BPE", "vocab": {"a": 0, "b": 1, "c": 2}, "merges": []}})");
+  CHECK_EQ(ModelFolder(folder.path()).data_options(1, 1).end_token.value_or(-1), 1);
+  for (const char* settings : {R"({"eos_token": "c"})", R"({"eos_token": {"content": "c"}})"}) {
+    write_file(folder / "tokenizer_config.json", settings);
+    CHECK_EQ(ModelFolder(folder.path()).data_options(1, 1).end_token.value_or(-1), 2);
+  }
+}
+
 TEST_CASE("GPT-2's aliases win over its own names") {
   const ModelFolder folder = open_with("gpt2", R"({"num_attention_heads": 2, "hidden_size": 8,
       "num_hidden_layers": 1, "max_position_embeddings": 9})");

@@ -47,6 +47,16 @@ TEST_CASE("examples are packed as documents, with a loss only where they ask for
   CHECK_EQ(ids_of(last.labels), Ids{12, 13, 6, -100, -100});
   CHECK_EQ(ids_of(last.documents), Ids{0, 0, 1, 2, 2});
   CHECK_FALSE(data.next());
+  CHECK_EQ(data.longest(), 12);
+}
+
+TEST_CASE("padding that an attention mask marks is left out") {
+  const JsonlFile file(R"({"input_ids": [9, 9, 1, 2, 3], "attention_mask": [0, 0, 1, 1, 1]}
+{"input_ids": [4, 5, 9], "labels": [4, 6, 9], "attention_mask": [1, 1, 0]})");
+  const Batch batch =
+      *JsonlBatches({file.path}, {.batch = 1, .length = 3, .shuffles = false}).next();
+  CHECK_EQ(ids_of(batch.tokens), Ids{1, 2, 4});
+  CHECK_EQ(ids_of(batch.labels), Ids{2, 3, 6});
 }
 
 TEST_CASE("each pass has every example once, in its own order, and goes on from any position") {
@@ -110,6 +120,8 @@ TEST_CASE("a bad line is named by its file and number") {
   CHECK_ERROR(read(R"({"input_ids": [1, 120]})"), "line 3", "120", "0 to 119");
   CHECK_ERROR(read(R"({"input_ids": [1, -100]})"), "line 3", "-100");
   CHECK_ERROR(read(R"({"input_ids": [1, 2], "labels": [2]})"), "line 3", "1 labels for 2");
+  CHECK_ERROR(read(R"({"input_ids": [1, 2], "attention_mask": [1, 2]})"), "attention_mask");
+  CHECK_ERROR(read("\x1f\x8b"), "gunzip");
   CHECK_ERROR(read(R"({"text": "z"})"), "line 3", "122", "tokenizer");
   CHECK_ERROR(read("{\"text\": \"\xe9\"}"), "line 3", "UTF-8");
   CHECK_ERROR(read(R"({"messages": [{"role": "user", "content": "a"}]})"), "line 3",

@@ -101,13 +101,16 @@ TEST_CASE("ignore_merges takes a word that is a token as it is") {
 }
 
 TEST_CASE("a template puts its tokens around the text") {
-  const Tokenizer tokenizer = load(R"({"post_processor": {"type": "Sequence", "processors": [
+  const Tokenizer tokenizer = load(R"({"added_tokens": [{"id": 20, "content": "<s>"}],
+    "post_processor": {"type": "Sequence", "processors": [
     {"type": "ByteLevel"},
     {"type": "TemplateProcessing",
      "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}},
                 {"SpecialToken": {"id": "</s>"}}],
      "special_tokens": {"<s>": {"ids": [20]}, "</s>": {"ids": [21]}}}]}})");
-  CHECK(tokenizer.encode("a") == Ids{20, 0, 21});
+  CHECK(tokenizer.encode("<s>a") == Ids{20, 20, 0, 21});
+  for (const char* text : {"a", "<s>a"})
+    CHECK(tokenizer.encode(text, {.repeats_start_token = false}) == Ids{20, 0, 21});
 }
 
 TEST_CASE("the longest added token is found, and may swallow spaces") {

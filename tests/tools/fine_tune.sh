@@ -30,3 +30,19 @@ agree "$last" "$(on_two tessera-train --init merged --eval rows.jsonl --length 2
 
 "$bin/tessera-train" --init base --text rows.jsonl --steps 1 --length 8 2>&1 | grep -a 'data is probably meant' ||
   fail "--text on JSONL gives no hint"
+
+refused() { ! "$bin/tessera-train" "${@:2}" >said 2>&1 && grep -aq -e "$1" said || fail "${*:2}: $(<said)"; }
+refused 'same folder' "${flags[@]}" --export both --export-adapter ./both/
+refused 'holds an adapter' "${flags[@]}" --export adapter
+refused 'holds a model' "${flags[@]}" --export-adapter merged
+refused 'merge_and_unload' --init adapter --eval rows.jsonl
+refused 'must stay' --resume run --lora-alpha 300
+echo '[{"text": "abc"}]' >array.json
+refused 'jq -c' --init base --eval array.json
+
+"$bin/tessera-train" --init base --eval rows.jsonl --length 4 2>&1 | grep -a 'needs a --length of' ||
+  fail "a cut example gives no warning"
+"$bin/tessera-train" --init base --data rows.jsonl --steps 1 --warmup 1 --metrics new/metrics >/dev/null
+grep -q '"lr":2e-05' new/metrics || fail "fine-tuning does not start gently: $(<new/metrics)"
+"$bin/tessera-train" --resume run --steps 0 --export resumed >/dev/null
+[[ -s resumed/model.safetensors ]] || fail "a checkpoint is not exported"

@@ -23,7 +23,7 @@ std::string prompt_in_json(const Prompt& line) {
   };
   const auto row = nlohmann::json::parse(line.text, is_shallow, false);
   if (!row.is_object() || !row.contains("prompt") || !row["prompt"].is_string()) {
-    fail("{}: it must be a JSON object with a text under \"prompt\"", line.source);
+    fail("{}: each line must be a JSON object with a text under \"prompt\"", line.source);
   }
   return row["prompt"];
 }
@@ -62,7 +62,9 @@ std::vector<Prompt> read_prompts(const std::string& path) {
   }
   if (!lines.eof()) fail("{}: {}; give --prompts a readable file", name, std::strerror(errno));
   if (prompts.empty()) fail("{}: there is no prompt in it; write one on each line", name);
-  if (path == "-" ? prompts[0].text.starts_with('{') : path.ends_with(".jsonl")) {
+  const std::string& first = prompts[0].text;
+  if ((first.starts_with('{') && (path == "-" || nlohmann::json::accept(first))) ||
+      path.ends_with(".jsonl") || path.ends_with(".json")) {
     for (Prompt& prompt : prompts) prompt.text = prompt_in_json(prompt);
   }
   return prompts;
@@ -70,8 +72,9 @@ std::vector<Prompt> read_prompts(const std::string& path) {
 
 models::Tokens encode_prompt(const Prompt& prompt, const models::Tokenizer* tokenizer,
                              const models::DecoderConfig& config) try {
-  const models::Tokens tokens =
-      tokenizer != nullptr ? tokenizer->encode(prompt.text) : parse_ids(prompt.text);
+  const models::Tokens tokens = tokenizer != nullptr
+                                    ? tokenizer->encode(prompt.text, {.repeats_start_token = false})
+                                    : parse_ids(prompt.text);
   if (tokens.empty()) fail("it has no tokens; give some text to continue");
   if (std::ssize(tokens) > config.context) {
     fail("it has {} tokens, but the model's context holds {}; shorten it", tokens.size(),

@@ -23,6 +23,8 @@ class TrainingBatches {
   std::string size_in_words() const;
   /// Some tokens with which a sample can start.
   std::vector<int64_t> opening(int64_t count);
+  /// Of the examples that were read so far; zero for a plain text.
+  int64_t longest() const { return data_ ? data_->longest() : 0; }
 
   std::vector<std::string> warnings;
 
@@ -40,6 +42,7 @@ class EvaluationSet {
 
   /// Over all of them. A plain text is cut into rows of `--length`.
   models::Evaluation evaluate(const models::Decoder& model);
+  int64_t longest() const { return data_ ? data_->longest() : 0; }
 
  private:
   const TrainFlags& flags_;

@@ -54,7 +54,7 @@ std::string normalized(std::string text) {
 }  // namespace
 
 bool looks_like_jsonl(const std::string& path) {
-  if (path.ends_with(".jsonl")) return true;
+  if (path.ends_with(".jsonl") || path.ends_with(".json")) return true;
   if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) return false;
   std::string start(size_t{1} << 20, '\0');
   start.resize(

@@ -57,7 +57,6 @@ Learner::Learner(const TrainFlags& flags, const std::optional<models::ModelFolde
 
 std::string Learner::sample(std::vector<int64_t> tokens, int64_t count,
                             const models::JsonlOptions& text) const {
-  model.eval();
   models::Generator generator(model, {.temperature = 0.7});
   generator.feed({tokens});
   for (; count > 0; --count) {

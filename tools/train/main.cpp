@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cmath>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -54,7 +55,8 @@ class TrainingRun {
 
   void run() {
     const int64_t resumed_at = done_;
-    if (done_ == 0 || done_ >= last_step()) evaluate();
+    // A finished run's metrics have this evaluation already.
+    if (done_ == 0 || done_ >= last_step()) evaluate(done_ == 0 || flags_.steps == 0);
     const bool is_stopped = take_steps();
     // Repeating a finished run must not push its older checkpoints out.
     if (!flags_.save.empty() && (flags_.run.empty() || done_ > resumed_at)) {
@@ -99,6 +101,7 @@ class TrainingRun {
     int64_t trained = 0;
     for (const DTensor& parameter : model.parameters()) trained += parameter.numel();
     if (batches_) {
+      std::ranges::for_each(flags_.warnings, warn);
       std::ranges::for_each(batches_->warnings, warn);
       if (!flags_.resume.empty()) warn_of_changes(flags_.saved, current_settings());
       outputs_->announce();
@@ -147,6 +150,7 @@ class TrainingRun {
       throw Error(
           fmt::format("the loss is {} at step {}; lower --lr from {}", loss, done_, flags_.lr));
     if (!speaks_) return;
+    warn_of_cut_example(batches_->longest());
     metrics_->add_step(
         done_, loss, flags_.lr * lr_factor,
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
@@ -161,14 +165,23 @@ class TrainingRun {
     progress.report(done_, loss, on_one_rank);
   }
 
-  void evaluate() {
+  void warn_of_cut_example(int64_t length) {
+    if (length <= flags_.length || std::exchange(has_warned_of_cut_, true)) return;
+    warn(
+        fmt::format("an example needs a --length of {}, so it is cut into pieces of {} tokens that "
+                    "do not see each other; a completion then loses its prompt",
+                    length, flags_.length));
+  }
+
+  void evaluate(bool is_recorded = true) {
     if (!evaluation_) return;
     const models::Evaluation result = evaluation_->evaluate(learner_->model);
     if (!speaks_) return;
+    warn_of_cut_example(evaluation_->longest());
     Progress::print_line(
         fmt::format("eval after step {}: loss {:.6f}, perplexity {:.4f}, on {} tokens", done_,
                     result.loss(), result.perplexity(), result.labels));
-    metrics_->add_evaluation(done_, result);
+    if (is_recorded) metrics_->add_evaluation(done_, result);
   }
 
   void save() {
@@ -200,6 +213,7 @@ class TrainingRun {
   std::optional<Learner> learner_;
   std::optional<Metrics> metrics_;
   int64_t done_ = 0;
+  bool has_warned_of_cut_ = false;
   std::string settings_;
   CheckpointState state_;
   std::optional<RunOutputs> outputs_;

@@ -35,7 +35,9 @@ int64_t bytes_to_keep(const std::string& path, int64_t done) {
 
 Metrics::Metrics(const std::string& path, int64_t done) : path_(path), done_(done) {
   if (path.empty()) return;
-  if (std::error_code ignored; std::filesystem::is_regular_file(path, ignored)) {
+  std::error_code ignored;
+  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);
+  if (std::filesystem::is_regular_file(path, ignored)) {
     std::filesystem::resize_file(path, bytes_to_keep(path, done), ignored);
   }
   file_.open(path, std::ios::app);

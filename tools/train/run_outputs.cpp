@@ -49,7 +49,10 @@ RunOutputs::RunOutputs(World world, const TrainFlags& flags,
     check_writable(flags.run.empty() ? "--save" : "--run", flags.save);
     detail::refuse_foreign_index(flags.save);
   }
-  if (!flags.export_adapter.empty()) check_writable("--export-adapter", flags.export_adapter);
+  if (!flags.export_adapter.empty()) {
+    check_writable("--export-adapter", flags.export_adapter);
+    models::check_adapter_folder(flags.export_adapter);
+  }
   if (flags.export_to.empty()) return;
   check_writable("--export", flags.export_to);
   models::check_export_folder(flags.export_to);

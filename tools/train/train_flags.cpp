@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "tessera/checkpoint/checkpoint.h"
+#include "tessera/models/model_folder.h"
 
 #include "tools/common/command_line.h"
 #include "tools/common/training_mesh.h"
@@ -99,14 +100,18 @@ void TrainFlags::add_to(FlagParser& parser) {
   parser.add_number("--steps", steps, "Optimizer steps; 0 only evaluates", 0, kMostSteps);
   parser.add_number("--seed", seed, "For the weights, the batches, dropout and the sample", 0,
                     std::numeric_limits<int64_t>::max());
-  parser.add_real("--lr", lr, "The highest learning rate; it falls to a tenth by the last step");
+  parser.add_real("--lr", lr,
+                  "The highest learning rate; it falls to a tenth by the last step. With --init "
+                  "the default is 2e-5 on --data, and 2e-4 with --lora");
   add_size("--warmup", warmup, "The step at which the rate has risen to --lr", kMostSteps);
   parser.add_real("--clip", clip, "The most that the gradients' norm may be; 0 for no limit");
   parser.add_real("--dropout", dropout, "The probability of dropout");
   add_size("--batch", batch, "Rows in a step, over all ranks", 1 << 16);
   add_size("--micro-batches", micro_batches,
            "The parts in which a step's rows pass through the model, to save memory", 1 << 16);
-  add_size("--length", length, "Tokens in a row", 1 << 20);
+  add_size("--length", length,
+           "Tokens in a row; with --init the default is up to 512 on --data, or with --lora",
+           1 << 20);
   parser.add_switch("--in-order", in_order,
                     "Read the text or the data from its start, not in a random order");
   add_size("--layers", layers, "Transformer blocks", 1024);
@@ -160,9 +165,10 @@ void TrainFlags::check_data(const FlagParser& parser) {
   if (parser.was_given("--data")) text.clear();
   const bool has_nothing_to_learn = !init.empty() && text.empty() && data.empty() && resume.empty();
   if (!eval.empty() && has_nothing_to_learn && !parser.was_given("--steps")) steps = 0;
-  if (eval.empty() && steps == 0)
+  if (steps == 0 && eval.empty() && export_to.empty() && export_adapter.empty())
     throw Error(
-        "--steps is \"0\"; it must be a whole number from 1 up, unless there is a file to --eval");
+        "--steps is \"0\"; it must be a whole number from 1 up, unless there is something to "
+        "--eval or --export");
   if (eval.empty() && eval_every > 0)
     throw Error("--eval-every needs something to evaluate; add --eval FILE");
   if (steps == 0 && !save.empty())
@@ -186,11 +192,39 @@ void TrainFlags::check_adapters(const FlagParser& parser) const {
     if (lora == 0 && parser.was_given(flag))
       throw Error(fmt::format("{} needs adapters; add --lora RANK", flag));
   }
-  if (!resume.empty() && (lora != saved.lora || lora_layers != saved.lora_layers)) {
+  if (!resume.empty() &&
+      (lora != saved.lora || lora_alpha != saved.lora_alpha || lora_layers != saved.lora_layers)) {
     throw Error(
-        fmt::format("--lora and --lora-layers must stay as {} has them; leave them out, or export "
-                    "that run and start from the export",
+        fmt::format("--lora, --lora-alpha and --lora-layers must stay as {} has them; leave them "
+                    "out, or export that run and start from the export",
                     resume));
+  }
+  const auto place = [](const std::string& path) {
+    std::error_code ignored;
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(path) / "", ignored) / "";
+  };
+  if (!export_to.empty() && !export_adapter.empty() && place(export_to) == place(export_adapter)) {
+    throw Error(
+        "--export and --export-adapter name the same folder, where transformers would apply the "
+        "adapter a second time; give two");
+  }
+}
+
+// A run on a plain text without adapters keeps the defaults with which it was released.
+void TrainFlags::take_fine_tuning_defaults(const FlagParser& parser) {
+  if (init.empty() || !resume.empty()) return;
+  if (data.empty() && lora == 0 && steps > 0) {
+    if (!parser.was_given("--lr")) {
+      warnings.push_back(fmt::format(
+          "the rate {} suits a new model, and may ruin a pretrained one; try --lr 2e-5", lr));
+    }
+  } else {
+    if (!parser.was_given("--lr")) lr = lora > 0 ? 2e-4 : 2e-5;
+    if (!parser.was_given("--length"))
+      length = std::min<int64_t>(models::ModelFolder(init).config.context, 512);
+  }
+  if (steps > 0 && text.empty() && data.empty()) {
+    warnings.emplace_back("there is no --data or --text, so it learns the built-in stories");
   }
 }
 
@@ -233,6 +267,7 @@ void TrainFlags::complete(FlagParser& parser, int argc, char** argv) {
     }
   }
   check_data(parser);
+  take_fine_tuning_defaults(parser);
   std::error_code ignored;
   if (!init.empty() && std::filesystem::equivalent(init, export_to, ignored)) {
     throw Error("--export would overwrite the model that --init reads; give another folder");

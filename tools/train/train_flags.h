@@ -87,10 +87,13 @@ struct TrainFlags : RunSettings {
   std::string metrics;
   /// Those of the checkpoint to resume.
   RunSettings saved;
+  /// About defaults that are probably not meant.
+  std::vector<std::string> warnings;
 
  private:
   void check_data(const FlagParser& parser);
   void check_adapters(const FlagParser& parser) const;
+  void take_fine_tuning_defaults(const FlagParser& parser);
 };
 
 /// The name under which a checkpoint keeps the settings.

@@ -1,5 +1,7 @@
 #include "tessera/models/text/detail/jsonl_example.h"
 
+#include <algorithm>
+
 #include <nlohmann/json.hpp>
 
 #include "tessera/base/detail/format.h"
@@ -26,8 +28,14 @@ constexpr std::string_view kChatRemedy =
       print(json.dumps({"input_ids": ids, "labels": [-100] * len(start) + ids[len(start):]})))";
 
 Json parse_object(const std::string& line) {
+  if (line.starts_with("\x1f\x8b")) fail("the file is compressed; unpack it with gunzip");
   if (const std::string fault = utf8_fault(line); !fault.empty())
     fail("{}; convert the file, with iconv say", fault);
+  if (line[line.find_first_not_of(" \t\r")] == '[') {
+    fail(
+        "it starts a JSON array; a JSONL file has one object on each line, as jq -c '.[]' writes "
+        "them");
+  }
   // Nothing deeper than a list's items is read, so deep nesting builds nothing.
   const auto is_shallow = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
     return depth <= 2;
@@ -75,8 +83,21 @@ std::vector<int64_t> read_ids(const Json& row, const char* key, int64_t vocabula
   return ids;
 }
 
+/// Leaves out the padding, which a tokenizer marks by zeros in `mask`.
+void keep_attended(const Json& mask, std::vector<int64_t>& values) {
+  const auto is_bit = [](const Json& item) { return item == 0 || item == 1; };
+  if (!mask.is_array() || mask.size() != values.size() || !std::ranges::all_of(mask, is_bit)) {
+    fail("its \"attention_mask\" must have a 0 or a 1 for each of the {} input_ids", values.size());
+  }
+  size_t kept = 0;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (mask[i] == 1) values[kept++] = values[i];
+  }
+  values.resize(kept);
+}
+
 std::vector<int64_t> encode(const std::string& text, const models::JsonlOptions& options) {
-  if (options.tokenizer) return options.tokenizer->encode(text);
+  if (options.tokenizer) return options.tokenizer->encode(text, {.repeats_start_token = false});
   const auto* bytes = reinterpret_cast<const unsigned char*>(text.data());
   return {bytes, bytes + text.size()};
 }
@@ -93,6 +114,10 @@ JsonlExample::JsonlExample(const std::string& line, const models::JsonlOptions& 
           "it has {} labels for {} input_ids; give one for each, unshifted, with -100 where there "
           "is no loss",
           labels.size(), ids.size());
+    }
+    if (has(row, "attention_mask")) {
+      keep_attended(row["attention_mask"], ids);
+      keep_attended(row["attention_mask"], labels);
     }
   } else if (has(row, "text") && !(has(row, "prompt") && has(row, "completion"))) {
     completion = read_text(row, "text");
