@@ -1,5 +1,6 @@
 #include "tessera/models/config.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "tessera/base/detail/format.h"

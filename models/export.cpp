@@ -64,16 +64,16 @@ std::string config_text(Json config) {
 
 }  // namespace
 
-ModelFiles model_files(const ModelFolder& folder) {
-  const std::string& source = folder.path;
+ModelFiles model_files(const ModelFolder& source) {
+  const std::string& folder = source.path;
   ModelFiles files = {
-      {kConfig, config_text(detail::read_json_file(detail::path_in(source, kConfig)))}};
+      {kConfig, config_text(detail::read_json_file(detail::path_in(folder, kConfig)))}};
   std::vector<std::string> names(std::begin(kCompanions), std::end(kCompanions));
-  for (const std::string& name : detail::names_in(detail::path_in(source, kTemplates))) {
+  for (const std::string& name : detail::names_in(detail::path_in(folder, kTemplates))) {
     names.push_back(detail::path_in(kTemplates, name));
   }
   for (const std::string& name : names) {
-    const std::string path = detail::path_in(source, name);
+    const std::string path = detail::path_in(folder, name);
     if (std::error_code ignored; !fs::is_regular_file(path, ignored)) continue;
     const detail::InputFile file(path);
     files[name] = file.read(0, file.size(), "the file");

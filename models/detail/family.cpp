@@ -1,5 +1,7 @@
 #include "tessera/models/detail/family.h"
 
+#include <algorithm>
+
 #include "tessera/base/detail/format.h"
 #include "tessera/models/config.h"
 
