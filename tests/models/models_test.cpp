@@ -65,8 +65,8 @@ RANKS_TEST("pretrained models give the logits and greedy tokens of transformers"
 }
 
 RANKS_TEST("three steps of training give the losses of transformers") {
-  on_ranks({1, 2, 3, 4}, [](World& world) {
-    const char* meshes[] = {"dp=1", "fsdp=2", "tp=3", "cp=2,tp=2"};
+  on_ranks({1, 2, 3, 4, 5}, [](World& world) {
+    const char* meshes[] = {"dp=1", "fsdp=2", "tp=3", "cp=2,tp=2", "tp=5"};
     const DeviceMesh mesh(world, parse_mesh_dims(meshes[world.size() - 1]));
     for (const std::string& name : kModels) {
       INFO(name);
