@@ -41,5 +41,8 @@
 #include "tessera/nn/schedule.h"
 #include "tessera/nn/sgd.h"
 #include "tessera/ops/ops.h"
+#include "tessera/pipeline/pipeline.h"
+#include "tessera/pipeline/schedule_picture.h"
+#include "tessera/pipeline/stages.h"
 #include "tessera/placements/printing.h"
 #include "tessera/tensor/cuda.h"

@@ -1,9 +1,11 @@
 #include "tessera/autograd/recompute.h"
 
+#include "tessera/autograd/detail/costly_results.h"
 #include "tessera/base/detail/format.h"
 #include "tessera/base/detail/scoped.h"
 #include "tessera/dtensor/detail/engine_mode.h"
 #include "tessera/dtensor/detail/recipe.h"
+#include "tessera/dtensor/detail/stages.h"
 #include "tessera/dtensor/grad_mode.h"
 #include "tessera/ops/unary.h"
 
@@ -13,33 +15,38 @@ namespace {
 using namespace detail;
 using Function = std::function<DTensor(const std::vector<DTensor>&)>;
 using Saver = decltype(Recording::saver);
+using KernelRunner = decltype(Recording::kernel_runner);
 
 /// One call. The graph is that of the first run; the second only supplies the saved tensors, which
 /// are told apart by the order in which they were saved.
 class Frame : public std::enable_shared_from_this<Frame> {
  public:
-  Frame(Function function, const std::vector<DTensor>& inputs)
+  Frame(Function function, const std::vector<DTensor>& inputs, const RecomputeOptions& options)
       : function_(std::move(function)),
         generator_(RankContext::current().generator),
+        rows_(RankContext::current().state<Recording>().rows),
         strict_(is_strict()) {
-    for (const DTensor& x : inputs) {
-      inputs_.push_back(
-          {SavedTensor(x), x.defined() && x.needs_grad(), x.defined() && state_of(x).recipe});
-    }
+    for (const DTensor& x : inputs) inputs_.emplace_back(x);
+    if (options.cheap_ops_only) costly_.emplace();
   }
 
   DTensor run_first(const std::vector<DTensor>& inputs) {
-    const Scoped<Saver> saving(
-        RankContext::current().state<Recording>().saver, [this](const DTensor& x) {
-          // The value lives as long as its recipe, so backward frees it as it would a saved tensor.
-          const auto value = std::make_shared<DTensor>();
-          slots_.push_back({value, x.shape(), x.dtype()});
-          return std::make_shared<const Recipe>(Recipe{[frame = shared_from_this(), value] {
-            if (!value->defined()) frame->run_again();
-            return *value;
-          }});
-        });
+    Recording& state = RankContext::current().state<Recording>();
+    const Scoped<KernelRunner> keeping(state.kernel_runner, first_runner());
+    Staging::Mover& mover = Staging::current().mover;
+    const Scoped<Staging::Mover> noting(mover, first_mover(mover));
+    const Scoped<Saver> saving(state.saver, [this](const DTensor& x) {
+      if (costly_) costly_->note_saved(x);
+      // The value lives as long as its recipe, so backward frees it as it would a saved tensor.
+      const auto value = std::make_shared<DTensor>();
+      slots_.push_back({value, x.shape(), x.dtype()});
+      return std::make_shared<const Recipe>(Recipe{[frame = shared_from_this(), value] {
+        if (!value->defined()) frame->run_again();
+        return *value;
+      }});
+    });
     DTensor result = function_(inputs);
+    if (costly_) costly_->finish_first();
     generator_after_ = RankContext::current().generator;
     writes_ = next_write();
     return result;
@@ -47,6 +54,11 @@ class Frame : public std::enable_shared_from_this<Frame> {
 
  private:
   struct Input {
+    explicit Input(const DTensor& x)
+        : value(x),
+          needs_grad(x.defined() && x.needs_grad()),
+          has_recipe(x.defined() && state_of(x).recipe) {}
+
     SavedTensor value;
     bool needs_grad;
     bool has_recipe;
@@ -69,6 +81,42 @@ class Frame : public std::enable_shared_from_this<Frame> {
     return x;
   }
 
+  /// An outer call's runner never sees these ops: it cannot tell which of their results are needed.
+  KernelRunner first_runner() {
+    if (!costly_) return nullptr;
+    return [this](const Call& /*call*/, bool is_costly, const CostlyResults::Kernel& kernel) {
+      return costly_->run_first(is_costly, kernel);
+    };
+  }
+
+  KernelRunner second_runner() {
+    if (!costly_) return nullptr;
+    return [this](const Call& call, bool is_costly, const CostlyResults::Kernel& kernel) {
+      std::optional<OpShards> shards = costly_->run_again(call, is_costly, kernel);
+      if (!shards) refuse(0);
+      return *std::move(shards);
+    };
+  }
+
+  /// Under a pipeline's schedule, no other stage sends anything again, so what came is kept.
+  Staging::Mover first_mover(const Staging::Mover& outer) {
+    if (!outer) return nullptr;
+    return [this, outer](const DTensor& x, const DeviceMesh& stage) {
+      DTensor y = outer(x, stage);
+      const Scoped<Saver> kept(RankContext::current().state<Recording>().saver, nullptr);
+      moved_.emplace_back(y);
+      return y;
+    };
+  }
+
+  Staging::Mover second_mover() {
+    if (moved_.empty()) return nullptr;
+    return [this](const DTensor& /*x*/, const DeviceMesh& /*stage*/) {
+      if (next_moved_ == moved_.size()) refuse(0);
+      return restore(moved_[next_moved_++]);
+    };
+  }
+
   void run_again() {
     std::vector<DTensor> inputs;
     inputs.reserve(inputs_.size());
@@ -78,6 +126,9 @@ class Frame : public std::enable_shared_from_this<Frame> {
     const GradMode recording(true);
     const Scoped<Run> unchanged(state.forbidden_writes, {writes_, next_write()});
     const Scoped<GeneratorState> same_draws(context.generator, generator_);
+    const Scoped<BatchRows> same_rows(state.rows, rows_);
+    const Scoped<KernelRunner> sparing(state.kernel_runner, second_runner());
+    const Scoped<Staging::Mover> same_moves(Staging::current().mover, second_mover());
     EngineMode& mode = context.state<EngineMode>();
     const Scoped<bool> same_mode(mode.strict, strict_);
     const Scoped<bool> careful(mode.passes_all_sums, false);
@@ -106,18 +157,27 @@ class Frame : public std::enable_shared_from_this<Frame> {
   Function function_;
   GeneratorState generator_;
   GeneratorState generator_after_;
+  BatchRows rows_;
   /// It decides layouts and steps, so the second run must have that of the first.
   bool strict_;
   int64_t writes_ = 0;
   std::vector<Input> inputs_;
   std::vector<Slot> slots_;
+  std::optional<CostlyResults> costly_;
+  std::vector<Input> moved_;
+  size_t next_moved_ = 0;
 };
 
 }  // namespace
 
 DTensor recompute(const Function& function, const std::vector<DTensor>& inputs) {
+  return recompute(function, inputs, {});
+}
+
+DTensor recompute(const Function& function, const std::vector<DTensor>& inputs,
+                  const RecomputeOptions& options) {
   if (!is_grad_enabled()) return function(inputs);
-  return std::make_shared<Frame>(function, inputs)->run_first(inputs);
+  return std::make_shared<Frame>(function, inputs, options)->run_first(inputs);
 }
 
 }  // namespace tessera

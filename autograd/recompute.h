@@ -14,4 +14,12 @@ namespace tessera {
 DTensor recompute(const std::function<DTensor(const std::vector<DTensor>&)>& function,
                   const std::vector<DTensor>& inputs);
 
+struct RecomputeOptions {
+  /// Keeps the results of matrix products and attention too, so that only cheap ops run again.
+  bool cheap_ops_only = false;
+};
+
+DTensor recompute(const std::function<DTensor(const std::vector<DTensor>&)>& function,
+                  const std::vector<DTensor>& inputs, const RecomputeOptions& options);
+
 }  // namespace tessera

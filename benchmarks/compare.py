@@ -29,6 +29,7 @@ TARGETS = {
     "attention": (1.1, "floor_fma"),
     "train_tp": (1.7, "floor_fma"),
     "train_fsdp": (1.7, "floor_fma"),
+    "train_pp": (1.6, "floor_fma"),
     "decode": (1.25, "floor_read"),
     "embedding_bag": (1.0, "floor_read"),
 }
@@ -50,7 +51,7 @@ NEIGHBOURS = {
     "embedding_bag_10x": "embedding_bag",
 }
 ONE_PROCESS = {"first_plan", "simulate", "floor_first_plan", "floor_simulate", "floor_swap"}
-NOT_IN_JAX = {"first_plan", "simulate", "attention", "embedding_bag"}
+NOT_IN_JAX = {"first_plan", "simulate", "attention", "train_pp", "embedding_bag"}
 
 
 @dataclass(frozen=True, order=True)

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "tessera/checkpoint/detail/atomic_file.h"
+
 #include "benchmarks/workloads.h"
 #include "tools/common/command_line.h"
 
@@ -42,6 +44,14 @@ void run(const Bench& bench, const Workloads& workloads, const std::vector<std::
   }
 }
 
+void write_calibration(const Bench& bench, const std::string& path) {
+  const std::string text = to_json(calibrate(bench));
+  tools::check_on_every_rank(bench.world, [&] {
+    if (bench.world.rank() == 0)
+      path.empty() ? tools::print_now(text) : detail::write_atomically(path, text);
+  });
+}
+
 }  // namespace
 }  // namespace tessera::benchmarks
 
@@ -57,9 +67,18 @@ int main(int argc, char** argv) {
                           benchmarks::usage(workloads));
   flags.add_choices("names", names, "The workloads", choices);
   flags.add_text("--device", device_name, "cpu or cuda");
-  return tools::run_with_flags(
-      flags, argc, argv, [] { return 0; },
-      [&](World& world) {
-        benchmarks::run({world, parse_device(device_name)}, workloads, names);
-      });
+  std::string hardware_file;
+  flags.add_optional_path(
+      "--calibrate", hardware_file,
+      "Measure this machine, and write a hardware file there or to the standard output");
+  const auto check = [&] {
+    if (names.empty() != flags.was_given("--calibrate"))
+      throw Error("give either names of workloads or --calibrate; see --help");
+    return 0;
+  };
+  return tools::run_with_flags(flags, argc, argv, check, [&](World& world) {
+    const benchmarks::Bench bench{world, parse_device(device_name)};
+    names.empty() ? benchmarks::write_calibration(bench, hardware_file)
+                  : benchmarks::run(bench, workloads, names);
+  });
 }

@@ -24,7 +24,9 @@ auto training_step(const char* cut_by, const DecoderConfig& config, int64_t rows
   return [=](const Bench& bench) -> Result {
     const DeviceMesh mesh = bench.mesh({{cut_by, -1}});
     const models::Decoder model(config);
-    shard(model, mesh, sharding);
+    ShardOptions cuts = sharding;
+    cuts.length = length;
+    shard(model, mesh, cuts);
     manual_seed(0);
     nn::initialize(model, mesh);
     Trainer training(model, options);
@@ -72,6 +74,7 @@ auto decoding(const DecoderConfig& config, int64_t position, DType dtype = DType
 Workloads model_workloads() {
   // The vocabulary, layers, width, hidden units, heads, key heads and depth.
   const DecoderConfig trained{8192, 4, 512, 1408, 8, 4, 64};
+  const DecoderConfig staged{1024, 4, 512, 1408, 8, 4, 64};
   const DecoderConfig decoded{32000, 12, 768, 2048, 12, 4, 64};
   const DecoderConfig shallow{8192, 1, 512, 1408, 8, 4, 64};
   const DecoderConfig billion{32000, 22, 2048, 5632, 32, 4, 64};
@@ -81,6 +84,8 @@ Workloads model_workloads() {
   const auto odd = [](int64_t layers) { return DecoderConfig{4095, layers, 1001, 2047, 9, 9, 64}; };
   return {{"train_tp", training_step("tp", trained, 4, 256)},
           {"train_fsdp", training_step("fsdp", trained, 4, 256)},
+          {"train_pp", training_step("pp", staged, 8, 256,
+                                     {.lr = 1e-4, .micro_batches = 8, .schedule = "zero-bubble"})},
           {"train_tp_even", training_step("tp", even(1), 4, 256)},
           {"train_tp_odd", training_step("tp", odd(1), 4, 255)},
           {"train_fsdp_even", training_step("fsdp", even(1), 4, 256)},

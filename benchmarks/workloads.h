@@ -6,6 +6,7 @@
 #include <string>
 
 #include "tessera/mesh/device_mesh.h"
+#include "tessera/placements/hardware.h"
 
 namespace tessera::benchmarks {
 
@@ -39,6 +40,10 @@ using Workloads = std::map<std::string, std::function<Result(const Bench&)>>;
 
 /// The floor of arithmetic: nothing but multiply-adds, on registers.
 Result multiply_adds(const Bench& bench);
+
+/// The rates that each rank reaches while all work at once. What cannot be measured, such as the
+/// network from one host, stays as the device's preset has it.
+Hardware calibrate(const Bench& bench);
 
 /// A workload that calls MPI beside Tessera's own thread needs MPI started for several threads. If
 /// the arguments name one, this does so, and MPI ends with the result.

@@ -8,6 +8,7 @@
 #include "tessera/dtensor/detail/layout_ops.h"
 #include "tessera/dtensor/detail/op_plan.h"
 #include "tessera/dtensor/detail/recorded_op.h"
+#include "tessera/dtensor/detail/stages.h"
 #include "tessera/dtensor/grad_mode.h"
 
 namespace tessera::detail {
@@ -25,11 +26,16 @@ class AnyOp::Application {
     for (const DTensor* x : operands) {
       const TensorState& state = state_of(*x);
       remembers_ |= state.reduced.defined();
+      spans_stages_ |= stage_of(state.mesh) != stage_of(state_of(*operands[0]).mesh);
       records_ |= position++ != parts_.traits.layout_operand && state.history.node;
     }
     records_ = records_ && context.grad_enabled;
-    capture_ = context.state<Recording>().capture;
+    recording_ = &context.state<Recording>();
+    capture_ = recording_->capture;
   }
+
+  /// Whether the operands may have to come to one stage of a pipeline first.
+  bool spans_stages() const { return spans_stages_ && parts_.traits.role != Role::redistribution; }
 
   /// Without a gradient of its own, an op is differentiated step by step.
   bool is_recorded_in_steps() const {
@@ -68,6 +74,18 @@ class AnyOp::Application {
   }
 
   [[gnu::always_inline]] OpShards run_kernel(const Call& call) const {
+    if (recording_->kernel_runner) [[unlikely]] {
+      return run_through_recomputation(call);
+    }
+    return run_own_kernel(call);
+  }
+
+  [[gnu::noinline]] OpShards run_through_recomputation(const Call& call) const {
+    const bool is_costly = parts_.traits.is_product || parts_.traits.planner != nullptr;
+    return recording_->kernel_runner(call, is_costly, [&] { return run_own_kernel(call); });
+  }
+
+  [[gnu::always_inline]] OpShards run_own_kernel(const Call& call) const {
     return parts_.traits.is_built_in ? op_.kernel(call, attributes_) : run_users_kernel(call);
   }
 
@@ -177,6 +195,8 @@ class AnyOp::Application {
   bool records_ = false;
   /// Whether an operand remembers a reduction.
   bool remembers_ = false;
+  bool spans_stages_ = false;
+  const Recording* recording_;
   Capture* capture_;
   std::vector<CapturedValue> captured_;
 };
@@ -198,6 +218,10 @@ DTensor AnyOp::apply(const Operands& operands, const void* attributes, std::vect
     return first;
   };
   Application application(*this, operands, attributes);
+  if (application.spans_stages()) [[unlikely]] {
+    const std::vector<DTensor> together = on_latest_stage(operands, parts_.traits.layout_operand);
+    if (!together.empty()) return apply(together, attributes, all);
+  }
   if (application.is_recorded_in_steps()) return hand_out(application.run_recorded_steps());
   application.capture_operands();
 

@@ -5,6 +5,7 @@
 #include "tessera/dtensor/detail/recipe.h"
 #include "tessera/dtensor/detail/route.h"
 #include "tessera/dtensor/detail/row_gradient.h"
+#include "tessera/dtensor/detail/stages.h"
 #include "tessera/dtensor/detail/tensor_state.h"
 #include "tessera/dtensor/detail/uses.h"
 #include "tessera/dtensor/replicas.h"
@@ -51,6 +52,12 @@ Tensor DTensor::values(std::string_view op) const {
   detail::refuse_capture(op, "it reads a value; return the tensor, and read it afterwards");
   detail::note_raw_read(*this);
   if (!mesh().is_member()) {
+    if (detail::Staging::current().running) {
+      fail(
+          "{}: inside run_pipeline, ranks pass through {} without values; return the tensor as the "
+          "loss, or call the model outside",
+          op, mesh());
+    }
     fail(
         "{}: rank {} is not in {} and has no values; ask is_member() first, or redistribute to a "
         "mesh that it is in",

@@ -116,6 +116,8 @@ struct OpTraits {
   bool saves_moved_operands = false;
   /// Its gradient runs even if none arrives, since other ranks may have one.
   bool always_runs = false;
+  /// A matrix product: the gradients of its two operands cost as much apart as together.
+  bool is_product = false;
   /// Its kernel is called on `meta` too, where a dry run counts its work, and is trusted.
   bool is_built_in = false;
 };

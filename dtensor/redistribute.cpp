@@ -7,6 +7,7 @@
 #include "tessera/dtensor/detail/built_in.h"
 #include "tessera/dtensor/detail/layout_ops.h"
 #include "tessera/dtensor/detail/route.h"
+#include "tessera/dtensor/detail/stages.h"
 #include "tessera/dtensor/detail/tensor_state.h"
 
 namespace tessera {
@@ -67,8 +68,11 @@ struct PendingDTensor::State {
   bool arrived = false;
 };
 
-PendingDTensor::PendingDTensor(const DTensor& x, const DeviceMesh& mesh, const Layout& layout,
+PendingDTensor::PendingDTensor(const DTensor& source, const DeviceMesh& mesh, const Layout& layout,
                                std::shared_ptr<const Placements> given) {
+  // Under a pipeline's schedule, only its executor takes a tensor to a stage.
+  const bool is_scheduled = detail::stage_of(mesh) && detail::Staging::current().running;
+  const DTensor x = is_scheduled ? detail::to_stage(source, mesh) : source;
   detail::Redistribution transfer = start_transfer(x, mesh, layout);
   const DTensor result = detail::wrap(detail::state_of(x).shard, mesh, layout);
   detail::state_of(result).given = std::move(given);

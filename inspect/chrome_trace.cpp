@@ -26,6 +26,7 @@ int64_t first_time(const Trace& trace) {
   Trace::Time first = std::chrono::system_clock::now();
   if (!trace.ops().empty()) first = std::min(first, trace.ops()[0].started_at);
   if (!trace.collectives().empty()) first = std::min(first, trace.collectives()[0].started_at);
+  if (!trace.actions().empty()) first = std::min(first, trace.actions()[0].started_at);
   return nanoseconds(first);
 }
 
@@ -58,6 +59,10 @@ std::string events_of(const Trace& trace, const World& world, int64_t origin) {
   add({{"ph", "M"}, {"name", "process_sort_index"}, {"args", {{"sort_index", rank}}}});
   add({{"ph", "M"}, {"name", "thread_name"}, {"args", {{"name", "ops"}}}});
 
+  for (const Trace::Action& action : trace.actions()) {
+    slice(detail::text("{} {}", action.name, action.micro_batch), "pipeline", action.started_at,
+          action.done_at, {{"stage", action.stage}, {"micro_batch", action.micro_batch}});
+  }
   std::vector<Json> args;
   for (const Trace::Op& op : trace.ops()) args.push_back({{"module", op.module}});
   for (const Trace::Redistribution& move : trace.redistributions()) {

@@ -46,6 +46,8 @@ std::vector<std::string> names_of(const std::vector<Entry>& entries) {
 class Trace::Recorder final : public detail::EventSink {
  public:
   void on_op(const detail::OpEvent& op) override {
+    // The other stages' ops would crowd out the rank's own.
+    if (is_in_action_ && !op.is_member) return;
     open_ops_.emplace_back(op.id, static_cast<int>(ops.size()));
     const Time start = now();
     ops.push_back({std::string(op.name), current_module(), start, start});
@@ -93,6 +95,17 @@ class Trace::Recorder final : public detail::EventSink {
     if (const auto known = positions_.extract(number)) collectives[known.mapped()].done_at = now();
   }
 
+  void on_action(const detail::ActionEvent& action) override {
+    const Time start = now();
+    actions.push_back({std::string(action.name), action.stage, action.micro_batch, start, start});
+    is_in_action_ = true;
+  }
+
+  void on_action_end() override {
+    if (std::exchange(is_in_action_, false)) actions.back().done_at = now();
+  }
+
+  std::vector<Action> actions;
   std::vector<Op> ops;
   std::vector<Redistribution> redistributions;
   std::vector<Collective> collectives;
@@ -102,6 +115,7 @@ class Trace::Recorder final : public detail::EventSink {
   /// From an event's number to its place in its list.
   std::map<uint64_t, int> positions_;
   std::optional<int> moving_;
+  bool is_in_action_ = false;
 };
 
 Trace::Trace() : recorder_(std::make_unique<Recorder>()) {}
@@ -115,6 +129,8 @@ const std::vector<Trace::Redistribution>& Trace::redistributions() const {
 }
 
 const std::vector<Trace::Collective>& Trace::collectives() const { return recorder_->collectives; }
+
+const std::vector<Trace::Action>& Trace::actions() const { return recorder_->actions; }
 
 std::vector<std::string> Trace::op_names() const { return names_of(ops()); }
 

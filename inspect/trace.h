@@ -57,6 +57,16 @@ class Trace {
     std::optional<Time> done_at = {};
   };
 
+  /// Of a pipeline's schedule. It starts before the wait for what other stages send.
+  struct Action {
+    /// "forward", "backward", "input gradient" or "weight gradient"
+    std::string name;
+    int stage;
+    int micro_batch;
+    Time started_at;
+    Time done_at;
+  };
+
   Trace();
   Trace(const Trace&) = delete;
   Trace& operator=(const Trace&) = delete;
@@ -66,6 +76,7 @@ class Trace {
   const std::vector<Op>& ops() const;
   const std::vector<Redistribution>& redistributions() const;
   const std::vector<Collective>& collectives() const;
+  const std::vector<Action>& actions() const;
   std::vector<std::string> op_names() const;
   std::vector<std::string> collective_names() const;
 

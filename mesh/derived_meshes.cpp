@@ -58,6 +58,16 @@ DeviceMesh DeviceMesh::slice(const std::vector<std::string>& names) const {
   return MeshState::derive(*this, names, std::move(axes));
 }
 
+DeviceMesh DeviceMesh::at(std::string_view name, int64_t index) const {
+  const int along = dim(name);
+  const int64_t extent = shape()[along];
+  if (index < -extent || index >= extent) {
+    fail("at: {} has no index {} along \"{}\"; give one from 0 to {}", *this, index, name,
+         extent - 1);
+  }
+  return MeshState::part_of(*this, along, {static_cast<int>((index + extent) % extent)}, false);
+}
+
 DeviceMesh DeviceMesh::flatten(const std::vector<std::string>& names,
                                const std::string& name) const {
   const std::vector<std::string>& merged = names.empty() ? this->names() : names;

@@ -68,6 +68,9 @@ class DeviceMesh {
   /// The slice along these dims, in this order, that the calling rank is in.
   DeviceMesh slice(const std::vector<std::string>& names) const;
   DeviceMesh operator[](std::string_view name) const { return slice({std::string(name)}); }
+  /// The ranks at `index` along the dim `name`, whether or not the caller is among them. It is a
+  /// root of its own without that dim, or with a size of 1 there if the mesh has no other.
+  DeviceMesh at(std::string_view name, int64_t index) const;
   /// With these dims (by default all) merged into one, in this order and in the place of the
   /// earliest. Unless `name` is given, it joins theirs with "_".
   DeviceMesh flatten(const std::vector<std::string>& names = {},

@@ -3,6 +3,7 @@
 #include <ostream>
 
 #include "tessera/collectives/detail/rank_list.h"
+#include "tessera/mesh/detail/stage_mesh.h"
 #include "tessera/mesh/device_mesh.h"
 
 namespace tessera {
@@ -26,6 +27,9 @@ std::string to_string(const DeviceMesh& mesh) {
   std::string line = "mesh(" + detail::join(parts);
   if (mesh.size() != mesh.world().size() || !std::ranges::is_sorted(mesh.ranks())) {
     line += "; ranks " + detail::describe_ranks(mesh.ranks());
+  }
+  if (const detail::StageTag* tag = detail::stage_of(mesh); tag && !tag->is_shared()) {
+    line += text("; stage {}", tag->stage());
   }
   if (mesh.device() != Device::cpu) line += text("; {}", mesh.device());
   return line + ")";

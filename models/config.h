@@ -76,6 +76,10 @@ struct DecoderConfig {
   double dropout = 0;
   /// Blocks keep only their inputs for backward.
   bool recompute = false;
+  /// With that: only the first of every so many blocks does, and it keeps the results of its
+  /// products and its attention too.
+  int64_t recompute_every = 1;
+  bool recompute_cheap_ops_only = false;
 };
 
 /// "gpt2", "llama", "mistral", ...

@@ -4,6 +4,7 @@
 
 #include "tessera/autograd/recompute.h"
 #include "tessera/base/detail/format.h"
+#include "tessera/mesh/detail/stage_mesh.h"
 #include "tessera/models/detail/decoder_block.h"
 #include "tessera/ops/ops.h"
 
@@ -34,6 +35,8 @@ DecoderConfig checked(DecoderConfig c) {
           dims, c.depth);
     }
   }
+  if (c.recompute_every < 1)
+    fail("Decoder: recompute_every is {}; give 1 or more", c.recompute_every);
   if (!c.windows.empty() && std::ssize(c.windows) != c.layers) {
     fail("Decoder: there are {} windows for {} layers; give one for each, or none",
          c.windows.size(), c.layers);
@@ -93,7 +96,10 @@ Decoder::Decoder(DecoderConfig config)
 
 Decoder::~Decoder() = default;
 
-const DeviceMesh& Decoder::mesh() const { return parts_->embedding.weight.mesh(); }
+const DeviceMesh& Decoder::mesh() const {
+  const nn::Parameter& weight = parts_->embedding.weight;
+  return weight.placements().empty() ? weight.mesh() : detail::whole_mesh_of(weight.mesh());
+}
 
 const detail::DecoderBlock& Decoder::block(int layer) const { return parts_->blocks[layer]; }
 
@@ -112,10 +118,13 @@ DTensor Decoder::features(const DTensor& tokens, const DecoderInputs& inputs) co
   DTensor x = parts_->embed(tokens);
   if (parts_->family.scales_embeddings) x = x * std::sqrt(static_cast<double>(config_.width));
   if (parts_->positions) x = x + (*parts_->positions)(positions);
-  for (const detail::DecoderBlock& block : parts_->blocks) {
+  for (int layer = 0; layer < config_.layers; ++layer) {
+    const detail::DecoderBlock& block = parts_->blocks[layer];
     const auto run = [&block, rotate = block.window() ? in_windows : rotation, inputs](
                          const std::vector<DTensor>& in) { return block(in[0], rotate, inputs); };
-    x = config_.recompute && cache == nullptr ? recompute(run, {x}) : run({x});
+    const bool recomputes =
+        config_.recompute && layer % config_.recompute_every == 0 && cache == nullptr;
+    x = recomputes ? recompute(run, {x}, {config_.recompute_cheap_ops_only}) : run({x});
   }
   if (cache != nullptr) cache->length += tokens.size(1);
   return (*parts_->norm)(x);

@@ -40,7 +40,8 @@ class Decoder : public nn::Module {
   DTensor logits(const DTensor& features) const;
 
   const DecoderConfig& config() const { return config_; }
-  /// Where its parameters lie, once they are placed.
+  /// Where its parameters lie, once they are placed. With stages it is the whole mesh, and the
+  /// logits lie on the last stage.
   const DeviceMesh& mesh() const;
 
   /// The library's own.

@@ -5,6 +5,7 @@
 #include "tessera/base/detail/format.h"
 #include "tessera/dtensor/distribute.h"
 #include "tessera/dtensor/grad_mode.h"
+#include "tessera/mesh/detail/stage_mesh.h"
 #include "tessera/models/detail/evaluating.h"
 #include "tessera/models/detail/family.h"
 #include "tessera/ops/ops.h"
@@ -105,7 +106,10 @@ DTensor Generator::feed(const std::vector<Tokens>& texts, bool all_logits) {
         clamp(narrow(positions, 1, -length, length), 0, learns_positions ? context - 1 : INT64_MAX);
   }
   const DTensor features = model_.features(tokens, inputs);
-  const DTensor logits = model_.logits(all_logits ? features : narrow(features, 1, -1, 1));
+  DTensor logits = model_.logits(all_logits ? features : narrow(features, 1, -1, 1));
+  // The last stage of a pipeline has them, and all ranks choose the token.
+  if (detail::stage_of(logits.mesh()))
+    logits = logits.redistribute(model_.mesh(), Placements(model_.mesh().ndim()));
   logits_ = select(logits, 1, -1);
   if (sampling_.repetition_penalty != 1) {
     if (!is_seen_.defined()) is_seen_ = zeros_like(logits_, {.dtype = DType::boolean});

@@ -1,7 +1,9 @@
 #include "tessera/models/plans.h"
 
+#include "tessera/base/detail/format.h"
 #include "tessera/models/detail/family.h"
 #include "tessera/models/detail/mesh_dims.h"
+#include "tessera/models/training.h"
 #include "tessera/nn/fully_shard.h"
 #include "tessera/nn/mixed_precision.h"
 
@@ -20,6 +22,21 @@ nn::Plan with_block_entries(nn::Plan plan, const detail::Family& family,
 
 nn::PlanEntry entry(std::string_view name, decltype(nn::PlanEntry::style) style) {
   return {std::string(name), std::move(style)};
+}
+
+void place_on_stages(const Decoder& model, const DeviceMesh& mesh, const ShardOptions& options) {
+  const int64_t stages = mesh.size("pp") * options.stages_per_rank;
+  if (options.stages_per_rank < 1 || stages > nn::kMaxPipelineForwards) {
+    detail::fail("shard: {} stages for each of {} ranks; give 1 or more, and at most {} in all",
+                 options.stages_per_rank, mesh.size("pp"), nn::kMaxPipelineForwards);
+  }
+  if (!options.stages.empty()) return nn::place_stages(model, mesh["pp"], options.stages);
+  if (stages == 1) return;
+  const Hardware hardware = detail::hardware_setting().value_or(
+      load_hardware(mesh.device() == Device::cpu ? "cpu" : "h100"));
+  nn::place_stages(model, mesh["pp"],
+                   stage_plan(model.config(), static_cast<int>(stages),
+                              {options.length, options.bfloat16, hardware}));
 }
 
 }  // namespace
@@ -73,6 +90,26 @@ std::vector<std::string> projection_patterns(const DecoderConfig& config) {
   return patterns;
 }
 
+nn::StagePlan stage_plan(const DecoderConfig& config, int stages, const StagePlanOptions& options) {
+  const Decoder model(config);
+  const int64_t length =
+      options.length > 0 ? options.length : std::min<int64_t>(config.context, 4096);
+  const auto step = [&](World& world) {
+    const Decoder trained(config);
+    const DeviceMesh mesh(world, {{"dp", 1}});
+    shard(trained, mesh, {.bfloat16 = options.bfloat16});
+    nn::initialize(trained, mesh);
+    Trainer(trained).step(next_token_batch(
+        Tensor::empty({1, std::min(length, config.context) + 1}, DType::int64, Device::meta)));
+  };
+  const detail::Family& family = detail::family_of(config.model_type);
+  std::vector<std::string> parts = {std::string(family.embedding), std::string(family.positions),
+                                    family.in_blocks(""), std::string(family.final_norm),
+                                    std::string(family.head)};
+  std::erase(parts, "");
+  return nn::balance_stages(model, parts, stages, dry_run(1, step, {.hardware = options.hardware}));
+}
+
 void shard(const Decoder& model, const DeviceMesh& mesh, const ShardOptions& options) {
   const DecoderConfig& config = model.config();
   if (detail::has_dim(mesh, "tp")) {
@@ -80,10 +117,14 @@ void shard(const Decoder& model, const DeviceMesh& mesh, const ShardOptions& opt
     if (options.sequence_parallel)
       nn::parallelize(model, mesh["tp"], sequence_parallel_plan(config));
   }
-  if (detail::has_dim(mesh, "fsdp")) {
-    nn::fully_shard(model, mesh["fsdp"],
-                    {.units = {detail::family_of(config.model_type).in_blocks("")}});
-  }
+  const nn::FullyShardOptions by_block{
+      .units = {detail::family_of(config.model_type).in_blocks("")}};
+  if (detail::has_dim(mesh, "fsdp")) nn::fully_shard(model, mesh["fsdp"], by_block);
+  std::vector<std::string> replicas = {"dp", "cp"};
+  std::erase_if(replicas, [&](const std::string& name) { return !detail::has_dim(mesh, name); });
+  if (options.shard_optimizer && !replicas.empty())
+    nn::shard_optimizer(model, mesh.slice(replicas), by_block);
+  if (detail::has_dim(mesh, "pp")) place_on_stages(model, mesh, options);
   if (options.bfloat16) nn::mixed_precision(model);
   for (const nn::NamedParameter& named : model.named_parameters())
     named.parameter.place_by_default(mesh);

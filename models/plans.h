@@ -2,6 +2,7 @@
 
 #include "tessera/models/decoder.h"
 #include "tessera/nn/parallelize.h"
+#include "tessera/pipeline/stages.h"
 
 namespace tessera::models {
 
@@ -16,14 +17,34 @@ nn::Plan sequence_parallel_plan(const DecoderConfig& config);
 /// The patterns of the linear layers inside the blocks.
 std::vector<std::string> projection_patterns(const DecoderConfig& config);
 
+struct StagePlanOptions {
+  /// Of a row; by default the context, up to 4096.
+  int64_t length = 0;
+  bool bfloat16 = false;
+  Hardware hardware = load_hardware("h100");
+};
+
+/// Deals the embedding, the blocks and the head out to so many `stages`, by their times in a dry
+/// run.
+nn::StagePlan stage_plan(const DecoderConfig& config, int stages,
+                         const StagePlanOptions& options = {});
+
 struct ShardOptions {
   bool sequence_parallel = false;
   /// Computes in bfloat16, with float32 weights and gradients.
   bool bfloat16 = false;
+  /// Spreads the optimizer over "dp" and "cp", as `nn::shard_optimizer` does.
+  bool shard_optimizer = false;
+  /// Along "pp": how many stages each rank has, and the length of row that they are balanced for.
+  int stages_per_rank = 1;
+  int64_t length = 0;
+  /// If there is one, it takes the place of the balanced plan.
+  nn::StagePlan stages = {};
 };
 
-/// Places a model that has no weights yet. The mesh dim "tp" cuts them by the plans above, and
-/// "fsdp" shards them fully, a block at a time. Either may be absent, and other dims hold replicas.
+/// Places a model that has no weights yet. The mesh dim "tp" cuts them by the plans above, "fsdp"
+/// shards them fully, a block at a time, and "pp" holds the stages of a pipeline. Any may be
+/// absent, and other dims hold replicas.
 void shard(const Decoder& model, const DeviceMesh& mesh, const ShardOptions& options = {});
 
 }  // namespace tessera::models

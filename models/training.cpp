@@ -4,6 +4,7 @@
 
 #include "tessera/autograd/backward.h"
 #include "tessera/base/detail/format.h"
+#include "tessera/mesh/detail/stage_mesh.h"
 #include "tessera/models/detail/evaluating.h"
 #include "tessera/models/detail/mesh_dims.h"
 #include "tessera/nn/clipping.h"
@@ -21,10 +22,7 @@ int64_t count_labels(const Tensor& labels) {
   return labels.numel() - std::ranges::count(labels.to_vector<int64_t>(), kNoLabel);
 }
 
-/// Up to `count` parts, whose numbers of rows differ by at most one.
-std::vector<Batch> divide(std::string_view op, const Decoder& model, const Batch& batch,
-                          int64_t count) {
-  if (count < 1) fail("{}: {} micro-batches; give 1 or more", op, count);
+void check_batch(std::string_view op, const Decoder& model, const Batch& batch) {
   if (!batch.labels.defined() || batch.tokens.ndim() != 2 ||
       batch.labels.shape() != batch.tokens.shape()) {
     fail(
@@ -35,18 +33,17 @@ std::vector<Batch> divide(std::string_view op, const Decoder& model, const Batch
     fail("{}: the rows have {} tokens, but the model's context holds {}; shorten them", op,
          batch.tokens.size(1), model.config().context);
   }
-  const int64_t rows = batch.tokens.size(0);
-  count = std::max<int64_t>(std::min(count, rows), 1);
-  std::vector<Batch> parts;
-  for (int64_t i = 0; i < count; ++i) {
-    const int64_t first = rows * i / count;
-    const auto part = [&](const Tensor& x) {
-      return x.defined() ? x.narrow(0, first, rows * (i + 1) / count - first) : x;
-    };
-    parts.push_back(
-        {part(batch.tokens), part(batch.labels), part(batch.positions), part(batch.documents)});
-  }
-  return parts;
+}
+
+/// A micro-batch without rows would only cost time.
+int64_t at_most_rows(int64_t micro_batches, const Batch& batch) {
+  return std::min(micro_batches,
+                  std::max<int64_t>(batch.tokens.ndim() > 0 ? batch.tokens.size(0) : 1, 1));
+}
+
+Batch rows_of(const Batch& batch, const nn::MicroBatch& part) {
+  const auto own = [&](const Tensor& x) { return x.defined() ? part.of(x) : x; };
+  return {own(batch.tokens), own(batch.labels), own(batch.positions), own(batch.documents)};
 }
 
 DTensor summed_loss(const Decoder& model, const Batch& batch) {
@@ -64,9 +61,8 @@ DTensor summed_loss(const Decoder& model, const Batch& batch) {
     if (has_dim(mesh, "cp")) whole_rows[mesh.dim("cp")] = Replicate();
     inputs.documents = placed.documents.redistribute(whole_rows);
   }
-  return cross_entropy(flatten(to(model(placed.tokens, inputs), DType::float32), 0, 1),
-                       flatten(placed.labels),
-                       {.ignore_index = kNoLabel, .reduction = Reduction::sum});
+  return cross_entropy(to(model(placed.tokens, inputs), DType::float32), placed.labels,
+                       {.ignore_index = kNoLabel, .reduction = Reduction::sum, .dim = -1});
 }
 
 }  // namespace
@@ -80,28 +76,57 @@ Batch next_token_batch(const Tensor& rows) {
   return {.tokens = rows.narrow(1, 0, length), .labels = rows.narrow(1, 1, length)};
 }
 
+nn::PipelineSchedule schedule_for(const Decoder& model, int64_t micro_batches,
+                                  std::string_view name) {
+  if (micro_batches < 1 || micro_batches > nn::kMaxPipelineForwards) {
+    fail("{} micro-batches; give 1 or more, and at most {}", micro_batches,
+         nn::kMaxPipelineForwards);
+  }
+  const int count = static_cast<int>(micro_batches);
+  int ranks = 0;
+  int last_stage = 0;
+  for (const nn::NamedParameter& named : model.distinct_parameters()) {
+    const nn::Parameter& parameter = named.parameter;
+    const detail::StageTag* tag =
+        parameter.placements().empty() ? nullptr : detail::stage_of(parameter.mesh());
+    if (tag == nullptr) continue;
+    ranks = static_cast<int>(tag->whole.shape()[tag->dim]);
+    last_stage = std::max(last_stage, tag->places.back().stage);
+  }
+  if (ranks > 0) return nn::PipelineSchedule::named(name, ranks, count, last_stage / ranks + 1);
+  // Without stages, any other order only holds more activations. The name is still checked.
+  nn::PipelineSchedule::named(name, 1, 1);
+  return nn::PipelineSchedule::one_f_one_b(1, count);
+}
+
 DTensor accumulate_gradients(const Decoder& model, const Batch& batch, int64_t micro_batches) {
-  const std::vector<Batch> parts = divide("accumulate_gradients", model, batch, micro_batches);
+  return accumulate_gradients(model, batch,
+                              schedule_for(model, at_most_rows(micro_batches, batch)));
+}
+
+DTensor accumulate_gradients(const Decoder& model, const Batch& batch,
+                             const nn::PipelineSchedule& schedule,
+                             const nn::PipelineOptions& options) {
+  check_batch("accumulate_gradients", model, batch);
   const int64_t labels = std::max<int64_t>(count_labels(batch.labels), 1);
   std::optional<SynchronizedDraws> draws;
   if (model.config().dropout > 0) draws.emplace(model.mesh());
-  // Under full sharding, a reduction that is put off would keep whole gradients on every rank.
-  const bool reduces_each = has_dim(model.mesh(), "fsdp");
-  DTensor total;
-  for (const Batch& part : parts) {
-    const DTensor loss = summed_loss(model, part) / labels;
-    backward(loss, {.reduce_gradients = reduces_each || &part == &parts.back()});
-    total = total.defined() ? total + loss.detach() : loss.detach();
-  }
-  return total;
+  const auto loss = [&](const nn::MicroBatch& part) {
+    return summed_loss(model, rows_of(batch, part)) / labels;
+  };
+  return nn::run_pipeline(model, schedule, batch.tokens.size(0), loss, options);
 }
 
 void Evaluation::add(const Decoder& model, const Batch& batch, int64_t micro_batches) {
+  check_batch("Evaluation", model, batch);
   const detail::Evaluating scope(model);
   const NoGrad inference;
-  for (const Batch& part : divide("Evaluation", model, batch, micro_batches)) {
-    total_loss += summed_loss(model, part).item<double>();
-  }
+  const auto loss = [&](const nn::MicroBatch& part) {
+    return to(summed_loss(model, rows_of(batch, part)), DType::float64);
+  };
+  total_loss += nn::run_pipeline(model, schedule_for(model, at_most_rows(micro_batches, batch)),
+                                 batch.tokens.size(0), loss)
+                    .item<double>();
   labels += count_labels(batch.labels);
 }
 
@@ -114,7 +139,10 @@ Trainer::Trainer(const Decoder& model, const TrainerOptions& options)
       optimizer_(parameters_, {.lr = options.lr}) {}
 
 DTensor Trainer::step(const Batch& batch, double lr_factor) {
-  const DTensor loss = accumulate_gradients(model_, batch, options_.micro_batches);
+  const DTensor loss = accumulate_gradients(
+      model_, batch,
+      schedule_for(model_, at_most_rows(options_.micro_batches, batch), options_.schedule),
+      options_.pipeline);
   if (options_.clip > 0) nn::clip_grad_norm_async_(parameters_, options_.clip);
   optimizer_.step(lr_factor);
   optimizer_.zero_grad();

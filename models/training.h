@@ -3,6 +3,7 @@
 #include "tessera/context_parallel/batch.h"
 #include "tessera/models/decoder.h"
 #include "tessera/nn/adamw.h"
+#include "tessera/pipeline/pipeline.h"
 
 // Every rank passes the same batch, and keeps its own share: the mesh dims "dp" and "fsdp" cut the
 // rows, and "cp" the sequence. A label is the token that follows, or `kNoLabel`.
@@ -14,9 +15,17 @@ constexpr int64_t kNoLabel = -100;
 Batch next_token_batch(const Tensor& rows);
 
 /// Adds the gradients of the mean loss over the batch's labels to the parameters, and returns that
-/// loss. The rows pass through the model in so many `micro_batches`, which saves memory and changes
-/// only the random numbers of dropout.
+/// loss. The rows pass through the model in so many `micro_batches`, which saves memory, keeps a
+/// pipeline's stages busy, and changes nothing else.
 DTensor accumulate_gradients(const Decoder& model, const Batch& batch, int64_t micro_batches = 1);
+/// The same by a schedule of one's own.
+DTensor accumulate_gradients(const Decoder& model, const Batch& batch,
+                             const nn::PipelineSchedule& schedule,
+                             const nn::PipelineOptions& options = {});
+
+/// The schedule of that name, as `PipelineSchedule::named` takes it, for the model's stages.
+nn::PipelineSchedule schedule_for(const Decoder& model, int64_t micro_batches,
+                                  std::string_view name = "1f1b");
 
 /// The loss over any number of batches.
 struct Evaluation {
@@ -35,6 +44,9 @@ struct TrainerOptions {
   /// The most that the gradients' norm may be; zero for no limit.
   double clip = 0;
   int64_t micro_batches = 1;
+  /// For a model with stages.
+  std::string schedule = "1f1b";
+  nn::PipelineOptions pipeline = {};
 };
 
 /// Steps of AdamW on the parameters that are not frozen.

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "tessera/base/detail/format.h"
+#include "tessera/base/detail/scoped.h"
 #include "tessera/nn/detail/gatherer.h"
 
 namespace tessera::nn {
@@ -26,52 +27,99 @@ std::string unit_of(const std::string& name, const std::vector<std::string>& pat
   return last == std::string::npos ? "" : name.substr(0, last);
 }
 
+/// The parameters that can be cut, each once.
+struct Units {
+  std::vector<NamedParameter> parameters;
+  std::vector<std::vector<Parameter>> members;
+};
+
+Units find_units(std::string_view op, const Module& module, const DeviceMesh& root,
+                 const FullyShardOptions& options) {
+  std::vector<bool> used(options.units.size());
+  std::unordered_map<std::string, size_t> unit_by_name;
+  std::unordered_set<const ParameterState*> seen;
+  Units units;
+  for (const NamedParameter& named : module.named_parameters()) {
+    const Parameter& parameter = named.parameter;
+    const ParameterState& state = *ParameterState::of(parameter);
+    const std::string name = unit_of(named.name, options.units, used);
+    parameter.place_by_default(root);
+    if (!state.optimizer_dims.empty()) {
+      fail("{}: shard_optimizer has cut {} already; call that once, after fully_shard", op,
+           named.name);
+    }
+    if (parameter.shape().empty() || numel(parameter.shape()) == 0 || !parameter.is_trainable() ||
+        !seen.insert(&state).second) {
+      continue;
+    }
+    units.parameters.push_back(named);
+    const auto [unit, is_new] = unit_by_name.try_emplace(name, units.members.size());
+    if (is_new) units.members.emplace_back();
+    units.members[unit->second].push_back(parameter);
+  }
+  if (const auto unused = std::ranges::find(used, false); unused != used.end()) {
+    fail(
+        "{}: the pattern \"{}\" fits no module with parameters; named_parameters() lists the "
+        "names",
+        op, options.units[unused - used.begin()]);
+  }
+  return units;
+}
+
+/// It cuts last, inside the pieces of tensor parallelism, so that gathering gives those back.
+void cut_rows(const NamedParameter& named, const DeviceMesh& root, int mesh_dim) {
+  int order = 0;
+  for (const Placement& other : named.parameter.placements()) {
+    if (other.shard() && other.shard()->dim == 0) order = std::max(order, other.shard()->order + 1);
+  }
+  // A gatherer forbids further cuts, except for these.
+  const detail::Scoped<std::shared_ptr<detail::Gatherer>> unlocked(
+      ParameterState::of(named.parameter)->gatherer, nullptr);
+  named.parameter.place(named.name, root, mesh_dim, Shard(0).with_order(order));
+}
+
 }  // namespace
 
 void fully_shard(const Module& module, const DeviceMesh& mesh, const FullyShardOptions& options) {
   const int mesh_dim = detail::dim_in_root("fully_shard", mesh);
-  const DeviceMesh root = mesh.root();
-  std::vector<bool> used(options.units.size());
-  std::vector<std::vector<Parameter>> units;
-  std::unordered_map<std::string, size_t> unit_by_name;
-  std::unordered_set<const ParameterState*> seen;
-  std::vector<NamedParameter> sharded;
-  for (const NamedParameter& named : module.named_parameters()) {
-    const Parameter& parameter = named.parameter;
-    const std::string name = unit_of(named.name, options.units, used);
-    parameter.place_by_default(root);
-    if (ParameterState::of(parameter)->gatherer) {
-      fail("fully_shard: {} is fully sharded already; call it once, on the whole model",
-           named.name);
-    }
-    if (parameter.shape().empty() || numel(parameter.shape()) == 0 || !parameter.is_trainable() ||
-        !seen.insert(ParameterState::of(parameter).get()).second) {
-      continue;
-    }
-    sharded.push_back(named);
-    const auto [unit, is_new] = unit_by_name.try_emplace(name, units.size());
-    if (is_new) units.emplace_back();
-    units[unit->second].push_back(parameter);
-  }
-  if (const auto unused = std::ranges::find(used, false); unused != used.end()) {
-    fail(
-        "fully_shard: the pattern \"{}\" fits no module with parameters; named_parameters() lists "
-        "the names",
-        options.units[unused - used.begin()]);
+  const Units units = find_units("fully_shard", module, mesh.root(), options);
+  for (const NamedParameter& named : units.parameters) {
+    if (!ParameterState::of(named.parameter)->gatherer) continue;
+    fail("fully_shard: {} is fully sharded already; call it once, on the whole model", named.name);
   }
   if (mesh.size() == 1) return;
+  for (const NamedParameter& named : units.parameters) cut_rows(named, mesh.root(), mesh_dim);
+  const auto gatherer = std::make_shared<detail::Gatherer>(mesh.names(), false);
+  for (const std::vector<Parameter>& members : units.members) gatherer->add_unit(members);
+}
 
-  // It cuts last, inside the pieces of tensor parallelism, so that gathering gives those back.
-  for (const NamedParameter& named : sharded) {
-    const Placements& placed = named.parameter.placements();
-    const auto cuts_rows = [](const Placement& other) {
-      return other.shard() && other.shard()->dim == 0;
-    };
-    named.parameter.place(named.name, root, mesh_dim,
-                          Shard(0).with_order(std::ranges::any_of(placed, cuts_rows) ? 1 : 0));
+void shard_optimizer(const Module& module, const DeviceMesh& mesh,
+                     const FullyShardOptions& options) {
+  const DeviceMesh root = mesh.root();
+  std::vector<std::string> dims;
+  for (const std::string& name : mesh.names()) {
+    detail::dim_in_root("shard_optimizer", mesh[name]);
+    if (mesh.size(name) > 1) dims.push_back(name);
   }
-  const auto gatherer = std::make_shared<detail::Gatherer>(root, mesh_dim);
-  for (const std::vector<Parameter>& members : units) gatherer->add_unit(members);
+  Units units = find_units("shard_optimizer", module, root, options);
+  for (const NamedParameter& named : units.parameters) {
+    for (const std::string& name : dims) {
+      if (named.parameter.mesh() == root &&
+          !named.parameter.placements()[root.dim(name)].is_replicate()) {
+        fail("shard_optimizer: {} is cut along \"{}\" already; give the dims that hold replicas",
+             named.name, name);
+      }
+      cut_rows(named, root, root.dim(name));
+    }
+    ParameterState::of(named.parameter)->optimizer_dims = dims;
+  }
+  if (dims.empty()) return;
+  const auto gatherer = std::make_shared<detail::Gatherer>(dims, true);
+  for (std::vector<Parameter>& members : units.members) {
+    std::erase_if(members,
+                  [](const Parameter& member) { return ParameterState::of(member)->gatherer; });
+    if (!members.empty()) gatherer->add_unit(members);
+  }
 }
 
 }  // namespace tessera::nn

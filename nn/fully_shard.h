@@ -23,4 +23,11 @@ struct FullyShardOptions {
 void fully_shard(const Module& module, const DeviceMesh& mesh,
                  const FullyShardOptions& options = {});
 
+/// Spreads the stored weights, and so the optimizer's state and work, over the replicas along
+/// `mesh`, which is one or more dims of its root. The weights to compute with stay whole there:
+/// they are gathered once after each step, by `units`, and gradients are reduce-scattered in place
+/// of an all-reduce. Call it after `parallelize` and any `fully_shard` along another dim.
+void shard_optimizer(const Module& module, const DeviceMesh& mesh,
+                     const FullyShardOptions& options = {});
+
 }  // namespace tessera::nn

@@ -4,7 +4,9 @@
 
 #include "tessera/base/detail/events.h"
 #include "tessera/base/detail/format.h"
+#include "tessera/dtensor/detail/stages.h"
 #include "tessera/dtensor/detail/tensor_state.h"
+#include "tessera/nn/detail/layer_error.h"
 #include "tessera/nn/detail/module_kind.h"
 #include "tessera/nn/detail/parameter_state.h"
 #include "tessera/ops/unary.h"
@@ -12,10 +14,7 @@
 namespace tessera::nn {
 namespace {
 
-/// An error that names its layer by path already, so the layers around it add nothing.
-struct LayerError : Error {
-  using Error::Error;
-};
+using detail::LayerError;
 
 [[noreturn, gnu::cold]] void throw_in_layer(const Layer& layer, const Error& error) {
   const std::string kind = detail::kind_of(layer);
@@ -86,12 +85,14 @@ ModuleScope::~ModuleScope() { RankContext::current().current_module = before_; }
 
 DTensor Layer::operator()(const DTensor& x) const try {
   const ModuleScope scope(*this);
-  DTensor y = x;
+  const DTensor input = stage_ && x.defined() ? detail::to_stage(x, *stage_) : x;
+  DTensor y = input;
   for (const Adapter& adapter : before_) y = adapter(y);
   y = forward(y);
   for (const Adapter& adapter : after_) y = adapter(y);
   // A write to the result must not reach the input. The new tensor shares its storage until then.
-  const bool is_input = x.defined() && y.defined() && &detail::state_of(y) == &detail::state_of(x);
+  const bool is_input =
+      x.defined() && y.defined() && &detail::state_of(y) == &detail::state_of(input);
   return is_input ? to(y, y.dtype()) : y;
 } catch (const Error& error) {
   // An error of a derived type keeps that, for those who catch it.

@@ -12,7 +12,8 @@
 
 namespace tessera::detail {
 struct LowRankAdapter;
-}
+struct StagePlacer;
+}  // namespace tessera::detail
 
 namespace tessera::nn {
 
@@ -104,8 +105,12 @@ class Layer : public Module {
   void adapt_output(Adapter adapter) const { after_.push_back(std::move(adapter)); }
 
  private:
+  friend struct detail::StagePlacer;
+
   virtual DTensor forward(const DTensor& x) const = 0;
 
+  /// Where its input is brought first, if it lies in one stage of a pipeline.
+  mutable std::optional<DeviceMesh> stage_;
   mutable std::vector<Adapter> before_;
   mutable std::vector<Adapter> after_;
 };

@@ -4,6 +4,7 @@
 
 #include "tessera/base/detail/format.h"
 #include "tessera/mesh/detail/common_mesh.h"
+#include "tessera/mesh/detail/stage_mesh.h"
 #include "tessera/nn/detail/parameter_state.h"
 
 namespace tessera {
@@ -115,10 +116,12 @@ class Styling {
   }
 
   bool adapt(void (Layer::*add)(Layer::Adapter) const, const Placement& placement) const {
-    const auto adapter = [root = root_, mesh_dim = mesh_dim_,
+    const auto adapter = [whole = root_, name = root_.names()[mesh_dim_],
                           wanted = std::make_shared<Placement>(placement)](const DTensor& x) {
+      const detail::StageTag* stage = detail::stage_of(x.mesh());
+      const DeviceMesh root = stage && stage->whole == whole ? x.mesh().root() : whole;
       const Layout target =
-          with_placement(detail::lift(x.layout(), x.mesh(), root), mesh_dim, *wanted);
+          with_placement(detail::lift(x.layout(), x.mesh(), root), root.dim(name), *wanted);
       return x.mesh() == root && target == x.layout() ? x : x.redistribute(root, target);
     };
     bool used = false;

@@ -2,9 +2,11 @@
 
 #include "tessera/base/detail/format.h"
 #include "tessera/dtensor/detail/capturing.h"
+#include "tessera/dtensor/detail/stages.h"
 #include "tessera/dtensor/detail/uses.h"
 #include "tessera/dtensor/grad_mode.h"
 #include "tessera/nn/detail/gatherer.h"
+#include "tessera/nn/detail/kept_weights.h"
 #include "tessera/ops/factories.h"
 #include "tessera/ops/in_place.h"
 #include "tessera/ops/random.h"
@@ -13,6 +15,22 @@
 namespace tessera::nn {
 
 using detail::fail;
+
+namespace {
+
+bool is_passed_through(const detail::ParameterState& parameter) {
+  const detail::StageTag* stage = detail::stage_of(parameter.mesh);
+  return stage != nullptr && detail::Staging::current().passes_through(*stage);
+}
+
+/// It has the history of the stored tensor, so that ops are recorded as they would be.
+DTensor stand_in(const detail::ParameterState& parameter, const Layout& layout, DType dtype) {
+  DTensor x = detail::without_data(detail::stand_in_for(parameter.mesh), layout, dtype);
+  detail::state_of(x).history = detail::state_of(parameter.stored).history;
+  return x;
+}
+
+}  // namespace
 
 Initializer constant(double value) {
   return [value](const Shape& shape, const DeviceMesh& mesh, const Placements& placements) {
@@ -56,6 +74,7 @@ void Parameter::place(std::string_view name, const DeviceMesh& mesh, int mesh_di
     fail("{}: it is fully sharded already; call parallelize before fully_shard", name);
   }
   place_by_default(mesh);
+  detail::refuse_staged(name, *state_);
   if (state_->mesh != mesh) {
     fail("{}: it is placed on {}, and cannot also be on {}", name, state_->mesh, mesh);
   }
@@ -136,7 +155,8 @@ const DTensor& Parameter::stored() const {
         "model, which reach only the parameters and parts that constructors have passed to add()",
         shape());
   }
-  return state_->stored;
+  if (!is_passed_through(*state_)) return state_->stored;
+  return state_->stand_in = stand_in(*state_, state_->stored.layout(), state_->stored.dtype());
 }
 
 DTensor Parameter::value() const {
@@ -146,11 +166,15 @@ DTensor Parameter::value() const {
     return *state_->quantizes_transposed ? wide.t() : wide;
   }
   const DTensor& kept = stored();
+  if (is_passed_through(*state_)) {
+    return stand_in(*state_, detail::used_layout_of(*state_), state_->used_dtype());
+  }
   if (const detail::Capture* capture = detail::current_capture())
     capture->refuse_constant("a parameter", kept);
   detail::Node* leaf = detail::state_of(kept).history.node.get();
   if (leaf && leaf->module.empty()) leaf->module = RankContext::current().current_module;
   detail::note_use(detail::UseEvent::Use::parameter, kept, leaf);
+  if (detail::KeptWeights::keeps(*state_)) return detail::KeptWeights::use(state_);
   if (state_->gatherer) return state_->gatherer->use(*state_);
   // Never the leaf itself, so that a program behaves alike with and without full sharding.
   return to(kept, state_->used_dtype());
@@ -159,3 +183,19 @@ DTensor Parameter::value() const {
 bool Parameter::is_trainable() const { return state().options.trainable; }
 
 }  // namespace tessera::nn
+
+namespace tessera::detail {
+
+Layout ParameterState::layout_without(const std::vector<std::string>& dims) const {
+  Placements coarse = placements;
+  for (const std::string& name : dims) coarse[mesh.dim(name)] = Replicate();
+  return {shape, mesh.shape(), coarse};
+}
+
+void refuse_staged(std::string_view name, const ParameterState& parameter) {
+  if (stage_of(parameter.mesh) != nullptr) {
+    fail("{}: it is in a stage already; call place_stages once, after the other plans", name);
+  }
+}
+
+}  // namespace tessera::detail

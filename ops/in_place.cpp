@@ -3,6 +3,7 @@
 #include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/detail/engine_mode.h"
 #include "tessera/dtensor/detail/route.h"
+#include "tessera/dtensor/detail/stages.h"
 #include "tessera/ops/comparison.h"
 #include "tessera/ops/detail/elementwise.h"
 #include "tessera/ops/detail/windows.h"
@@ -124,8 +125,21 @@ void check_other_mesh(std::string_view op, const DTensor& x, const DTensor& sour
   refuse_communication(op, routes);
 }
 
+/// In a pipeline, a target stays on its stage, so the source must be able to come there.
+DTensor on_stage_of_target(std::string_view op, const DTensor& x, const DTensor& source) {
+  const std::optional<DeviceMesh> later = later_stage(x.mesh(), source.mesh());
+  if (!later) return source;
+  if (is_on_all_stages(x.mesh()) || stage_of(*later)->stage() > stage_of(x.mesh())->stage()) {
+    fail(
+        "{}: the target is on {}, and cannot be written to from the later {}; make a new tensor, "
+        "as x = x + y does",
+        op, x.mesh(), *later);
+  }
+  return to_stage(source, x.mesh());
+}
+
 DTensor& replace(std::string_view op, DTensor& x, const DTensor& result) {
-  const DTensor values = as_type(result, x.dtype());
+  const DTensor values = on_stage_of_target(op, x, as_type(result, x.dtype()));
   if (values.mesh() != x.mesh()) check_other_mesh(op, x, values, x.layout().reduced());
   assign(x, kReplacement({values, x}));
   return x;
@@ -138,8 +152,8 @@ DTensor& update(std::string_view op, const MapDefinition& definition, Arithmetic
   const Pair in(op, x, other);
   const DType dtype = needs_floats(definition.kernel()) ? floating_type(in.dtype) : in.dtype;
   check_target(op, x, in.b.shape(), dtype);
-  if (should_record({x, in.b}) || in.b.mesh() != x.mesh() || dtype == DType::boolean ||
-      current_capture()) {
+  if (should_record({x, in.b}) || in.b.mesh() != x.mesh() ||
+      stage_of(in.b.mesh()) != stage_of(x.mesh()) || dtype == DType::boolean || current_capture()) {
     return replace(op, x, arithmetic(x, other));
   }
   assign(x, definition.in_place({x, in.b}, {dtype, x.dtype(), true}));
@@ -207,7 +221,8 @@ DTensor& masked_fill_(DTensor& x, const DTensor& mask, Scalar value) {
 }
 
 DTensor detail::brought_to_target(std::string_view op, const DTensor& target,
-                                  const DTensor& operand) {
+                                  const DTensor& source) {
+  const DTensor operand = on_stage_of_target(op, target, source);
   if (operand.mesh() == target.mesh()) return operand;
   const Layout layout = Layout::replicated(operand.shape(), target.mesh().shape());
   check_other_mesh(op, target, operand, layout);

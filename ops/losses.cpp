@@ -55,8 +55,8 @@ void check_class_indices(std::string_view op, const DTensor& logits, const DTens
   if (logits.ndim() == 0 || target.shape() != rows) {
     fail(
         "{}: logits of shape {} need a target of shape {}, not {}; the classes are dim "
-        "1, so flatten [batch, length] first",
-        op, logits.shape(), rows, target.shape());
+        "{}, so flatten [batch, length] first",
+        op, logits.shape(), rows, target.shape(), dim);
   }
 }
 
@@ -200,7 +200,9 @@ DTensor cross_entropy_of_probabilities(const DTensor& logits, const DTensor& tar
 DTensor cross_entropy(const DTensor& logits, const DTensor& target,
                       const CrossEntropyOptions& options) {
   const Composition steps("cross_entropy");
-  const int dim = logits.ndim() > 1 ? 1 : 0;
+  const int dim = options.dim         ? wrap_dim("cross_entropy", *options.dim, logits.ndim())
+                  : logits.ndim() > 1 ? 1
+                                      : 0;
   if (holds_probabilities(logits, target))
     return cross_entropy_of_probabilities(logits, target, options, dim);
   check_class_indices("cross_entropy", logits, target, dim);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "tessera/ops/arguments.h"
 
 namespace tessera {
@@ -14,6 +16,8 @@ struct CrossEntropyOptions {
   int64_t ignore_index = -100;
   double label_smoothing = 0;
   Reduction reduction = Reduction::mean;
+  /// The dim of the classes. By default it is 1, as in PyTorch; -1 suits [batch, length, classes].
+  std::optional<int> dim = {};
 };
 /// `logits` is [classes] or [batch, classes, ...], and `target` holds class indices in the same
 /// shape without that dim. Where the classes are cut, three numbers for each row travel.

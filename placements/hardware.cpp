@@ -16,18 +16,22 @@ using Json = nlohmann::ordered_json;
 
 constexpr int kVersion = 1;
 constexpr size_t kMostBytes = 1 << 16;
+/// A file may leave these out without naming a preset.
+constexpr const char* kProductRate = "product_rate";
+constexpr const char* kAttentionRate = "attention_rate";
 
-// The GPUs' peaks are NVIDIA's for the SXM boards, dense, with one InfiniBand port each. Latencies
-// and efficiencies are guesses, and so is all of the CPU, which stands for one core and gives
-// the default figures of CostModel.
+// The GPUs' peaks are NVIDIA's for the SXM boards, dense, with one InfiniBand port each. The
+// efficiency and the two rates of the H100 and the A100 are fitted to published runs, and the H200
+// has the H100's. Latencies are guesses, and so is all of the CPU, which stands for one core and
+// gives the default figures of CostModel.
 // clang-format off
 const Hardware kPresets[] = {
     {"h100", Device::cuda, 8, 80'000'000'000, 3.35e12, 989e12, 67e12, 67e12, 0.7, 4e-6,
-     {3e-6, 450e9}, {8e-6, 50e9}},
+     {3e-6, 450e9}, {8e-6, 50e9}, 0.85, 0.35},
     {"h200", Device::cuda, 8, 141'000'000'000, 4.8e12, 989e12, 67e12, 67e12, 0.7, 4e-6,
-     {3e-6, 450e9}, {8e-6, 50e9}},
+     {3e-6, 450e9}, {8e-6, 50e9}, 0.85, 0.35},
     {"a100", Device::cuda, 8, 80'000'000'000, 2.039e12, 312e12, 19.5e12, 19.5e12, 0.7, 4e-6,
-     {3e-6, 300e9}, {8e-6, 25e9}},
+     {3e-6, 300e9}, {8e-6, 25e9}, 1, 0.55},
     {"cpu", Device::cpu, 8, 16'000'000'000, 31.25e9, 62.5e9, 62.5e9, 31.25e9, 0.8, 2e-7,
      {2e-6, 6.25e9}, {2e-5, 1.25e9}},
 };
@@ -49,6 +53,8 @@ void for_each_number(SomeHardware& hardware, const Visit& visit) {
   visit("bandwidth_within_host", hardware.within_host.bandwidth, 1, kHuge);
   visit("latency_between_hosts", hardware.between_hosts.latency, 0, 1);
   visit("bandwidth_between_hosts", hardware.between_hosts.bandwidth, 1, kHuge);
+  visit(kProductRate, hardware.product_rate, 0.001, 10);
+  visit(kAttentionRate, hardware.attention_rate, 0.001, 10);
 }
 
 const Hardware* find_preset(std::string_view name) {
@@ -127,7 +133,8 @@ Hardware read_file(const std::string& path) {
   for_each_number(hardware, [&]<class T>(const char* key, T& value, double lowest, double highest) {
     known.emplace_back(key);
     if (!json.contains(key)) {
-      missing.emplace_back(key);
+      if (key != std::string_view(kProductRate) && key != std::string_view(kAttentionRate))
+        missing.emplace_back(key);
       return;
     }
     const double given = json[key].is_number() ? json[key].get<double>() : -1;
@@ -179,8 +186,8 @@ CostModel cost_model_of(const Hardware& hardware) {
   const double elements_a_second = hardware.memory_bandwidth * share / 8;
   return {.within_host = reached(hardware.within_host),
           .between_hosts = reached(hardware.between_hosts),
-          .flops = hardware.float32_flops * share,
-          .half_flops = hardware.half_flops * share,
+          .flops = hardware.float32_flops * share * hardware.product_rate,
+          .half_flops = hardware.half_flops * share * hardware.product_rate,
           .memory_bound_flops = detail::kPassWork * elements_a_second};
 }
 

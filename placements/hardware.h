@@ -29,6 +29,9 @@ struct Hardware {
   /// A latency here is that of one hop.
   Link within_host = {};
   Link between_hosts = {};
+  /// Factors on the efficiency: the first for matrix products, and both for attention.
+  double product_rate = 1;
+  double attention_rate = 1;
 };
 
 /// "h100", "h200", "a100" and "cpu".

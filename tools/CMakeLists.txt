@@ -12,7 +12,8 @@ target_link_libraries(tessera-run PRIVATE tessera fmt::fmt)
 target_compile_options(tessera-run PRIVATE -O0)
 
 find_package(CLI11 REQUIRED)
-add_library(tessera-command-line STATIC common/command_line.cpp common/flag_parser.cpp)
+add_library(tessera-command-line STATIC common/command_line.cpp common/flag_parser.cpp
+                                        common/parallel_flags.cpp)
 tessera_configure_target(tessera-command-line)
 target_include_directories(tessera-command-line PUBLIC "${PROJECT_SOURCE_DIR}")
 target_link_libraries(tessera-command-line PUBLIC tessera fmt::fmt PRIVATE CLI11::CLI11)

@@ -54,6 +54,7 @@ struct KernelEvent {
   /// Of matrix products, in `dtype`.
   double flops = 0;
   DType dtype = DType::float32;
+  bool is_attention = false;
 };
 
 /// What some of a block of memory has turned out to be for.
@@ -66,6 +67,14 @@ struct UseEvent {
   /// Tells the parameters apart that share a block.
   const void* owner;
   std::string_view module;
+};
+
+/// An action of a pipeline's schedule.
+struct ActionEvent {
+  /// "forward", "backward", "input gradient" or "weight gradient"
+  std::string_view name;
+  int stage;
+  int micro_batch;
 };
 
 /// Hears the rank that made it, for as long as it lives. Sinks may nest.
@@ -84,6 +93,10 @@ class EventSink {
   virtual void on_collective(const CollectiveEvent& /*collective*/) {}
   virtual void on_wait(uint64_t /*number*/) {}
   virtual void on_wait_end(uint64_t /*number*/) {}
+  virtual void on_action(const ActionEvent& /*action*/) {}
+  virtual void on_action_end() {}
+  /// A schedule has ended that leaves this share of the time idle, if its stages are all alike.
+  virtual void on_schedule_end(std::string_view /*mesh_dim*/, double /*idle_share*/) {}
 
   virtual void on_kernel(const KernelEvent& /*kernel*/) {}
   /// Of memory on `meta`.

@@ -17,6 +17,7 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import nn
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 from torch.distributed.tensor import (
     DeviceMesh,
     DTensor,
@@ -191,6 +192,41 @@ def training(style: str) -> Workload:
     return workload
 
 
+class Stage(nn.Module):
+    """This rank's blocks, with the embedding on the first rank and the head on the last."""
+
+    def __init__(self, model: Llama) -> None:
+        super().__init__()
+        share = len(model.blocks) // RANKS
+        self.first = model.embed if RANK == 0 else nn.Identity()
+        self.blocks = model.blocks[RANK * share : (RANK + 1) * share]
+        self.last = nn.Sequential(model.norm, model.head) if RANK == RANKS - 1 else nn.Identity()
+        self.cos, self.sin = model.cos, model.sin
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = self.first(x)
+        for block in self.blocks:
+            x = block(x, self.cos[: x.shape[1]], self.sin[: x.shape[1]], None)
+        return self.last(x)
+
+
+def train_pp(_: DeviceMesh) -> float:
+    part, tokens = Stage(Llama(4, 512, 1408, 8, 4, 1024)), torch.randint(1024, (8, 257))
+    schedule = Schedule1F1B(
+        PipelineStage(part, RANK, RANKS, torch.device("cpu")),
+        8,
+        loss_fn=lambda y, target: F.cross_entropy(y.flatten(0, 1), target.flatten()),
+    )
+    optimizer = torch.optim.AdamW(part.parameters(), 1e-4, fused=True)
+
+    def step() -> None:
+        schedule.step(*[tokens[:, :-1]] * (RANK == 0), target=tokens[:, 1:])
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return median_seconds(step, rounds=3)
+
+
 @torch.no_grad()
 def decode(mesh: DeviceMesh) -> float:
     model, token = tensor_parallel(Llama(12, 768, 2048, 12, 4, 32000), mesh), torch.tensor([[1]])
@@ -300,6 +336,7 @@ WORKLOADS: dict[str, Workload] = {
     "attention": attention,
     "train_tp": training("tp"),
     "train_fsdp": training("fsdp"),
+    "train_pp": train_pp,
     "decode": decode,
     "embedding_bag": embedding_bag,
     "simulate": simulated(simulate),

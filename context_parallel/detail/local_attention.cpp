@@ -73,9 +73,10 @@ LocalAttention::LocalAttention(const Call& call, const AttentionSettings& settin
   batch_indices_ = held[0].to_vector();
   head_indices_ = held[1].to_vector();
   const Shape& shape = schedule_.computed.shape();
-  dropout_ = {settings.dropout, state_in(settings.find(Extra::draw, call)),
-              shape[1],         shape[2],
-              batch_indices_,   head_indices_};
+  const Tensor draw = settings.find(Extra::draw, call);
+  const int64_t first = first_index_in_batch(draw, shape[0]);
+  for (int64_t& index : batch_indices_) index += first;
+  dropout_ = {settings.dropout, state_in(draw), shape[1], shape[2], batch_indices_, head_indices_};
 }
 
 AttentionProblem LocalAttention::problem(const Tensor& q, const KeysAndValues& block,

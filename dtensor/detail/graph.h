@@ -74,6 +74,8 @@ struct Node : std::enable_shared_from_this<Node> {
 
   /// Its result has the elements of its operand, in their order.
   bool is_cast = false;
+  /// Its gradient function may be called once for each operand, at no extra cost.
+  bool is_product = false;
   /// What its gradient function gives is right, but must not be differentiated.
   bool once_differentiable = false;
 

@@ -9,6 +9,7 @@
 #include "tessera/dtensor/detail/recipe.h"
 #include "tessera/dtensor/detail/tensor_state.h"
 #include "tessera/mesh/detail/common_mesh.h"
+#include "tessera/mesh/detail/stage_mesh.h"
 
 namespace tessera::detail {
 namespace {
@@ -124,6 +125,12 @@ class PlanCache {
 std::vector<DTensor> on_common_mesh(std::string_view op, const Operands& operands) {
   DeviceMesh common = operands[0]->mesh();
   for (const DTensor* operand : operands) {
+    if (later_stage(common, operand->mesh())) {
+      fail(
+          "{}: its operands are on {} and on {}, and an op that is written with Call moves none "
+          "between stages; redistribute the earlier one, or define it as an OpDefinition",
+          op, common, operand->mesh());
+    }
     common = require_common_mesh(op, common, operand->mesh());
   }
   std::vector<DTensor> lifted;

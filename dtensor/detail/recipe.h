@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "tessera/dtensor/detail/tensor_state.h"
+#include "tessera/dtensor/op_definition.h"
 
 namespace tessera::detail {
 
@@ -19,11 +20,23 @@ struct Recipe {
 /// The number of an in-place write, above that of every earlier one on any thread.
 int64_t next_write();
 
+/// The rows of a batch that a micro-batch has. Random numbers are drawn at their indices.
+struct BatchRows {
+  int64_t first = 0;
+  /// Zero outside a micro-batch.
+  int64_t count = 0;
+};
+
 /// A rank's state while it records or walks a graph.
 struct Recording {
   /// If set, it is asked for a recipe for each tensor that is saved, and may give none.
   std::function<std::shared_ptr<const Recipe>(const DTensor&)> saver;
+  /// If set, it gives each op's shards, and may call `kernel` for them. Products and attention are
+  /// costly.
+  std::function<OpShards(const Call& call, bool is_costly, const std::function<OpShards()>& kernel)>
+      kernel_runner;
   Capture* capture = nullptr;
+  BatchRows rows;
   bool in_backward = false;
   /// Whether the gradient function under way has read a tensor without its history.
   bool has_read_raw = false;

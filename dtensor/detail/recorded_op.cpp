@@ -28,6 +28,7 @@ void RecordedOp::record(const AnyOp& op, const void* attributes, const Operands&
   if (parts.traits.layout_operand >= 0) node.operands[parts.traits.layout_operand] = {};
   node.always_runs = parts.traits.always_runs;
   node.is_cast = parts.traits.role == Role::cast;
+  node.is_product = parts.traits.is_product;
   node.once_differentiable = parts.once_differentiable;
 
   RecordedOp recorded{op.shared_from_this(), op.copy(attributes), &node};

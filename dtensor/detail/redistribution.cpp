@@ -6,6 +6,7 @@
 #include "tessera/collectives/detail/backend.h"
 #include "tessera/dtensor/detail/route.h"
 #include "tessera/dtensor/detail/scaled.h"
+#include "tessera/dtensor/detail/stages.h"
 #include "tessera/dtensor/detail/tensor_state.h"
 #include "tessera/tensor/detail/local_ops.h"
 
@@ -131,6 +132,9 @@ void Redistribution::run_from(Tensor shard) {
 void Redistribution::start_collective(const Tensor& shard, const Work* after,
                                       std::vector<Copy>* copies) {
   const Route::Step& step = route_->steps[next_++];
+  if (const Staging& staging = Staging::current(); staging.running) {
+    staging.check_group(op_, *step.group);
+  }
   Collective collective = collective_of(step, shard, route_->target_mesh.device(),
                                         next_ <= digested_steps_ ? digest_ : 0);
   collective.after = after;
@@ -178,6 +182,7 @@ Tensor Redistribution::finish() {
   Tensor shard = work_.wait();
   const DeviceMesh& mesh = route_->target_mesh;
   if (mesh.is_member() && numel(route_->target.shape()) > 0) return shard;
+  const PassingThrough uncounted(mesh);
   return Tensor::empty(shard_shape(mesh, route_->target), route_->dtype, shard_device(mesh));
 }
 

@@ -84,9 +84,7 @@ Tensor zero(DType dtype, Device device) {
 
 DTensor zeros_view(const DeviceMesh& mesh, const Layout& layout, DType dtype) {
   const Layout reduced = layout.reduced();
-  // A dry run must not charge a rank for a mesh that it is not in.
-  std::optional<Scoped<std::vector<EventSink*>>> unwatched;
-  if (!mesh.is_member()) unwatched.emplace(RankContext::current().sinks, std::vector<EventSink*>());
+  const PassingThrough uncounted(mesh);
   return wrap(zero(dtype, shard_device(mesh)).expand(shard_shape(mesh, reduced)), mesh, reduced);
 }
 

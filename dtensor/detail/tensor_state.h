@@ -2,6 +2,8 @@
 
 #include <memory>
 
+#include "tessera/base/detail/scoped.h"
+#include "tessera/base/rank_context.h"
 #include "tessera/dtensor/detail/graph.h"
 #include "tessera/dtensor/dtensor.h"
 #include "tessera/dtensor/op.h"
@@ -23,6 +25,8 @@ struct TensorState {
   /// The result of the pending reduction, or a rank's share of it, once something has needed it.
   /// It only spares collectives: no layout may depend on it, since ranks read different things.
   DTensor reduced;
+  /// The copy that a later stage of a pipeline was last given.
+  DTensor on_other_stage;
   Provenance provenance;
   Edge history;
   CapturedValue captured;
@@ -75,6 +79,19 @@ DTensor kept_for_backward(const DTensor& x);
 /// Where this rank keeps its shards of the tensors on `mesh`, and the shape of one.
 Device shard_device(const DeviceMesh& mesh);
 Shape shard_shape(const DeviceMesh& mesh, const Layout& layout);
+
+/// While it lives, a dry run does not charge a rank for work on a mesh that it is not in.
+class PassingThrough {
+ public:
+  explicit PassingThrough(const DeviceMesh& mesh) {
+    if (!mesh.is_member()) unwatched_.emplace(RankContext::current().sinks, Sinks());
+  }
+
+ private:
+  using Sinks = std::vector<EventSink*>;
+
+  std::optional<Scoped<Sinks>> unwatched_;
+};
 
 /// A tensor of zeros that takes no memory, for passing a layout where an operand is expected.
 DTensor zeros_view(const DeviceMesh& mesh, const Layout& layout, DType dtype);

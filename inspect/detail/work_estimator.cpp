@@ -24,7 +24,9 @@ void WorkEstimator::on_kernel(const KernelEvent& kernel) {
   const double peak = is_half(kernel.dtype)          ? hardware_.half_flops
                       : item_size(kernel.dtype) == 4 ? hardware_.float32_flops
                                                      : hardware_.float64_flops;
-  const double at_peak = std::max(kernel.flops / peak, kernel.bytes / hardware_.memory_bandwidth);
+  const double rate = hardware_.product_rate * (kernel.is_attention ? hardware_.attention_rate : 1);
+  const double at_peak =
+      std::max(kernel.flops / (peak * rate), kernel.bytes / hardware_.memory_bandwidth);
   add({.flops = kernel.flops,
        .compute_seconds = std::max(at_peak / hardware_.efficiency, hardware_.kernel_latency)});
 }
@@ -45,6 +47,16 @@ void WorkEstimator::on_wait(uint64_t number) {
   if (!in_flight) return;
   add({.waiting_seconds = std::max(in_flight.mapped().done_at - now_, 0.0)},
       &in_flight.mapped().mesh_dims);
+}
+
+void WorkEstimator::on_action(const ActionEvent& /*action*/) {
+  schedule_started_at_ = schedule_started_at_.value_or(now_);
+}
+
+void WorkEstimator::on_schedule_end(std::string_view mesh_dim, double idle_share) {
+  const double busy = now_ - std::exchange(schedule_started_at_, std::nullopt).value_or(now_);
+  const std::string name(mesh_dim);
+  if (idle_share > 0) add({.waiting_seconds = busy * idle_share / (1 - idle_share)}, &name);
 }
 
 void WorkEstimator::on_optimizer(bool stepped) {

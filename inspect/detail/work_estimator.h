@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "tessera/inspect/detail/collective_time.h"
 #include "tessera/inspect/detail/own_work_sink.h"
@@ -16,10 +17,14 @@ class WorkEstimator final : public OwnWorkSink {
       : hardware_(hardware), collective_time_(hardware, rank) {}
 
   void fill_in(DryRunReport& report) const;
+  /// The seconds so far.
+  double now() const { return now_; }
 
   void on_kernel(const KernelEvent& kernel) override;
   void on_collective(const CollectiveEvent& collective) override;
   void on_wait(uint64_t number) override;
+  void on_action(const ActionEvent& action) override;
+  void on_schedule_end(std::string_view mesh_dim, double idle_share) override;
   void on_optimizer(bool stepped) override;
 
  private:
@@ -41,6 +46,7 @@ class WorkEstimator final : public OwnWorkSink {
   CollectiveTime collective_time_;
   double now_ = 0;
   double network_free_at_ = 0;
+  std::optional<double> schedule_started_at_;
   std::map<uint64_t, InFlight> in_flight_;
   /// All before the current interval, the current one, and the last step's.
   Totals earlier_;

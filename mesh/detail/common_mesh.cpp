@@ -7,6 +7,7 @@
 #include "tessera/base/detail/format.h"
 #include "tessera/base/rank_context.h"
 #include "tessera/mesh/detail/mesh_state.h"
+#include "tessera/mesh/detail/stage_mesh.h"
 
 namespace tessera::detail {
 namespace {
@@ -151,6 +152,7 @@ std::optional<DeviceMesh> common_mesh(const DeviceMesh& a, const DeviceMesh& b) 
 }
 
 DeviceMesh require_common_mesh(std::string_view op, const DeviceMesh& a, const DeviceMesh& b) {
+  if (const std::optional<DeviceMesh> stage = later_stage(a, b)) return *stage;
   if (const std::optional<DeviceMesh> common = common_mesh(a, b)) return *common;
   fail(
       "{}: the operands are on {} and on {}, which are not slices of one root mesh; move one with "

@@ -13,7 +13,7 @@ namespace tessera::detail {
 /// The smallest mesh in which each dim of `a` and `b` is a product of dims, if there is one.
 std::optional<DeviceMesh> common_mesh(const DeviceMesh& a, const DeviceMesh& b);
 
-/// The same, or an error in the name of `op`.
+/// The same, or the later of two stages of a pipeline, or an error in the name of `op`.
 DeviceMesh require_common_mesh(std::string_view op, const DeviceMesh& a, const DeviceMesh& b);
 
 /// `mesh` and the other slices like it, one after another along a new first dim; or `mesh` itself,

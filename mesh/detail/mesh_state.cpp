@@ -6,6 +6,7 @@
 #include "tessera/base/detail/hash.h"
 #include "tessera/base/detail/weak_table.h"
 #include "tessera/base/rank_context.h"
+#include "tessera/mesh/detail/stage_mesh.h"
 
 namespace tessera::detail {
 namespace {
@@ -86,20 +87,22 @@ DeviceMesh MeshState::intern(MeshState state, const Shape& shape, std::vector<in
   check_names(state.names);
   const uint64_t hash = mix_all(mix_all(static_cast<uint64_t>(device), shape), ranks);
   MeshTable& table = RankContext::current().state<MeshTable>();
+  const auto stands_in = [](const MeshState& some) { return some.stage && some.stage->stands_in; };
   DeviceMesh mesh;
   mesh.state_ = table.find(hash, [&](const MeshState& known) {
     // Outside a simulation, one thread may hold the meshes of several ranks.
     if (known.world != state.world || known.grid->shape != shape || known.grid->ranks != ranks ||
-        known.grid->device != device) {
+        known.grid->device != device || stands_in(known) != stands_in(state)) {
       return false;
     }
     state.grid = known.grid;
-    return known.names == state.names && known.root == state.root && known.axes == state.axes;
+    return known.names == state.names && known.root == state.root && known.axes == state.axes &&
+           (known.stage && state.stage ? *known.stage == *state.stage : known.stage == state.stage);
   });
   if (mesh.state_) return mesh;
   if (!state.grid) {
     const int64_t own = std::ranges::find(ranks, state.world.rank()) - ranks.begin();
-    const bool is_member = own < std::ssize(ranks);
+    const bool is_member = own < std::ssize(ranks) && !stands_in(state);
     const MeshDimSet crossing = dims_crossing_hosts(state.world, shape, ranks);
     state.grid = std::make_shared<const Grid>(Grid{shape, std::move(ranks), device, hash, is_member,
                                                    unravel(is_member ? own : 0, shape), crossing,
@@ -111,12 +114,34 @@ DeviceMesh MeshState::intern(MeshState state, const Shape& shape, std::vector<in
 }
 
 DeviceMesh MeshState::make_root(const World& world, std::vector<std::string> names,
-                                const Shape& shape, std::vector<int> ranks, Device device) {
+                                const Shape& shape, std::vector<int> ranks, Device device,
+                                std::shared_ptr<const StageTag> stage) {
   const Shape strides = row_major_strides(shape);
   std::vector<Axes> axes(shape.size());
   for (int dim = 0; dim < shape.size(); ++dim) append_axis(axes[dim], {shape[dim], strides[dim]});
-  return intern({world, nullptr, std::move(names), nullptr, std::move(axes)}, shape,
-                std::move(ranks), device);
+  return intern({world, nullptr, std::move(names), nullptr, std::move(axes), std::move(stage)},
+                shape, std::move(ranks), device);
+}
+
+DeviceMesh MeshState::part_of(const DeviceMesh& mesh, int dim, const std::vector<int>& positions,
+                              bool keeps_dim, std::shared_ptr<const StageTag> stage) {
+  Shape shape = mesh.shape();
+  const int64_t stride = row_major_strides(shape)[dim];
+  std::vector<int> ranks;
+  for (int64_t outer = 0; outer < mesh.size(); outer += stride * shape[dim]) {
+    for (const int position : positions) {
+      const auto first = mesh.ranks().begin() + outer + position * stride;
+      ranks.insert(ranks.end(), first, first + stride);
+    }
+  }
+  std::vector<std::string> names = mesh.names();
+  shape[dim] = std::ssize(positions);
+  if (!keeps_dim && shape.size() > 1) {
+    shape.erase(dim);
+    names.erase(names.begin() + dim);
+  }
+  return make_root(mesh.world(), std::move(names), shape, std::move(ranks), mesh.device(),
+                   std::move(stage));
 }
 
 DeviceMesh MeshState::derive(const DeviceMesh& relative, std::vector<std::string> names,
@@ -143,7 +168,7 @@ DeviceMesh MeshState::derive(const DeviceMesh& relative, std::vector<std::string
   std::vector<int> ranks;
   ranks.reserve(positions.size());
   for (const int64_t position : positions) ranks.push_back(whole.ranks[position]);
-  return intern({root->world, nullptr, std::move(names), root, std::move(axes)}, shape,
+  return intern({root->world, nullptr, std::move(names), root, std::move(axes), root->stage}, shape,
                 std::move(ranks), whole.device);
 }
 

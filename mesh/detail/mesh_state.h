@@ -34,6 +34,8 @@ struct Grid {
   mutable std::map<uint32_t, Communicator> communicators = {};
 };
 
+struct StageTag;
+
 /// A grid with names and a place in a root. Both are interned while anything holds them.
 struct MeshState {
   World world;
@@ -42,6 +44,8 @@ struct MeshState {
   /// Null for a root.
   std::shared_ptr<const MeshState> root;
   std::vector<Axes> axes;
+  /// Of a root that is a part of a pipeline, and of its slices.
+  std::shared_ptr<const StageTag> stage = {};
 
   static const MeshState& of(const DeviceMesh& mesh) {
     if (!mesh.state_) refuse_empty();
@@ -50,7 +54,12 @@ struct MeshState {
   [[noreturn]] static void refuse_empty();
 
   static DeviceMesh make_root(const World& world, std::vector<std::string> names,
-                              const Shape& shape, std::vector<int> ranks, Device device);
+                              const Shape& shape, std::vector<int> ranks, Device device,
+                              std::shared_ptr<const StageTag> stage = {});
+  /// The root whose ranks are those of `mesh` at these `positions` along `dim`. Unless it
+  /// `keeps_dim` or has no other, there is one position, and that dim is left out.
+  static DeviceMesh part_of(const DeviceMesh& mesh, int dim, const std::vector<int>& positions,
+                            bool keeps_dim, std::shared_ptr<const StageTag> stage = {});
   /// The mesh along `axes` of the root of `relative` through the calling rank.
   static DeviceMesh derive(const DeviceMesh& relative, std::vector<std::string> names,
                            std::vector<Axes> axes);

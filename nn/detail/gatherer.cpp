@@ -3,11 +3,11 @@
 #include "tessera/base/detail/format.h"
 #include "tessera/base/detail/scoped.h"
 #include "tessera/base/rank_context.h"
-#include "tessera/dtensor/detail/built_in.h"
 #include "tessera/dtensor/detail/recipe.h"
 #include "tessera/dtensor/detail/route.h"
+#include "tessera/dtensor/detail/stages.h"
 #include "tessera/dtensor/grad_mode.h"
-#include "tessera/ops/unary.h"
+#include "tessera/nn/detail/kept_weights.h"
 
 namespace tessera::detail {
 
@@ -15,20 +15,25 @@ namespace {
 
 constexpr std::string_view kName = "fully_shard";
 
-struct UsedAs {
-  DType dtype;
-
-  void describe(AttributeWriter& writer) const { writer.for_kernel("dtype", dtype); }
-};
-
-/// A replay only converts the parameter, and leaves gathering to the ops that use it.
-const BuiltIn<UsedAs> kGather({.name = kName,
-                               .gradient = pass_gradient,
-                               .uses = uses_nothing(),
-                               .composition = [](const Tensors& x, const UsedAs& a) -> Tensors {
-                                 return {to(x[0], a.dtype)};
-                               }},
-                              {.role = Role::view});
+/// This rank's part of what is gathered. Cuts for the optimizer that lie inside those are undone
+/// once for each step.
+DTensor part_to_gather(ParameterState& parameter, bool stays_whole) {
+  const DTensor& stored = parameter.stored;
+  // An in-place op in strict mode may have left the stored tensor pending.
+  const Layout own = stored.layout().with_pending(used_layout_of(parameter).pending());
+  if (stays_whole || parameter.optimizer_dims.empty()) {
+    return wrap(shard_in(kName, stored, own), parameter.mesh, own);
+  }
+  DTensor& part = parameter.unsharded;
+  if (!part.defined() || state_of(part).version != state_of(stored).version ||
+      part.dtype() != parameter.used_dtype()) {
+    const DTensor narrow =
+        wrap(shard_in(kName, stored, own).to(parameter.used_dtype()), parameter.mesh, own);
+    part = moved(kName, narrow, parameter.mesh, parameter.layout_without(parameter.optimizer_dims));
+    state_of(part).version = state_of(stored).version;
+  }
+  return part;
+}
 
 }  // namespace
 
@@ -52,12 +57,8 @@ void Gatherer::add_unit(const std::vector<nn::Parameter>& parameters) {
 
 DTensor Gatherer::use(const ParameterState& parameter) {
   DTensor x = whole(parameter);
-  const DTensor& stored = parameter.stored;
-  if (should_record({stored}))
-    state_of(stored).history.node->unit = units_[parameter.unit].gradients;
-  kGather.adopt({stored}, {x.dtype()}, x);
-  const int64_t version = state_of(stored).version;
-  state_of(x).version = version;
+  adopt_as_used(parameter, x);
+  const int64_t version = state_of(x).version;
   if (!is_grad_enabled()) return x;
   const Unit& unit = units_[parameter.unit];
   const auto gather_again = [owner = unit.members[parameter.place].lock(), version] {
@@ -82,7 +83,7 @@ bool Gatherer::serves(const std::optional<Gathered>& gathered, const ParameterSt
 DTensor Gatherer::whole(const ParameterState& parameter) {
   if (!serves(current_, parameter)) switch_to(parameter);
   const int entry = current_->entries[parameter.place];
-  return wrap(current_->shards[entry], mesh_, current_->layouts[entry]);
+  return wrap(current_->shards[entry], parameter.mesh, current_->layouts[entry]);
 }
 
 void Gatherer::switch_to(const ParameterState& parameter) {
@@ -100,13 +101,25 @@ void Gatherer::switch_to(const ParameterState& parameter) {
   if (!serves(coming_, parameter)) {
     if (coming_) coming_->work.wait();
     coming_.reset();
-    coming_ = start(unit, parameter.used_dtype());
+    coming_ = start(parameter);
   }
   current_ = std::exchange(coming_, std::nullopt);
   current_->shards = current_->flat.coarse_shards(current_->work.wait());
-  if (const int expected = expected_after(unit, in_backward); expected >= 0) {
-    coming_ = start(expected, {});
+  const int expected = expected_after(unit, in_backward);
+  if (const auto first = expected >= 0 ? worth_prefetching(expected) : nullptr)
+    coming_ = start(*first);
+}
+
+std::shared_ptr<ParameterState> Gatherer::worth_prefetching(int unit) const {
+  for (const std::weak_ptr<ParameterState>& weak : units_[unit].members) {
+    std::shared_ptr<ParameterState> member = weak.lock();
+    if (!member || !member->stored.defined()) continue;
+    const StageTag* stage = stage_of(member->mesh);
+    const bool is_elsewhere =
+        stage && (!member->mesh.is_member() || Staging::current().passes_through(*stage));
+    return is_elsewhere || KeptWeights::is_current(*member) ? nullptr : member;
   }
+  return nullptr;
 }
 
 int Gatherer::expected_after(int unit, bool in_backward) const {
@@ -120,30 +133,38 @@ int Gatherer::expected_after(int unit, bool in_backward) const {
   return -1;
 }
 
-/// One collective has one dtype: `dtype`, or that of the unit's first parameter.
-std::optional<Gatherer::Gathered> Gatherer::start(int unit, std::optional<DType> dtype) const {
-  Gathered gathered{unit, FlatBucket(mesh_, dims_), Work()};
+/// One collective has one mesh and one dtype, so it serves the members that are like `first`.
+Gatherer::Gathered Gatherer::start(const ParameterState& first) const {
+  const PassingThrough uncounted(first.mesh);
+  MeshDimSet dims;
+  for (const std::string& name : dims_) dims |= MeshDimSet::of(first.mesh.dim(name));
+  Gathered gathered{first.unit, FlatBucket(first.mesh, dims), Work(), first.used_dtype()};
   std::vector<Tensor> shards;
-  for (const std::weak_ptr<ParameterState>& weak : units_[unit].members) {
+  for (const std::weak_ptr<ParameterState>& weak : units_[first.unit].members) {
     const std::shared_ptr<ParameterState> member = weak.lock();
-    const bool has_value = member && member->stored.defined();
-    if (has_value && !dtype) dtype = member->used_dtype();
-    const bool joins = has_value && member->used_dtype() == dtype;
+    const bool joins = member && member->stored.defined() &&
+                       member->used_dtype() == gathered.dtype &&
+                       stage_of(member->mesh) == stage_of(first.mesh);
     gathered.entries.push_back(joins ? static_cast<int>(shards.size()) : -1);
     gathered.versions.push_back(joins ? state_of(member->stored).version : 0);
     if (!joins) continue;
-    Placements coarse = member->placements;
-    coarse[dims_.list()[0]] = Replicate();
-    const Layout& whole = gathered.layouts.emplace_back(member->shape, mesh_.shape(), coarse);
-    // An in-place op in strict mode may have left the stored tensor pending.
-    const Layout fine = member->stored.layout().with_pending(whole.pending());
-    gathered.flat.add(whole, fine);
-    shards.push_back(shard_in(kName, member->stored, fine));
+    const DTensor part = part_to_gather(*member, stays_whole_);
+    gathered.flat.add(gathered.layouts.emplace_back(used_layout_of(*member)), part.layout());
+    shards.push_back(state_of(part).shard);
   }
-  if (!dtype) return std::nullopt;
-  gathered.dtype = *dtype;
-  gathered.work = gathered.flat.all_gather(FlatBucket::pack(std::move(shards), *dtype));
+  gathered.work = gathered.flat.all_gather(FlatBucket::pack(std::move(shards), gathered.dtype));
   return gathered;
+}
+
+const Layout& used_layout_of(ParameterState& parameter) {
+  if (!parameter.used_layout) {
+    std::vector<std::string> dims = parameter.optimizer_dims;
+    if (const Gatherer* gatherer = parameter.gatherer.get()) {
+      dims.insert(dims.end(), gatherer->dims().begin(), gatherer->dims().end());
+    }
+    parameter.used_layout = parameter.layout_without(dims);
+  }
+  return *parameter.used_layout;
 }
 
 }  // namespace tessera::detail

@@ -14,13 +14,23 @@ namespace tessera::detail {
 /// the same on every rank.
 class Gatherer : public std::enable_shared_from_this<Gatherer> {
  public:
-  Gatherer(DeviceMesh mesh, int mesh_dim)
-      : mesh_(std::move(mesh)), dims_(MeshDimSet::of(mesh_dim)) {}
+  /// It gathers along the mesh dims of these names, on whichever mesh a parameter has by then.
+  Gatherer(std::vector<std::string> dims, bool stays_whole)
+      : dims_(std::move(dims)), stays_whole_(stays_whole) {}
+
+  const std::vector<std::string>& dims() const { return dims_; }
+  /// Whether a gathered weight is kept until it changes.
+  bool stays_whole() const { return stays_whole_; }
 
   void add_unit(const std::vector<nn::Parameter>& parameters);
 
   /// The parameter without its cut along the mesh dim. What saves it for backward keeps no data.
   DTensor use(const ParameterState& parameter);
+  /// The same values without a history.
+  DTensor whole(const ParameterState& parameter);
+  const std::shared_ptr<const GradientUnit>& gradients_of(const ParameterState& parameter) const {
+    return units_[parameter.unit].gradients;
+  }
 
  private:
   struct Unit {
@@ -46,19 +56,23 @@ class Gatherer : public std::enable_shared_from_this<Gatherer> {
     std::vector<Tensor> shards = {};
   };
 
-  DTensor whole(const ParameterState& parameter);
   static bool serves(const std::optional<Gathered>& gathered, const ParameterState& parameter);
   void switch_to(const ParameterState& parameter);
-  std::optional<Gathered> start(int unit, std::optional<DType> dtype) const;
+  Gathered start(const ParameterState& first) const;
+  /// The member that the gathering of a unit should be for, or null if it need not come yet.
+  std::shared_ptr<ParameterState> worth_prefetching(int unit) const;
   int expected_after(int unit, bool in_backward) const;
 
-  DeviceMesh mesh_;
-  MeshDimSet dims_;
+  std::vector<std::string> dims_;
+  bool stays_whole_;
   std::vector<Unit> units_;
   std::optional<Gathered> current_;
   std::optional<Gathered> coming_;
   /// The unit that forward used last, or -1 if backward has run since.
   int last_forward_ = -1;
 };
+
+/// The layout of the value to compute with, once the parameter has a value.
+const Layout& used_layout_of(ParameterState& parameter);
 
 }  // namespace tessera::detail

@@ -219,25 +219,27 @@ OpShards product_kernel(const Call& call, const Product& labels) {
                   std::move(taken));
 }
 
-const BuiltIn<Product> kProduct({
-    .name = "matmul",
-    .rule = product_rule,
-    .kernel = product_kernel,
-    .gradient =
-        [](const OpBackward& backward, const Product& p) {
-          // A graph keeps the attributes, and must not keep a total.
-          const bool adds = !is_grad_enabled() && !current_capture();
-          const auto total = [&](int i) { return adds ? backward.plain().totals[i] : nullptr; };
-          const DTensor& g = backward.grad();
-          Gradients gradients(2);
-          if (backward.needs(0))
-            gradients[0] = kProduct({g, backward.operand(1)}, {p.result, p.b, p.a, total(0)});
-          if (backward.needs(1))
-            gradients[1] = kProduct({backward.operand(0), g}, {p.a, p.result, p.b, total(1)});
-          return gradients;
-        },
-    .uses = {{.operands = {1}}, {.operands = {0}}},
-});
+const BuiltIn<Product> kProduct(
+    {
+        .name = "matmul",
+        .rule = product_rule,
+        .kernel = product_kernel,
+        .gradient =
+            [](const OpBackward& backward, const Product& p) {
+              // A graph keeps the attributes, and must not keep a total.
+              const bool adds = !is_grad_enabled() && !current_capture();
+              const auto total = [&](int i) { return adds ? backward.plain().totals[i] : nullptr; };
+              const DTensor& g = backward.grad();
+              Gradients gradients(2);
+              if (backward.needs(0))
+                gradients[0] = kProduct({g, backward.operand(1)}, {p.result, p.b, p.a, total(0)});
+              if (backward.needs(1))
+                gradients[1] = kProduct({backward.operand(0), g}, {p.a, p.result, p.b, total(1)});
+              return gradients;
+            },
+        .uses = {{.operands = {1}}, {.operands = {0}}},
+    },
+    {.is_product = true});
 
 }  // namespace
 

@@ -4,6 +4,8 @@
 
 #include "tessera/collectives/detail/control.h"
 #include "tessera/dtensor/detail/mapped_shards.h"
+#include "tessera/dtensor/detail/recipe.h"
+#include "tessera/mesh/detail/stage_mesh.h"
 #include "tessera/ops/detail/making.h"
 #include "tessera/ops/detail/support.h"
 #include "tessera/ops/draw_scope.h"
@@ -29,7 +31,9 @@ void synchronize_generators(std::string_view op, const DeviceMesh& mesh) {
   GeneratorState& state = RankContext::current().generator;
   DrawScopes& scopes = draw_scopes();
   if (scopes.depth > 0) {
-    if (mesh == scopes.mesh || mesh.ranks() == scopes.mesh.ranks()) return;
+    // All ranks of a pipeline pass through every stage's draws.
+    const DeviceMesh& drawing = mesh.size() == mesh.root().size() ? whole_mesh_of(mesh) : mesh;
+    if (drawing == scopes.mesh || drawing.ranks() == scopes.mesh.ranks()) return;
     fail(
         "{}: inside SynchronizedDraws for {}, a draw on {} could leave the other ranks behind; "
         "draw on the "
@@ -69,23 +73,29 @@ void synchronize_generators(std::string_view op, const DeviceMesh& mesh) {
   }
 }
 
+/// The seed, the count of draws, and the rows of the micro-batch.
+constexpr int64_t kDrawNumbers = 4;
+
 struct Serving {
   std::string_view op;
 
   void describe(AttributeWriter& writer) const { writer.for_kernel("for", op); }
 };
 
-const BuiltIn<Serving> kNextDraw(
-    {.name = "next_draw",
-     .composition = [](const Tensors& x, const Serving& a) -> Tensors {
-       const DeviceMesh& mesh = x[0].mesh();
-       synchronize_generators(a.op, mesh);
-       GeneratorState& generator = RankContext::current().generator;
-       const GeneratorState state{generator.seed, generator.draws++};
-       const auto numbers = {static_cast<int64_t>(state.seed), static_cast<int64_t>(state.draws)};
-       return {wrap(Tensor::from<int64_t>(numbers), mesh, Layout::replicated({2}, mesh.shape()))};
-     }},
-    {.layout_operand = 0});
+const BuiltIn<Serving> kNextDraw({.name = "next_draw",
+                                  .composition = [](const Tensors& x, const Serving& a) -> Tensors {
+                                    const DeviceMesh& mesh = x[0].mesh();
+                                    synchronize_generators(a.op, mesh);
+                                    RankContext& context = RankContext::current();
+                                    const BatchRows rows = context.state<Recording>().rows;
+                                    const auto numbers = {
+                                        static_cast<int64_t>(context.generator.seed),
+                                        static_cast<int64_t>(context.generator.draws++), rows.first,
+                                        rows.count};
+                                    return {wrap(Tensor::from<int64_t>(numbers), mesh,
+                                                 Layout::replicated({kDrawNumbers}, mesh.shape()))};
+                                  }},
+                                 {.layout_operand = 0});
 
 struct Draw {
   Distribution distribution;
@@ -103,15 +113,18 @@ const BuiltIn<Draw> kDraw({
     .name = "draw",
     .rule = [](const Signature& call) -> Rule {
       Rule rule = factory_rule(call);
-      return rule.operand({rule.whole(2)});
+      return rule.operand({rule.whole(kDrawNumbers)});
     },
     .kernel =
         [](const Call& call, const Draw& a) {
           Tensor out = call.empty();
+          const Shape& shape = call.layout().shape();
+          const int64_t first = first_index_in_batch(call[1], shape.empty() ? 0 : shape[0]);
           if (const auto* run = kernels(out)) {
             Selection held;
             for (int dim = 0; dim < out.ndim(); ++dim) held.push_back(call.indices(dim));
-            run->random(a.distribution, state_in(call[1]), call.layout().shape(), held, out);
+            if (first > 0) held[0] = Window{first, shape[0]}.image(held[0]);
+            run->random(a.distribution, state_in(call[1]), shape, held, out);
           }
           return out;
         },
@@ -140,6 +153,19 @@ void refuse_in_draw_scope(std::string_view op) {
 GeneratorState state_in(const Tensor& draw) {
   const auto* numbers = draw.data<int64_t>();
   return {static_cast<uint64_t>(numbers[0]), static_cast<uint64_t>(numbers[1])};
+}
+
+int64_t first_index_in_batch(const Tensor& draw, int64_t extent) {
+  const auto* numbers = draw.data<int64_t>();
+  const BatchRows rows{numbers[2], numbers[3]};
+  if (rows.count == 0) return 0;
+  if (extent % rows.count != 0) {
+    fail(
+        "draw: in a micro-batch of {} rows, random numbers need those rows outermost, but dim 0 "
+        "has {} indices; put the batch first, or draw before the step",
+        rows.count, extent);
+  }
+  return extent / rows.count * rows.first;
 }
 
 DTensor draw_with(const DTensor& draw, const Distribution& distribution, const DTensor& model,

@@ -8,10 +8,12 @@
 namespace tessera::detail {
 
 /// Takes the generator's state for a draw on the mesh of `x`. It is a tensor so that a replay
-/// passes its own on, but stays on the host and serves only the two functions below.
+/// passes its own on, but stays on the host and serves only the functions below.
 DTensor next_draw(std::string_view op, const DTensor& x);
 
 GeneratorState state_in(const Tensor& draw);
+/// Where a dim 0 of this `extent` starts in the whole batch's, if the draw is for a micro-batch.
+int64_t first_index_in_batch(const Tensor& draw, int64_t extent);
 
 void refuse_in_draw_scope(std::string_view op);
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "tessera/dtensor/detail/engine_mode.h"
+#include "tessera/dtensor/detail/stages.h"
 #include "tessera/mesh/detail/common_mesh.h"
 #include "tessera/ops/shapes.h"
 #include "tessera/ops/unary.h"
@@ -118,7 +119,8 @@ DTensor with_nothing_pending(const DTensor& x) { return kReducePending({x}); }
 DTensor as_type(const DTensor& x, DType dtype) { return x.dtype() == dtype ? x : to(x, dtype); }
 
 DTensor lifted(const DTensor& x, const DeviceMesh& common) {
-  return x.mesh() == common ? x : x.redistribute(common, lift(x.layout(), x.mesh(), common));
+  const DTensor y = to_stage(x, common);
+  return y.mesh() == common ? y : y.redistribute(common, lift(y.layout(), y.mesh(), common));
 }
 
 Tensor operand_shard(std::string_view op, const DTensor& x, const Layout& layout) {

@@ -1,3 +1,6 @@
+#include <deque>
+
+#include "tessera/base/rank_context.h"
 #include "tessera/placements/detail/partition.h"
 
 namespace tessera::detail {
@@ -110,13 +113,10 @@ std::vector<DimFactor> normal_form(const Partition& partition) {
   return factors;
 }
 
-std::vector<DimFactor> normal_form(const Shape& mesh_shape, std::vector<DimFactor> factors) {
-  for (DimFactor& factor : factors) {
-    std::erase_if(factor.cuts, [&](const Cut& cut) { return mesh_shape[cut.mesh_dim] == 1; });
-  }
-  if (extent_of(factors) == 0) return {{0, {}}};
-  if (factors.size() == 1 && is_default(factors[0])) return factors;
+namespace {
 
+std::vector<DimFactor> normal_form_by_tables(const Shape& mesh_shape,
+                                             const std::vector<DimFactor>& factors) {
   // Writing out [10^7, 2] with a cut on the 2 would take more memory than the data. So factors are
   // only joined, from the inside, while the runs stay few. Two descriptions of so fine a pattern
   // may then compare unequal, which costs an exchange of no bytes.
@@ -138,6 +138,39 @@ std::vector<DimFactor> normal_form(const Shape& mesh_shape, std::vector<DimFacto
     end = begin;
   }
   return normal;
+}
+
+/// The latest of those. Each visits every rank that cuts, and a model's layers ask for the same.
+std::vector<DimFactor> remembered_normal_form(const Shape& mesh_shape,
+                                              std::vector<DimFactor> factors) {
+  struct Known {
+    Shape mesh_shape;
+    std::vector<DimFactor> factors;
+    std::vector<DimFactor> normal;
+  };
+  constexpr size_t kMostKnown = 64;
+  auto& latest = RankContext::current().state<std::deque<Known>>();
+  for (const Known& known : latest) {
+    if (known.mesh_shape == mesh_shape && known.factors == factors) return known.normal;
+  }
+  std::vector<DimFactor> normal = normal_form_by_tables(mesh_shape, factors);
+  latest.push_front({mesh_shape, std::move(factors), normal});
+  if (latest.size() > kMostKnown) latest.pop_back();
+  return normal;
+}
+
+}  // namespace
+
+std::vector<DimFactor> normal_form(const Shape& mesh_shape, std::vector<DimFactor> factors) {
+  for (DimFactor& factor : factors) {
+    std::erase_if(factor.cuts, [&](const Cut& cut) { return mesh_shape[cut.mesh_dim] == 1; });
+  }
+  if (extent_of(factors) == 0) return {{0, {}}};
+  if (factors.size() == 1 && is_default(factors[0])) return factors;
+  constexpr int64_t kManyRanks = 64;
+  return group_size(mesh_shape, mesh_dims_of(factors)) < kManyRanks
+             ? normal_form_by_tables(mesh_shape, factors)
+             : remembered_normal_form(mesh_shape, std::move(factors));
 }
 
 }  // namespace tessera::detail

@@ -164,7 +164,7 @@ class MetaKernels final : public Kernels, public FusedKernels {
     const double pairs = visible_pairs(problem);
     count({bytes_of(problem.q, problem.k, problem.v, out) +
                pairs * bytes_for_a_score(problem.changes),
-           2 * depths * pairs, problem.q.dtype()});
+           2 * depths * pairs, problem.q.dtype(), true});
   }
   void attention_backward(const AttentionProblem& problem, const Tensor& out, const Tensor&,
                           const Tensor& grad, const Tensor& grad_q, const Tensor& grad_k,
@@ -174,7 +174,7 @@ class MetaKernels final : public Kernels, public FusedKernels {
     const double pairs = visible_pairs(problem);
     count({bytes_of(problem.q, problem.k, problem.v, out, grad, grad_q, grad_k, grad_v) +
                pairs * bytes_for_a_score(problem.changes),
-           2 * depths * pairs, problem.q.dtype()});
+           2 * depths * pairs, problem.q.dtype(), true});
   }
   void adamw(const AdamWStep&, std::span<const Update> updates) const override {
     count_updates(updates);

@@ -97,5 +97,10 @@ set_tests_properties(emulated-nccl-uncached PROPERTIES ENVIRONMENT TESSERA_CUDA_
 add_test(NAME emulated-old-nccl COMMAND ${mpirun} 4 $<TARGET_FILE:tessera-cuda-tests-emulated>
                                         --source-file=*/training_test.cpp,*/messages_test.cpp)
 set_tests_properties(emulated-old-nccl PROPERTIES ENVIRONMENT EMULATED_NCCL=22501)
+foreach(ranks 6 8)
+  add_test(NAME emulated-nccl-pipelines-${ranks} CONFIGURATIONS long
+           COMMAND ${mpirun} ${ranks} $<TARGET_FILE:tessera-cuda-tests-emulated> --no-skip
+                   --source-file=*/pipeline_test.cpp)
+endforeach()
 add_emulated_job(emulated-shared-gpus 3 EMULATED_GPUS=2)
 add_emulated_job(emulated-without-nccl 2 TESSERA_USE_NCCL=0)

@@ -13,6 +13,7 @@ for name in llama-split gpt2; do
   prompt=$(stored_ids "$data/$name/reference.safetensors" input_ids)
   read -ra greedy <<<"$(stored_ids "$data/$name/reference.safetensors" greedy)"
   expect "${greedy[*]}" "$data/$name" --ids --prompt "$prompt" --max-new-tokens 016 --dump-logits dump
+  expect "${greedy[*]}" "$data/$name" --ids --prompt "$prompt" --max-new-tokens 16 --mesh pp=2
   [[ $(stored_ids dump input_ids) == "$prompt" ]] || fail "$name: the dump has another prompt"
 done
 grep -aEq '"logits":\{[^}]*"shape":\[7,37\]' dump || fail "the dump lacks a row of logits per token"

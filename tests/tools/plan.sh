@@ -20,6 +20,10 @@ flags=$(sed -n 's/.* \(--mesh .*\)/\1/p' out | head -1)
   grep -x -- '--mesh tp=4 --sequence-parallel --bfloat16' || fail "its own flags are refused"
 sed -n 's/^ *\([0-9][^ ]*\) .* --mesh.*/\1/p' out | sort -gc || fail "the meshes are not ranked"
 
+"$bin/tessera-plan" "$data/llama-tied" --ranks 2 --mesh pp=2 --batch 6 --length 8 --schedule interleaved >out
+flags=$(grep -- '^--mesh pp=2 --micro-batches 6 --schedule interleaved --stages-per-rank 2 ' out) || fail "a pipeline: $(cat out)"
+"$bin/tessera-train" $flags --steps 1 --length 8 >/dev/null || fail "tessera-train refuses $flags"
+
 refused() {
   local words=$1 status=0
   "${@:2}" >out 2>errors || status=$?
@@ -31,7 +35,8 @@ refused "--ranks 64" "$bin/tessera-plan" large.json
 refused '--ranks is "0"' "$bin/tessera-plan" large.json --ranks 0
 refused "absent.json" "$bin/tessera-plan" absent.json --ranks 2
 refused "needs 6 ranks" "$bin/tessera-plan" large.json --ranks 8 --mesh dp=2,tp=3
-refused 'no dim "pp"' "$bin/tessera-plan" large.json --ranks 8 --mesh pp=8
+refused 'no dim "xp"' "$bin/tessera-plan" large.json --ranks 8 --mesh xp=8
+refused 'no schedule "zb"' "$bin/tessera-plan" large.json --ranks 8 --mesh pp=8 --schedule zb
 refused "raise --batch" "$bin/tessera-plan" large.json --ranks 4096 --batch 1
 refused "nor a preset" "$bin/tessera-plan" large.json --ranks 8 --hardware tpu
 

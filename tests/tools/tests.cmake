@@ -20,4 +20,7 @@ foreach(script generate train fine_tune resume export warnings bad_input)
     add_test(NAME mpi-program-${script} COMMAND ${command} "${MPIEXEC_EXECUTABLE}")
   endif()
 endforeach()
+add_test(NAME program-estimates COMMAND "${CMAKE_CURRENT_LIST_DIR}/estimates.py" $<TARGET_FILE:tessera-plan>)
+add_test(NAME published-runs CONFIGURATIONS long
+         COMMAND "${PROJECT_SOURCE_DIR}/benchmarks/published/check.py" $<TARGET_FILE:tessera-plan>)
 add_test(NAME program-plan COMMAND "${CMAKE_CURRENT_LIST_DIR}/plan.sh" $<TARGET_FILE_DIR:tessera-plan>)

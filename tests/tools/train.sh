@@ -30,6 +30,14 @@ sed -nE 's/^step 1 loss ([0-9.]+) +\(one rank: ([0-9.]+)\)$/\1 \2/p' reseeded | 
   awk '{ exit !(NF == 4 && ($1 - $2) ^ 2 < 1e-8 && ($3 - $4) ^ 2 < 1e-8 && ($1 - $3) ^ 2 > 1e-6) }' ||
   fail "--seed does not change the loss, or --compare shows another: $(<reseeded)"
 
+# A pipeline has them too, with dropout, and so it draws the same sample.
+flags=(--text text --steps 3 --layers 3 --length 12 --dropout 0.1)
+"$bin/tessera-train" "${flags[@]}" >alone
+on_two tessera-train "${flags[@]}" --mesh pp=2 --schedule zero-bubble --stages-per-rank 2 --recompute-cheap-ops >staged
+paste <(losses alone) <(losses staged) | awk '($1 - $2) ^ 2 < 1e-8 { ++near } END { exit near != 3 }' ||
+  fail "the losses of a pipeline are not those of one rank"
+cmp <(sed -n '/^sample:/,$p' alone) <(sed -n '/^sample:/,$p' staged) || fail "a pipeline draws another sample"
+
 # Any width goes with any heads, and the default text is built in.
 on_two tessera-train --steps 2 --mesh $mesh --width 13 --heads 4 --batch 1 --length 5 >odd
 [[ $(losses odd | wc -l) -eq 2 ]] || fail "it does not train at odd sizes: $(<odd)"

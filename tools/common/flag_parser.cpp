@@ -37,9 +37,7 @@ void FlagParser::add_text(const std::string& name, std::string& value, const std
 
 void FlagParser::add_choices(const std::string& name, std::vector<std::string>& values,
                              const std::string& help, const std::vector<std::string>& choices) {
-  state_->app.add_option(name, values, help)
-      ->required()
-      ->check(CLI::IsMember(choices).description(""));
+  state_->app.add_option(name, values, help)->check(CLI::IsMember(choices).description(""));
 }
 
 // CLI11's own numbers would read 010 as eight.
@@ -78,6 +76,11 @@ void FlagParser::add_path(const std::string& name, std::string& path, const std:
     path = text;
   };
   state_->app.add_option_function<std::string>(name, read, help)->type_name("FILE");
+}
+
+void FlagParser::add_optional_path(const std::string& name, std::string& path,
+                                   const std::string& help) {
+  state_->app.add_option(name, path, help)->expected(0, 1)->type_name("[FILE]");
 }
 
 void FlagParser::add_paths(const std::string& name, std::vector<std::string>& paths,

@@ -25,7 +25,7 @@ class FlagParser {
   /// The help shows `value` as the default.
   void add_text(const std::string& name, std::string& value, const std::string& help,
                 Presence presence = Presence::optional);
-  /// Adds an argument for one or more of `choices`.
+  /// Adds an argument for any number of `choices`.
   void add_choices(const std::string& name, std::vector<std::string>& values,
                    const std::string& help, const std::vector<std::string>& choices);
   /// Adds a flag for a decimal number from `least` to `most`. The help shows `value` as the default
@@ -36,6 +36,8 @@ class FlagParser {
   void add_real(const std::string& name, double& value, const std::string& help);
   /// Adds a flag for a file. An empty path, as from an unset shell variable, is refused.
   void add_path(const std::string& name, std::string& path, const std::string& help);
+  /// The same where the flag may stand alone, which leaves `path` empty.
+  void add_optional_path(const std::string& name, std::string& path, const std::string& help);
   /// The same for one or more files.
   void add_paths(const std::string& name, std::vector<std::string>& paths, const std::string& help);
   /// Adds `--device`, for cpu or cuda.

@@ -1,4 +1,4 @@
-// tessera-generate: continues prompts with a Hugging Face model, tensor parallel.
+// tessera-generate: continues prompts with a Hugging Face model, tensor or pipeline parallel.
 
 #include <algorithm>
 #include <cmath>
@@ -12,6 +12,7 @@
 #include "tessera/ops/random.h"
 
 #include "tools/common/command_line.h"
+#include "tools/common/parallel_flags.h"
 #include "tools/generate/prompts.h"
 
 namespace {
@@ -34,6 +35,9 @@ struct Flags {
     parser.add_number("--ranks", ranks,
                       "How many ranks to simulate; under mpirun the real ones are used", 1,
                       kMaxSimulatedRanks);
+    parser.add_text(
+        "--mesh", mesh,
+        "Of pp and tp, such as pp=2,tp=4; simulated unless under mpirun. -1 takes the rest");
     parser.add_device(device);
     parser.add_number("--max-new-tokens", max_new_tokens, "The most tokens to add", 0, 1 << 30);
     parser.add_switch("--ids", ids,
@@ -75,7 +79,10 @@ struct Flags {
     }
   }
 
+  std::vector<MeshDim> mesh_dims() const { return parse_mesh_flag(mesh, {"pp", "tp"}); }
+
   std::string folder;
+  std::string mesh = "tp=-1";
   std::string prompt;
   std::string prompts;
   int64_t batch = 16;
@@ -126,7 +133,7 @@ class Job {
  public:
   Job(World& world, const Flags& flags)
       : world_(world), flags_(flags), speaks_(world.rank() == 0), sampling_(flags.sampling) {
-    const DeviceMesh mesh(world, {{"tp", -1}}, {.device = flags.device});
+    const DeviceMesh mesh(world, flags.mesh_dims(), {.device = flags.device});
     check_on_every_rank(world, [&] { read_input(); });
     share_tokens(mesh);
     model_.emplace(folder_->config);
@@ -177,7 +184,7 @@ class Job {
       all.push_back(-1);
     }
     for (const int64_t token :
-         distribute_tensor(speaks_ ? Tensor::from(all) : Tensor(), mesh, {Replicate()})
+         distribute_tensor(speaks_ ? Tensor::from(all) : Tensor(), mesh, Placements(mesh.ndim()))
              .to_vector<int64_t>()) {
       token < 0 ? void(tokens_.emplace_back()) : tokens_.back().push_back(token);
     }
@@ -250,12 +257,14 @@ class Job {
 
 int main(int argc, char** argv) {
   Flags flags;
-  FlagParser parser("Continues prompts with a language model, tensor parallel.",
+  FlagParser parser("Continues prompts with a language model, tensor or pipeline parallel.",
                     "It reads the model types " + detail::join(model_types()) + ".");
   flags.add_to(parser);
   const auto ranks = [&] {
     flags.complete(parser);
-    return static_cast<int>(flags.ranks);
+    const bool follows_mesh = flags.ranks == 0 && parser.was_given("--mesh");
+    return follows_mesh ? simulated_ranks_for(flags.mesh, flags.mesh_dims())
+                        : static_cast<int>(flags.ranks);
   };
   return run_with_flags(parser, argc, argv, ranks, [&](World& world) {
     manual_seed(flags.seed);

@@ -2,18 +2,13 @@
 // fit.
 
 #include <algorithm>
-#include <atomic>
 #include <cstdio>
-#include <mutex>
-#include <thread>
 
 #include <fmt/core.h>
-#include <unistd.h>
-
-#include "tessera/base/rank_context.h"
+#include <nlohmann/json.hpp>
 
 #include "tools/common/command_line.h"
-#include "tools/plan/planning.h"
+#include "tools/plan/search.h"
 
 namespace {
 
@@ -33,8 +28,10 @@ struct Flags {
     parser.add_switch("--print-hardware", prints_hardware,
                       "Print that hardware as such a file, and end");
     parser.add_text("--mesh", mesh, "Report in full on this one mesh, such as fsdp=64,tp=8");
-    parser.add_switch("--recompute", recompute,
-                      "Keep only each block's input; else tried where memory is short");
+    parser.add_number("--micro-batches", given.micro_batches,
+                      "The parts in which a step's rows pass through the model", 1, 1 << 16);
+    given.flags.add_to(parser);
+    parser.add_switch("--json", json, "Print an object for --mesh, or else a list of them");
     parser.add_switch("--float32", float32, "Compute in float32, not in bfloat16");
     // So that a line of the ranking can be pasted.
     parser.add_switch("--bfloat16", ignored, "Compute in bfloat16, which is the default",
@@ -42,6 +39,12 @@ struct Flags {
     parser.add_switch("--sequence-parallel", ignored,
                       "Cut the sequence in norms along tp, as is always done");
     parser.add_number("--top", top, "How many meshes to list", 1, 1000);
+  }
+
+  void complete(const FlagParser& parser) {
+    given.flags.complete(parser);
+    given.fixes_schedule = parser.was_given("--schedule");
+    given.fixes_stages_per_rank = parser.was_given("--stages-per-rank");
   }
 
   bool ignored = false;
@@ -52,83 +55,95 @@ struct Flags {
   std::string hardware = "h100";
   bool prints_hardware = false;
   std::string mesh;
-  bool recompute = false;
+  Constraints given;
+  bool json = false;
   bool float32 = false;
   int64_t top = 10;
 };
 
-struct Outcome {
-  Candidate candidate;
-  DryRunReport report;
-};
-
-std::vector<Outcome> try_all(const PlannedJob& job, const std::vector<Candidate>& candidates) {
-  std::vector<Outcome> outcomes(candidates.size());
-  std::atomic<size_t> next = 0;
-  std::mutex mutex;
-  size_t done = 0;
-  std::exception_ptr failure;
-  const bool on_terminal = isatty(STDERR_FILENO) != 0;
-  const auto work = [&] {
-    for (size_t i = next++; i < candidates.size(); i = next++) {
-      try {
-        Outcome outcome{candidates[i], job.dry_run(candidates[i])};
-        if (!outcome.report.fits() && !outcome.candidate.recompute) {
-          outcome.candidate.recompute = true;
-          outcome.report = job.dry_run(outcome.candidate);
-        }
-        const std::lock_guard lock(mutex);
-        fmt::print(stderr, "{}[{}/{}] {}{}", on_terminal ? "\r\033[K" : "", ++done,
-                   candidates.size(), candidates[i].mesh_text(), on_terminal ? "" : "\n");
-        outcomes[i] = std::move(outcome);
-      } catch (const std::exception&) {
-        const std::lock_guard lock(mutex);
-        failure = std::current_exception();
-        next = candidates.size();
-      }
-    }
-  };
-  std::vector<std::thread> threads(std::min(available_cores(), 8));
-  for (std::thread& thread : threads) thread = std::thread(work);
-  for (std::thread& thread : threads) thread.join();
-  if (on_terminal) fmt::print(stderr, "\r\033[K");
-  if (failure) std::rethrow_exception(failure);
-  return outcomes;
-}
+/// Up to so many blocks times micro-batches, a step without stages is dry-run whole.
+constexpr int64_t kMostBlocksRun = 4096;
 
 double gigabytes(int64_t bytes) { return static_cast<double>(bytes) / 1e9; }
 
+nlohmann::ordered_json as_json(const PlannedJob& job, const Candidate& candidate, double seconds,
+                               int64_t peak_bytes) {
+  return {{"step_seconds", seconds},
+          {"peak_bytes", peak_bytes},
+          {"fits", peak_bytes <= job.hardware.memory_bytes},
+          {"flags", job.flags_for(candidate)}};
+}
+
 void rank_meshes(const PlannedJob& job, const Flags& flags) {
-  std::vector<Outcome> outcomes = try_all(job, job.sensible_candidates(flags.recompute));
+  std::vector<Outcome> outcomes = search_meshes(job, flags.given);
   const size_t tried = outcomes.size();
   const Outcome smallest =
       *std::ranges::min_element(outcomes, [](const Outcome& a, const Outcome& b) {
-        return a.report.peak.total() < b.report.peak.total();
+        return a.estimate.peak_bytes() < b.estimate.peak_bytes();
       });
-  std::erase_if(outcomes, [](const Outcome& outcome) { return !outcome.report.fits(); });
+  std::erase_if(outcomes, [&](const Outcome& outcome) {
+    return outcome.estimate.peak_bytes() > job.hardware.memory_bytes;
+  });
   if (outcomes.empty()) {
     throw Error(
         fmt::format("no mesh fits in {:.3g} GB: the smallest, {}, needs {:.3g} GB; use more "
                     "--ranks, or a smaller --batch or --length",
                     gigabytes(job.hardware.memory_bytes), smallest.candidate.mesh_text(),
-                    gigabytes(smallest.report.peak.total())));
+                    gigabytes(smallest.estimate.peak_bytes())));
   }
   std::ranges::stable_sort(outcomes, [](const Outcome& a, const Outcome& b) {
-    return a.report.step.seconds() < b.report.step.seconds();
+    return a.estimate.seconds < b.estimate.seconds;
   });
+  const size_t fitting = outcomes.size();
+  outcomes.resize(std::min<size_t>(fitting, flags.top));
+  if (flags.json) {
+    nlohmann::ordered_json list;
+    for (const auto& [candidate, estimate] : outcomes)
+      list.push_back(as_json(job, candidate, estimate.seconds, estimate.peak_bytes()));
+    return print_now(list.dump(2) + "\n");
+  }
   print_now(
       fmt::format("{} of {} meshes fit in {:.3g} GB. Times are estimates.\n\n{:>10} {:>10} {:>9} "
                   "{:>10}  flags\n",
-                  outcomes.size(), tried, gigabytes(job.hardware.memory_bytes), "step (s)",
-                  "tokens/s", "waiting", "peak (GB)"));
-  outcomes.resize(std::min<size_t>(outcomes.size(), flags.top));
-  for (const auto& [candidate, report] : outcomes) {
-    const double seconds = report.step.seconds();
-    print_now(fmt::format("{:>10.4g} {:>10.3g} {:>8.0f}% {:>10.3g}  {}\n", seconds,
-                          static_cast<double>(job.batch * job.length) / seconds,
-                          100 * report.step.waiting_seconds / seconds,
-                          gigabytes(report.peak.total()), job.flags_for(candidate)));
+                  fitting, tried, gigabytes(job.hardware.memory_bytes), "step (s)", "tokens/s",
+                  "waiting", "peak (GB)"));
+  for (const auto& [candidate, estimate] : outcomes) {
+    print_now(fmt::format("{:>10.4g} {:>10.3g} {:>8.0f}% {:>10.3g}  {}\n", estimate.seconds,
+                          static_cast<double>(job.batch * job.length) / estimate.seconds,
+                          100 * estimate.waiting_share(), gigabytes(estimate.peak_bytes()),
+                          job.flags_for(candidate)));
   }
+}
+
+std::string by_stage(const PlannedJob& job, const Estimate& estimate) {
+  std::string text = fmt::format(
+      "One step: about {:.4g} s, of which {:.0f}% waiting\nPeak memory: {:.3g} GB of {:.3g} "
+      "GB{}\n\n{:>8} {:>7} {:>14} {:>10}\n",
+      estimate.seconds, 100 * estimate.waiting_share(), gigabytes(estimate.peak_bytes()),
+      gigabytes(job.hardware.memory_bytes),
+      estimate.peak_bytes() <= job.hardware.memory_bytes ? "" : ", which does not fit", "along pp",
+      "blocks", "computing (s)", "peak (GB)");
+  int position = 0;
+  for (const Estimate::Rank& rank : estimate.ranks) {
+    text += fmt::format("{:>8} {:>7} {:>14.4g} {:>10.3g}\n", position++, rank.blocks,
+                        rank.computing_seconds, gigabytes(rank.peak_bytes));
+  }
+  return text;
+}
+
+void report_on(const PlannedJob& job, const Candidate& candidate, bool json) {
+  const auto print = [&](double seconds, int64_t peak_bytes, const std::string& text) {
+    print_now(json ? as_json(job, candidate, seconds, peak_bytes).dump() + "\n"
+                   : job.flags_for(candidate) + "\n" + text);
+  };
+  if (candidate.pp > 1 || candidate.micro_batches * job.config.layers > kMostBlocksRun) {
+    const Estimate estimate = Estimator(job).estimate(candidate, StepSample(job, candidate));
+    return print(estimate.seconds, estimate.peak_bytes(), by_stage(job, estimate));
+  }
+  const DryRunReport report =
+      dry_run(static_cast<int>(job.ranks), [&](World& world) { job.train(world, candidate); },
+              {.hardware = job.hardware});
+  print(report.step.seconds(), report.peak.total(), to_string(report));
 }
 
 void plan(const Flags& flags) {
@@ -142,11 +157,13 @@ void plan(const Flags& flags) {
                        !flags.float32);
   const std::optional<Candidate> chosen =
       flags.mesh.empty() ? std::nullopt
-                         : std::optional(job.parse_candidate(flags.mesh, flags.recompute));
-  print_now(fmt::format("{} weights on {} ranks, in batches of {}x{}\n", job.weights, job.ranks,
-                        job.batch, job.length));
-  if (!chosen) return rank_meshes(job, flags);
-  print_now(job.flags_for(*chosen) + "\n" + to_string(job.dry_run(*chosen)));
+                         : std::optional(job.parse_candidate(flags.mesh, flags.given.micro_batches,
+                                                             flags.given.flags));
+  if (!flags.json) {
+    print_now(fmt::format("{} weights on {} ranks, in batches of {}x{}\n", job.weights, job.ranks,
+                          job.batch, job.length));
+  }
+  chosen ? report_on(job, *chosen, flags.json) : rank_meshes(job, flags);
 }
 
 }  // namespace
@@ -154,13 +171,15 @@ void plan(const Flags& flags) {
 int main(int argc, char** argv) {
   Flags flags;
   FlagParser parser(
-      "Dry-runs an AdamW step of a model on meshes of dp, fsdp, cp and tp, and ranks those that "
+      "Dry-runs an AdamW step of a model on meshes of pp, dp, fsdp, cp and tp, and ranks those "
+      "that "
       "fit.");
   flags.add_to(parser);
   try {
     if (const std::optional<std::string> help = parser.parse(argc, argv)) {
       print_now(*help);
     } else {
+      flags.complete(parser);
       plan(flags);
     }
     return 0;

@@ -9,22 +9,10 @@
 #include "tessera/models/plans.h"
 #include "tessera/models/training.h"
 
-#include "tools/common/training_mesh.h"
+#include "tools/common/parallel_flags.h"
 
 namespace tessera::tools {
 namespace {
-
-/// In float32: the weight, its gradient and two moments.
-constexpr int64_t kBytesPerWeight = 16;
-constexpr int64_t kLeastTokensPerRank = 1024;
-
-std::vector<int64_t> divisors(int64_t value) {
-  std::vector<int64_t> all;
-  for (int64_t divisor = 1; divisor <= value; ++divisor) {
-    if (value % divisor == 0) all.push_back(divisor);
-  }
-  return all;
-}
 
 models::DecoderConfig read_sizes(const std::string& path) {
   std::error_code ignored;
@@ -33,18 +21,20 @@ models::DecoderConfig read_sizes(const std::string& path) {
       {.sizes_only = true});
 }
 
-int64_t count_weights(const nn::Module& model) {
+}  // namespace
+
+int64_t count_weights(const models::DecoderConfig& config) {
   int64_t count = 0;
-  for (const nn::NamedParameter& named : model.distinct_parameters())
+  for (const nn::NamedParameter& named : models::Decoder(config).distinct_parameters()) {
     count += numel(named.parameter.shape());
+  }
   return count;
 }
 
-}  // namespace
-
 std::string Candidate::mesh_text() const {
   std::string text;
-  for (const auto& [name, size] : {std::pair{"dp", dp}, {"fsdp", fsdp}, {"cp", cp}, {"tp", tp}}) {
+  for (const auto& [name, size] :
+       {std::pair{"pp", pp}, {"dp", dp}, {"fsdp", fsdp}, {"cp", cp}, {"tp", tp}}) {
     if (size > 1) text += fmt::format("{}{}={}", text.empty() ? "" : ",", name, size);
   }
   return text.empty() ? "dp=1" : text;
@@ -63,69 +53,51 @@ PlannedJob::PlannedJob(const std::string& path, Hardware hardware, int64_t ranks
     throw Error(
         fmt::format("--length {} is more than the model's context, {}", length, config.context));
   }
-  weights = count_weights(models::Decoder(config));
+  weights = count_weights(config);
 }
 
-std::vector<Candidate> PlannedJob::sensible_candidates(bool recompute) const {
-  std::vector<Candidate> all;
-  for (const int64_t tp : divisors(ranks)) {
-    if (tp > config.kv_heads || hardware.ranks_per_host % tp != 0) continue;
-    for (const int64_t cp : divisors(ranks / tp)) {
-      const int64_t rest = ranks / tp / cp;
-      if ((cp > 1 && length / cp < kLeastTokensPerRank) || rest > batch) continue;
-      // Less sharding moves less, but needs more memory: a few of the least, and the most.
-      int kept = 0;
-      for (const int64_t fsdp : divisors(rest)) {
-        const bool may_fit = weights / (tp * fsdp) <= hardware.memory_bytes / kBytesPerWeight;
-        if ((may_fit && kept++ < 4) || fsdp == rest) {
-          all.push_back({rest / fsdp, fsdp, cp, tp, recompute});
-        }
-      }
-    }
-  }
-  if (all.empty()) {
-    throw Error(
-        fmt::format("{} rows of {} tokens cannot keep {} ranks busy; raise --batch or "
-                    "--length, or name a --mesh",
-                    batch, length, ranks));
-  }
-  return all;
-}
-
-Candidate PlannedJob::parse_candidate(const std::string& mesh, bool recompute) const {
-  Candidate candidate{.recompute = recompute};
+Candidate PlannedJob::parse_candidate(const std::string& mesh, int64_t micro_batches,
+                                      const ParallelFlags& flags) const {
+  Candidate candidate;
   const auto read = [&](World& world) {
     const DeviceMesh made(world, parse_training_mesh(mesh));
-    const std::vector<std::string>& names = made.names();
-    const auto size = [&](const char* name) {
-      return std::ranges::count(names, name) > 0 ? made.size(name) : 1;
-    };
-    candidate = {size("dp"), size("fsdp"), size("cp"), size("tp"), recompute};
+    const auto size = [&](const char* name) { return size_along(made, name); };
+    candidate = {size("pp"), size("dp"), size("fsdp"), size("cp"), size("tp"), 1, flags};
   };
-  tessera::dry_run(static_cast<int>(ranks), read);
+  dry_run(static_cast<int>(ranks), read);
+  candidate.micro_batches = micro_batches > 0
+                                ? std::min(micro_batches, batch)
+                                : default_micro_batches(candidate.pp, batch, candidate.replicas());
   return candidate;
 }
 
 std::string PlannedJob::flags_for(const Candidate& candidate) const {
-  return fmt::format("--mesh {}{}{}{}", candidate.mesh_text(),
-                     candidate.tp > 1 ? " --sequence-parallel" : "",
-                     candidate.recompute ? " --recompute" : "", bfloat16 ? " --bfloat16" : "");
+  const bool is_divided = candidate.micro_batches > 1 || candidate.pp > 1;
+  return fmt::format("--mesh {}{}{}{}{}", candidate.mesh_text(),
+                     is_divided ? fmt::format(" --micro-batches {}", candidate.micro_batches) : "",
+                     candidate.tp > 1 ? " --sequence-parallel" : "", candidate.flags.text(),
+                     bfloat16 ? " --bfloat16" : "");
 }
 
-DryRunReport PlannedJob::dry_run(const Candidate& candidate) const {
-  const auto program = [&](World& world) {
-    const DeviceMesh mesh(world, parse_mesh_dims(candidate.mesh_text()));
-    models::DecoderConfig tried = config;
-    tried.recompute = candidate.recompute;
-    const models::Decoder model(tried);
-    models::shard(model, mesh, {.sequence_parallel = true, .bfloat16 = bfloat16});
-    nn::initialize(model, mesh);
-    models::Trainer trainer(model, {.clip = 1});
-    // The whole batch would lie on the host, so here it takes no memory.
-    const Tensor rows = Tensor::empty({}, DType::int64, Device::meta).expand({batch, length + 1});
-    trainer.step(models::next_token_batch(rows));
-  };
-  return tessera::dry_run(static_cast<int>(ranks), program, {.hardware = hardware});
+void PlannedJob::train(World& world, const Candidate& candidate) const {
+  const DeviceMesh mesh(world, parse_mesh_dims(candidate.mesh_text()));
+  models::DecoderConfig tried = config;
+  candidate.flags.apply_to(tried);
+  const models::Decoder model(tried);
+  models::shard(model, mesh,
+                {.sequence_parallel = true,
+                 .bfloat16 = bfloat16,
+                 .shard_optimizer = candidate.flags.shard_optimizer,
+                 .stages_per_rank = static_cast<int>(candidate.flags.stages_per_rank),
+                 .length = length});
+  nn::initialize(model, mesh);
+  models::Trainer trainer(model, {.clip = 1,
+                                  .micro_batches = candidate.micro_batches,
+                                  .schedule = candidate.flags.schedule,
+                                  .pipeline = {candidate.flags.regather}});
+  // The whole batch would lie on the host, so here it takes no memory.
+  const Tensor rows = Tensor::empty({}, DType::int64, Device::meta).expand({batch, length + 1});
+  trainer.step(models::next_token_batch(rows));
 }
 
 }  // namespace tessera::tools

@@ -6,20 +6,28 @@
 #include "tessera/inspect/dry_run.h"
 #include "tessera/models/config.h"
 
+#include "tools/common/parallel_flags.h"
+
 namespace tessera::tools {
 
 /// A way to train, on a mesh of these dims in this order. With `tp`, the sequence is cut along it
 /// too.
 struct Candidate {
+  int64_t pp = 1;
   int64_t dp = 1;
   int64_t fsdp = 1;
   int64_t cp = 1;
   int64_t tp = 1;
-  bool recompute = false;
+  int64_t micro_batches = 1;
+  ParallelFlags flags = {};
 
+  int64_t replicas() const { return dp * fsdp; }
+  int stages() const { return static_cast<int>(pp > 1 ? pp * flags.stages_per_rank : 1); }
   /// As `--mesh` takes it.
   std::string mesh_text() const;
 };
+
+int64_t count_weights(const models::DecoderConfig& config);
 
 /// A model to train on a cluster.
 struct PlannedJob {
@@ -27,15 +35,14 @@ struct PlannedJob {
   PlannedJob(const std::string& path, Hardware hardware, int64_t ranks, int64_t batch,
              int64_t length, bool bfloat16);
 
-  /// At least one. `tp` stays within a host and the key heads, `cp` leaves a rank 1,024 tokens of a
-  /// row, every rank has a row, and `fsdp` is among the least that can fit, or takes all.
-  std::vector<Candidate> sensible_candidates(bool recompute) const;
-  Candidate parse_candidate(const std::string& mesh, bool recompute) const;
+  /// With zero `micro_batches`, it has as many as tessera-train would take.
+  Candidate parse_candidate(const std::string& mesh, int64_t micro_batches,
+                            const ParallelFlags& flags) const;
   /// For tessera-train.
   std::string flags_for(const Candidate& candidate) const;
 
-  /// One step as rank 0, which has the largest shards. Any thread may call it.
-  DryRunReport dry_run(const Candidate& candidate) const;
+  /// Makes the model and takes one step, in the world of a dry run.
+  void train(World& world, const Candidate& candidate) const;
 
   models::DecoderConfig config;
   Hardware hardware;

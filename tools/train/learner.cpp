@@ -17,7 +17,7 @@ models::DecoderConfig config_for(const TrainFlags& flags,
                                  const std::optional<models::ModelFolder>& folder) {
   models::DecoderConfig config = folder ? folder->config : flags.llama();
   config.dropout = flags.dropout;
-  config.recompute = flags.recompute;
+  flags.parallel.apply_to(config);
   return config;
 }
 
@@ -38,6 +38,18 @@ std::vector<std::string> adapted_layers(const std::string& names,
   return chosen.empty() ? all : chosen;
 }
 
+models::TrainerOptions trainer_options(const TrainFlags& flags, const DeviceMesh& mesh) {
+  const auto size = [&](const char* name) { return size_along(mesh, name); };
+  return {.lr = flags.lr,
+          .clip = flags.clip,
+          .micro_batches =
+              flags.has_micro_batches
+                  ? flags.micro_batches
+                  : default_micro_batches(size("pp"), flags.batch, size("dp") * size("fsdp")),
+          .schedule = flags.parallel.schedule,
+          .pipeline = {flags.parallel.regather}};
+}
+
 }  // namespace
 
 Learner::Learner(const TrainFlags& flags, const std::optional<models::ModelFolder>& folder,
@@ -48,11 +60,15 @@ Learner::Learner(const TrainFlags& flags, const std::optional<models::ModelFolde
                          flags.lora_alpha > 0 ? std::optional(flags.lora_alpha) : std::nullopt});
   }
   if (flags.int8) nn::quantize(model);
-  models::shard(model, mesh, {flags.sequence_parallel, flags.bfloat16});
+  models::shard(model, mesh,
+                {.sequence_parallel = flags.sequence_parallel,
+                 .bfloat16 = flags.bfloat16,
+                 .shard_optimizer = flags.parallel.shard_optimizer,
+                 .stages_per_rank = static_cast<int>(flags.parallel.stages_per_rank),
+                 .length = flags.length});
   manual_seed(flags.seed);
   folder ? void(folder->load_weights(model)) : nn::initialize(model, mesh);
-  if (!flags.int8)
-    trainer.emplace(model, models::TrainerOptions{flags.lr, flags.clip, flags.micro_batches});
+  if (!flags.int8) trainer.emplace(model, trainer_options(flags, mesh));
 }
 
 std::string Learner::sample(std::vector<int64_t> tokens, int64_t count,

@@ -11,7 +11,6 @@
 #include "tessera/models/model_folder.h"
 
 #include "tools/common/command_line.h"
-#include "tools/common/training_mesh.h"
 
 namespace tessera::models {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JsonlPosition, pass, examples, tokens)
@@ -94,8 +93,8 @@ void TrainFlags::add_to(FlagParser& parser) {
   parser.add_path("--init", init,
                   "Fine-tune the model in this Hugging Face folder, with its tokenizer");
   parser.add_text("--mesh", mesh,
-                  "Of dp, fsdp, cp and tp, such as dp=2,tp=2; simulated unless under mpirun. A dim "
-                  "left out is 1, and -1 takes the rest");
+                  "Of pp, dp, fsdp, cp and tp, such as dp=2,tp=2; simulated unless under mpirun. A "
+                  "dim left out is 1, and -1 takes the rest");
   parser.add_device(device);
   parser.add_number("--steps", steps, "Optimizer steps; 0 only evaluates", 0, kMostSteps);
   parser.add_number("--seed", seed, "For the weights, the batches, dropout and the sample", 0,
@@ -108,7 +107,9 @@ void TrainFlags::add_to(FlagParser& parser) {
   parser.add_real("--dropout", dropout, "The probability of dropout");
   add_size("--batch", batch, "Rows in a step, over all ranks", 1 << 16);
   add_size("--micro-batches", micro_batches,
-           "The parts in which a step's rows pass through the model, to save memory", 1 << 16);
+           "The parts in which a step's rows pass through the model, to save memory; with pp the "
+           "default is up to 4 for each of its ranks",
+           1 << 16);
   add_size("--length", length,
            "Tokens in a row; with --init the default is up to 512 on --data, or with --lora",
            1 << 20);
@@ -136,7 +137,7 @@ void TrainFlags::add_to(FlagParser& parser) {
                     "Compute in bfloat16, with float32 weights and gradients");
   parser.add_switch("--sequence-parallel", sequence_parallel,
                     "Cut the sequence along tp between the projections");
-  parser.add_switch("--recompute", recompute, "Keep only each block's input for backward");
+  parallel.add_to(parser);
   parser.add_switch("--compare", compare,
                     "Train on one rank too, and show its losses beside the mesh's");
   parser.add_path("--save", save,
@@ -183,6 +184,7 @@ void TrainFlags::check_data(const FlagParser& parser) {
   }
   if (std::ranges::count(mesh_dims(), "fsdp", &MeshDim::name) > 0)
     throw Error("--int8 cannot go with fsdp in --mesh; use dp or tp");
+  if (parallel.shard_optimizer) throw Error("--int8 has no optimizer; leave out --shard-optimizer");
 }
 
 void TrainFlags::check_adapters(const FlagParser& parser) const {
@@ -245,6 +247,14 @@ void TrainFlags::complete(FlagParser& parser, int argc, char** argv) {
     static_cast<RunSettings&>(*this) = saved;
     parser.parse(argc, argv);
   }
+  parallel.complete(parser);
+  has_micro_batches = parser.was_given("--micro-batches") || micro_batches > 1;
+  if (std::ranges::count(mesh_dims(), "pp", &MeshDim::name) == 0) {
+    for (const char* flag : {"--schedule", "--stages-per-rank"}) {
+      if (parser.was_given(flag))
+        warnings.push_back(fmt::format("{} does nothing without pp in --mesh", flag));
+    }
+  }
   check_adapters(parser);
   check_real("--lr", lr);
   check_real("--clip", clip);
@@ -276,16 +286,7 @@ void TrainFlags::complete(FlagParser& parser, int argc, char** argv) {
 
 std::vector<MeshDim> TrainFlags::mesh_dims() const { return parse_training_mesh(mesh); }
 
-int TrainFlags::simulated_ranks() const {
-  if (find_launcher() || std::getenv("TESSERA_DRY_RUN") != nullptr) return 0;
-  double ranks = 1;
-  for (const MeshDim& dim : mesh_dims()) ranks *= static_cast<double>(std::abs(dim.size));
-  if (ranks > kMaxSimulatedRanks) {
-    throw Error(fmt::format("--mesh {} has {:.0f} ranks, but the simulator holds {}; use mpirun",
-                            mesh, ranks, kMaxSimulatedRanks));
-  }
-  return static_cast<int>(ranks);
-}
+int TrainFlags::simulated_ranks() const { return simulated_ranks_for(mesh, mesh_dims()); }
 
 models::DecoderConfig RunSettings::llama() const {
   const int64_t key_heads = kv_heads > 0 ? kv_heads : heads % 2 == 0 ? heads / 2 : heads;

@@ -8,6 +8,7 @@
 #include "tessera/models/text/jsonl_batches.h"
 
 #include "tools/common/flag_parser.h"
+#include "tools/common/parallel_flags.h"
 
 namespace tessera::tools {
 
@@ -69,7 +70,9 @@ struct TrainFlags : RunSettings {
   std::string mesh = "dp=-1";
   Device device = Device::cpu;
   bool sequence_parallel = false;
-  bool recompute = false;
+  ParallelFlags parallel;
+  /// If not, a pipeline takes its default.
+  bool has_micro_batches = false;
   bool compare = false;
   std::string save;
   int64_t save_every = 0;

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <vector>
+
+#include "tools/plan/estimate.h"
+
+namespace tessera::tools {
+
+/// What the command line has fixed. The search chooses the rest.
+struct Constraints {
+  ParallelFlags flags;
+  /// Zero leaves it open.
+  int64_t micro_batches = 0;
+  bool fixes_schedule = false;
+  bool fixes_stages_per_rank = false;
+};
+
+struct Outcome {
+  Candidate candidate;
+  Estimate estimate;
+};
+
+/// For each sensible mesh, the fastest way to use it that fits in memory, or else the smallest.
+/// There is at least one. It shows its progress on the standard error.
+std::vector<Outcome> search_meshes(const PlannedJob& job, const Constraints& given);
+
+}  // namespace tessera::tools
