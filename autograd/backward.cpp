@@ -4,6 +4,7 @@
 #include "tessera/base/detail/format.h"
 #include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/detail/row_gradient.h"
+#include "tessera/dtensor/detail/stages.h"
 #include "tessera/ops/factories.h"
 
 namespace tessera {
@@ -37,8 +38,10 @@ void backward(const DTensor& output, const BackwardOptions& options) {
   if (options.create_graph) {
     fail(
         "backward: a leaf and a gradient with a history would keep each other alive; use "
-        "grad(output, "
-        "inputs, {{.create_graph = true}})");
+        "grad(output, inputs, {{.create_graph = true}})");
+  }
+  if (Staging::current().mover) {
+    fail("backward: run_pipeline runs it by its schedule; only return the loss from the function");
   }
   pass_from("backward", output, options).run_to_leaves();
 }

@@ -52,6 +52,7 @@ Tensor DTensor::values(std::string_view op) const {
   detail::refuse_capture(op, "it reads a value; return the tensor, and read it afterwards");
   detail::note_raw_read(*this);
   if (!mesh().is_member()) {
+    detail::Staging::current().check_has_values(op, *this);
     if (detail::Staging::current().running) {
       fail(
           "{}: inside run_pipeline, ranks pass through {} without values; return the tensor as the "

@@ -59,6 +59,21 @@ detail::Redistribution start_transfer(const DTensor& x, const DeviceMesh& mesh,
   return {kName, detail::find_route(x.mesh(), x.layout(), mesh, layout, x.dtype()), x};
 }
 
+/// Under a pipeline's schedule, only its executor takes a tensor to a stage.
+DTensor on_stage_of(const DTensor& x, const DeviceMesh& target) {
+  const detail::StageTag* from = detail::stage_of(x.mesh());
+  const detail::StageTag* to = detail::stage_of(target);
+  if (from == nullptr && to == nullptr) return x;
+  const detail::Staging& staging = detail::Staging::current();
+  staging.check_has_values(kName, x);
+  return to != nullptr && to != from && staging.running ? detail::to_stage(x, target) : x;
+}
+
+bool stands_in_for(const DeviceMesh& mesh, const DeviceMesh& real) {
+  const detail::StageTag* tag = detail::stage_of(real);
+  return tag != nullptr && tag->stand_in == mesh && real == real.root();
+}
+
 }  // namespace
 
 struct PendingDTensor::State {
@@ -68,11 +83,10 @@ struct PendingDTensor::State {
   bool arrived = false;
 };
 
-PendingDTensor::PendingDTensor(const DTensor& source, const DeviceMesh& mesh, const Layout& layout,
-                               std::shared_ptr<const Placements> given) {
-  // Under a pipeline's schedule, only its executor takes a tensor to a stage.
-  const bool is_scheduled = detail::stage_of(mesh) && detail::Staging::current().running;
-  const DTensor x = is_scheduled ? detail::to_stage(source, mesh) : source;
+PendingDTensor::PendingDTensor(const DTensor& source, const DeviceMesh& target,
+                               const Layout& layout, std::shared_ptr<const Placements> given) {
+  const DTensor x = on_stage_of(source, target);
+  const DeviceMesh& mesh = stands_in_for(x.mesh(), target) ? x.mesh() : target;
   detail::Redistribution transfer = start_transfer(x, mesh, layout);
   const DTensor result = detail::wrap(detail::state_of(x).shard, mesh, layout);
   detail::state_of(result).given = std::move(given);

@@ -5,6 +5,7 @@
 #include "tessera/collectives/checks.h"
 #include "tessera/collectives/detail/control.h"
 #include "tessera/collectives/detail/rank_list.h"
+#include "tessera/dtensor/detail/stages.h"
 #include "tessera/dtensor/detail/tensor_state.h"
 
 namespace tessera {
@@ -40,13 +41,27 @@ Shape global_index(const DTensor& x, int64_t position) {
   return index;
 }
 
+/// Under a pipeline's schedule, the ranks of other stages are busy and cannot compare.
+MeshDimSet dims_of_replicas(const DTensor& x) {
+  const DeviceMesh& mesh = x.mesh();
+  MeshDimSet dims =
+      MeshDimSet::all(mesh.ndim()) - x.layout().cut_dims() - x.layout().pending().dims;
+  const detail::Staging& staging = detail::Staging::current();
+  if (!staging.running || !mesh.is_member()) return dims;
+  for (const int dim : dims.list()) {
+    const Communicator along = mesh.communicator(MeshDimSet::of(dim));
+    const auto is_in_step = [&](int rank) { return staging.is_in_step[rank]; };
+    if (!std::ranges::all_of(along.ranks(), is_in_step)) dims = dims - MeshDimSet::of(dim);
+  }
+  return dims;
+}
+
 }  // namespace
 
 void check_replicas(const DTensor& x, std::string_view name) {
   if (!x.defined()) detail::fail("{}: the tensor is undefined", name);
   const DeviceMesh& mesh = x.mesh();
-  const MeshDimSet copies =
-      MeshDimSet::all(mesh.ndim()) - x.layout().cut_dims() - x.layout().pending().dims;
+  const MeshDimSet copies = dims_of_replicas(x);
   if (detail::shard_device(mesh) == Device::meta || detail::group_size(mesh.shape(), copies) == 1) {
     return;
   }

@@ -9,6 +9,7 @@
 #include "tessera/collectives/detail/control.h"
 #include "tessera/dtensor/detail/route.h"
 #include "tessera/mesh/detail/common_mesh.h"
+#include "tessera/mesh/detail/stage_mesh.h"
 #include "tessera/nn/module.h"
 #include "tessera/ops/detail/support.h"
 #include "tessera/ops/in_place.h"
@@ -127,7 +128,7 @@ Tensor clip_grad_norm_async_(const std::vector<DTensor>& parameters, double max_
   // A slice of a root is another group on each rank, so several meshes meet on their roots.
   const DeviceMesh& first = parameters[0].mesh();
   const auto is_elsewhere = [&](const DTensor& x) {
-    return &MeshState::of(x.mesh()) != &MeshState::of(first);
+    return &MeshState::of(x.mesh()) != &MeshState::of(first) || stage_of(first) != nullptr;
   };
   const bool several = std::ranges::any_of(parameters, is_elsewhere);
   const ModuleScope scope("(clipping)");
@@ -138,7 +139,8 @@ Tensor clip_grad_norm_async_(const std::vector<DTensor>& parameters, double max_
   std::vector<DTensor> grads;
   std::vector<Tensor> counted;
   for (const DTensor& parameter : parameters) {
-    const DeviceMesh mesh = several ? parameter.mesh().root() : first;
+    // A pipeline's rank takes part even if its stages train nothing.
+    const DeviceMesh mesh = several ? whole_mesh_of(parameter.mesh()).root() : first;
     if (meshes.insert(&MeshState::of(mesh)).second) {
       ranks.insert(mesh.ranks().begin(), mesh.ranks().end());
     }

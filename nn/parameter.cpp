@@ -135,7 +135,8 @@ void Parameter::set_value(const DTensor& value) const {
          state_->stored.dtype(), placed.dtype());
   }
   const NoGrad unrecorded;
-  copy_(state_->stored, placed).zero_grad();
+  DTensor target = stored();
+  copy_(target, placed).zero_grad();
 }
 
 bool Parameter::has_value() const { return state().stored.defined() || state_->quantized; }

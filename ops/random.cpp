@@ -2,6 +2,7 @@
 
 #include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/detail/composition.h"
+#include "tessera/dtensor/detail/stages.h"
 #include "tessera/ops/binary.h"
 #include "tessera/ops/comparison.h"
 #include "tessera/ops/detail/elementwise.h"
@@ -86,6 +87,11 @@ GeneratorState generator_state() { return RankContext::current().generator; }
 void set_generator_state(GeneratorState state) {
   refuse_capture("manual_seed or set_generator_state",
                  "a replay draws on from where the generator stands; seed it outside");
+  if (Staging::current().running) {
+    fail(
+        "manual_seed or set_generator_state: it is called inside run_pipeline; seed before the "
+        "step");
+  }
   refuse_in_draw_scope("manual_seed or set_generator_state");
   RankContext& context = RankContext::current();
   context.generator = state;

@@ -126,7 +126,8 @@ void Reducer::store_bucket(const Bucket& bucket, const Tensor& buffer) {
   const std::vector<Tensor> shards = bucket.flat.fine_shards(buffer);
   for (size_t i = 0; i < shards.size(); ++i) {
     Node& leaf = *bucket.leaves[i];
-    store(leaf, wrap(shards[i], bucket.kind.mesh, leaf.results[0].layout));
+    // The meshes of a bucket's leaves are equal, but may be those of different stages.
+    store(leaf, wrap(shards[i], leaf.results[0].mesh, leaf.results[0].layout));
   }
 }
 

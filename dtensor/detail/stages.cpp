@@ -64,6 +64,26 @@ void Staging::check_group(std::string_view op, const Communicator& group) const 
   }
 }
 
+void Staging::check_has_values(std::string_view op, const DTensor& x) const {
+  const StageTag* tag = stage_of(x.mesh());
+  if (tag == nullptr || !tag->stands_in || passes_through(*tag)) return;
+  fail(
+      "{}: a tensor of stage {} was kept from a call of run_pipeline's function in which that "
+      "stage did not compute, and has no values; make it before the step or anew in each call, "
+      "and return what you need as the loss",
+      op, tag->stage());
+}
+
+void Staging::check_write(std::string_view op, const DTensor& x) const {
+  const int64_t version = state_of(x).version;
+  if (version < earlier_writes.begin || version >= earlier_writes.end) return;
+  if (!is_on_all_stages(x.mesh())) return;
+  fail(
+      "{}: the target is on several stages, so run_pipeline would change it once for each call of "
+      "its function; change it outside the step, or make it the buffer of a module in one stage",
+      op);
+}
+
 DTensor without_data(const DeviceMesh& mesh, const Layout& layout, DType dtype) {
   return placeholder({mesh, layout, dtype, {}});
 }
@@ -88,6 +108,7 @@ DTensor viewed_on_stage(const DTensor& x, const DeviceMesh& stage) {
 }
 
 DTensor to_stage(const DTensor& x, const DeviceMesh& stage) {
+  Staging::current().check_has_values(kToStage, x);
   const DeviceMesh target = as_it_runs(stage);
   if (!must_move(x, target)) return x;
   const StageTag* source = stage_of(x.mesh());

@@ -25,10 +25,17 @@ struct Staging {
   /// By world rank: those that run the same actions as this one. No other can join a collective.
   std::vector<bool> is_in_step;
 
+  /// The versions that writes got in this step, before the present call of its function.
+  Run earlier_writes = {};
+
   static Staging& current() { return RankContext::current().state<Staging>(); }
   bool passes_through(const StageTag& tag) const { return running && !tag.serves(*running); }
   /// Refuses a collective that `op` would make with ranks that are busy with other stages.
   void check_group(std::string_view op, const Communicator& group) const;
+  /// Refuses an `x` that stood in for values in another call of a step's function.
+  void check_has_values(std::string_view op, const DTensor& x) const;
+  /// Refuses a write that each of the calls for a micro-batch would repeat.
+  void check_write(std::string_view op, const DTensor& x) const;
 };
 
 /// `x` on the root of `stage`, with its gradient. It is `x` itself if it is there already, or if

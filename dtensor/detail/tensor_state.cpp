@@ -7,6 +7,7 @@
 #include "tessera/dtensor/detail/engine_mode.h"
 #include "tessera/dtensor/detail/recipe.h"
 #include "tessera/dtensor/detail/route.h"
+#include "tessera/dtensor/detail/stages.h"
 #include "tessera/dtensor/grad_mode.h"
 
 namespace tessera::detail {
@@ -109,6 +110,7 @@ void check_in_place(std::string_view op, const DTensor& x) {
         "inside a NoGrad scope",
         op);
   }
+  Staging::current().check_write(op, x);
 }
 
 void assign(DTensor& x, const DTensor& result) {

@@ -1,6 +1,7 @@
 #include "tessera/ops/detail/compaction.h"
 
 #include "tessera/dtensor/detail/capturing.h"
+#include "tessera/dtensor/detail/stages.h"
 #include "tessera/mesh/detail/common_mesh.h"
 
 namespace tessera::detail {
@@ -89,14 +90,33 @@ DimLayout shrunk(const DimLayout& full, const Shape& mesh, const std::vector<Run
           [&](const Coordinate& at) { return packed[position_along(mesh, full.mesh_dims(), at)]; }};
 }
 
+/// The mask where this rank can count it. A rank that passes through a pipeline's stage must know
+/// the shape too, so it counts with the ranks of its own stage.
+DTensor countable(std::string_view op, const DTensor& mask, const DeviceMesh& mesh) {
+  const StageTag* tag = stage_of(mesh);
+  if (tag == nullptr) return lifted(mask, mesh);
+  if (stage_of(mask.mesh()) != nullptr) {
+    fail(
+        "{}: its shape depends on values of stage {}, which the other stages cannot know; use "
+        "where or masked_fill, or a mask on the whole mesh",
+        op, tag->stage());
+  }
+  if (!tag->whole.is_member()) return lifted(mask, mesh);
+  const auto own = static_cast<int>(tag->whole.coordinate()[tag->dim]);
+  return viewed_on_stage(mask, make_stage_mesh(tag->whole, tag->dim, {{tag->stage(), own}}));
+}
+
 }  // namespace
 
 Compaction::Compaction(std::string_view op, const DTensor& mask, const DTensor& x, int dim,
                        int64_t assumed_count) {
   refuse_capture(op, "its shape depends on values; use where, or masked_fill");
   const DeviceMesh mesh = require_common_mesh(op, x.mesh(), mask.mesh());
-  const DTensor keep = lifted(mask, mesh);
-  const DimLayout full = choose_cut(keep.layout(), lift(x.layout(), x.mesh(), mesh), dim);
+  const DTensor keep = countable(op, mask, mesh);
+  const DeviceMesh& counting = keep.mesh();
+  const DimLayout full =
+      choose_cut(keep.layout(),
+                 stage_of(mesh) ? layout_on_stage(x, mesh) : lift(x.layout(), x.mesh(), mesh), dim);
   const Tensor counted =
       local::scan(operand_shard(op, keep, Layout(mesh.shape(), {full}, {})), 0, DType::int64);
   Places places{op,
@@ -105,7 +125,7 @@ Compaction::Compaction(std::string_view op, const DTensor& mask, const DTensor& 
                 full,
                 DimLayout(assumed_count),
                 Tensor::empty({assumed_count}, DType::int64, Device::meta)};
-  if (mesh.is_member()) {
+  if (counting.is_member()) {
     if (counted.device() == Device::meta) {
       fail(
           "{}: its shape depends on values, and a tensor on meta, as in a dry run, has none; use "
@@ -117,14 +137,16 @@ Compaction::Compaction(std::string_view op, const DTensor& mask, const DTensor& 
     for_each_along(mesh.shape(), full.mesh_dims(), origin(mesh.shape()), [&](const Coordinate& at) {
       rows.push_back(pieces.emplace_back(full.indices(at)).run_count());
     });
-    const Coordinate& at = mesh.coordinate();
+    const Coordinate& at = counting.coordinate();
     Tensor so_far = counts_so_far(counted, full.indices(at));
     if (full.is_cut()) {
       const Scoped<std::string_view> serving(RankContext::current().current_op, op);
-      so_far = mesh.communicator(full.mesh_dims()).all_gather(so_far, rows).wait();
+      so_far = counting.communicator(full.mesh_dims()).all_gather(so_far, rows).wait();
     }
     places.packed = shrunk(full, mesh.shape(), pieces, so_far.to_vector<int64_t>());
-    places.positions = local::true_positions(counted, places.packed.size(at));
+    places.positions = mesh.is_member() ? local::true_positions(counted, places.packed.size(at))
+                                        : Tensor::empty({places.packed.size(grid_of(mesh).at)},
+                                                        DType::int64, Device::meta);
   }
   places_ = std::make_shared<const Places>(std::move(places));
 }

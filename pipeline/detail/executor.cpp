@@ -39,8 +39,7 @@ struct StagedModel {
     if (!whole && schedule.stages() > 1) {
       fail(
           "run_pipeline: the schedule has {} stages, but the model none; call place_stages, or "
-          "give "
-          "a schedule for one rank and stage",
+          "give a schedule for one rank and stage",
           schedule.stages());
     }
     if (whole && !whole->is_member()) {
@@ -118,7 +117,7 @@ class Executor {
     std::optional<SynchronizedDraws> draws;
     if (model_.whole) {
       refuse_capture("run_pipeline",
-                     "each rank runs other ops; capture a call of the model itself");
+                     "each rank runs other ops; capture a model that has no stages");
       check_agreement(*model_.whole, step_.schedule, parts_);
       draws.emplace(*model_.whole);
       connect_stages(*model_.whole);
@@ -155,6 +154,8 @@ class Executor {
       const BatchRows own = parts_.size() > 1 ? BatchRows{part.first_row, part.rows} : BatchRows();
       const Scoped<BatchRows> drawing(context.state<Recording>().rows, own);
       context.generator.draws = first_draw_;
+      const Scoped<Run> written(Staging::current().earlier_writes,
+                                model_.whole ? Run{first_write_, next_write()} : Run());
       DTensor loss = loss_(part);
       last_draw_ = std::max(last_draw_, context.generator.draws);
       return loss;
@@ -251,6 +252,7 @@ class Executor {
   StepGradients gradients_;
   /// The rank's own, along the pipeline's mesh dim.
   int position_ = 0;
+  int64_t first_write_ = next_write();
   uint64_t first_draw_ = 0;
   uint64_t last_draw_ = 0;
   std::vector<std::optional<Outline>> outlines_;

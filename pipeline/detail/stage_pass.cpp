@@ -12,6 +12,12 @@ namespace {
 
 constexpr std::string_view kCrossingName = "to_stage";
 
+Gradients refuse_gradient(const Backward& /*backward*/) {
+  fail(
+      "grad: inside run_pipeline a gradient cannot leave its stage; take it with respect to a "
+      "tensor that the same stage has computed");
+}
+
 /// `x` lies on the ranks of several stages. Each stage gives it its own term of the gradient, as
 /// if that were replicated, and the terms are summed at the leaves when the step ends. That is
 /// right because gradient functions are linear, and nothing on the way is cut along the stages.
@@ -22,6 +28,7 @@ DTensor view_with_own_gradient(const DTensor& x, const DeviceMesh& stage) {
   add_node(is_weight ? Node::Kind::parameter_view : Node::Kind::redistribution, kCrossingName, {y},
            {x})
       .gradient = [root = x.mesh().root(), stage](const Backward& backward) -> Gradients {
+    if (!stage.is_member()) return refuse_gradient(backward);
     const DTensor& grad = backward.grad();
     const Layout layout = lift(grad.layout(), grad.mesh(), stage);
     return {wrap(state_of(grad).shard, root,
@@ -30,9 +37,11 @@ DTensor view_with_own_gradient(const DTensor& x, const DeviceMesh& stage) {
   return y;
 }
 
-std::unordered_set<Node*> nodes_behind(const DTensor& loss) {
+std::unordered_set<Node*> nodes_behind(const std::vector<std::shared_ptr<Node>>& ends) {
   std::unordered_set<Node*> reached;
-  std::vector<Node*> open = {state_of(loss).history.node.get()};
+  std::vector<Node*> open;
+  open.reserve(ends.size());
+  for (const std::shared_ptr<Node>& end : ends) open.push_back(end.get());
   while (!open.empty()) {
     Node* node = open.back();
     open.pop_back();
@@ -54,18 +63,41 @@ std::unordered_set<Node*> nodes_behind(const DTensor& loss) {
 Outline StagePass::outline(PipelineStep& step, const Function& function) {
   const Scoped<std::optional<int>> passing(Staging::current().running, Staging::kNoStage);
   StagePass pass(step, Staging::kNoStage, 0, nullptr);
+  const uint64_t first_sequence = Node(Node::Kind::leaf, {}).sequence;
   const DTensor loss = pass.run(function);
-  const std::unordered_set<Node*> reached = nodes_behind(loss);
+  pass.check_hooks();
+  const std::unordered_set<Node*> reached = nodes_behind({state_of(loss).history.node});
   Outline outline{.loss_shape = loss.shape(), .loss_dtype = loss.dtype()};
   for (auto& [number, made] : pass.made_) {
     made.crossing.has_gradient = reached.contains(made.arrival.get());
     outline.crossings.push_back(made.crossing);
   }
   for (Node* node : reached) {
+    if (node->kind != Node::Kind::leaf && node->sequence < first_sequence) {
+      fail(
+          "run_pipeline: the loss depends on a tensor with a history from before the function's "
+          "call, which the first micro-batch's backward would free; compute it inside, or detach "
+          "it");
+    }
     if (node->kind != Node::Kind::leaf || !is_on_all_stages(node->results[0].mesh)) continue;
     outline.shared_leaves.push_back(node->shared_from_this());
   }
   return outline;
+}
+
+void StagePass::check_hooks() const {
+  std::map<const Node*, int> first_stage;
+  const auto has_hooks = [](const Node::Result& value) { return !value.hooks.empty(); };
+  for (const auto& [stage, ends] : viewed_) {
+    for (const Node* node : nodes_behind(ends)) {
+      if (std::ranges::none_of(node->results, has_hooks)) continue;
+      if (first_stage.emplace(node, stage).second) continue;
+      fail(
+          "run_pipeline: a tensor of the shape {} has a hook, which would see the gradients of "
+          "stages {} and {} apart; change its grad() after the step",
+          node->results[0].layout.shape(), first_stage[node], stage);
+    }
+  }
 }
 
 DTensor StagePass::run(const Function& function) {
@@ -138,7 +170,12 @@ void StagePass::check_place(const StageTag& tag) const {
 DTensor StagePass::move(const DTensor& x, const DeviceMesh& stage) {
   const StageTag& target = *stage_of(stage);
   check_place(target);
-  if (is_on_all_stages(x.mesh())) return view_with_own_gradient(x, stage);
+  if (is_on_all_stages(x.mesh())) {
+    if (outline_ == nullptr && should_record({x})) {
+      viewed_[target.stage()].push_back(state_of(x).history.node);
+    }
+    return view_with_own_gradient(x, stage);
+  }
   Moved& known = moved_[{&state_of(x), target.stage()}];
   if (!known.copy.defined() || known.version != state_of(x).version ||
       state_of(known.copy).version != -1 || known.copy.needs_grad() != should_record({x})) {
@@ -169,8 +206,7 @@ DTensor StagePass::cross(const DTensor& x, const DeviceMesh& stage) {
   if (crossing.from > crossing.to) {
     fail(
         "run_pipeline: a tensor of stage {} is used in the earlier stage {}; list the stages in "
-        "the "
-        "order of the forward pass, and a module that runs twice in both of its stages",
+        "the order of the forward pass, and a module that runs twice in both of its stages",
         crossing.from, crossing.to);
   }
   // Within one stage, it only joins those that stand in for the stage's tensors.
@@ -181,7 +217,8 @@ DTensor StagePass::cross(const DTensor& x, const DeviceMesh& stage) {
   DTensor y = travels && crossing.to == stage_
                   ? wrap(step_.links->take(message), stage, crossing.layout)
                   : without_data(stage, crossing.layout, crossing.dtype);
-  if (should_record({x})) add_node(Node::Kind::op, kCrossingName, {y}, {x});
+  if (should_record({x}))
+    add_node(Node::Kind::op, kCrossingName, {y}, {x}).gradient = refuse_gradient;
   if (travels)
     made_.emplace(message.crossing, Made{crossing, state_of(x).history, state_of(y).history.node});
   return y;

@@ -54,6 +54,7 @@ class StagePass {
   DTensor run(const Function& function);
   DTensor move(const DTensor& x, const DeviceMesh& stage);
   DTensor cross(const DTensor& x, const DeviceMesh& stage);
+  void check_hooks() const;
   void check_place(const StageTag& tag) const;
   void check_outlined(int number, const Crossing& crossing) const;
 
@@ -64,6 +65,8 @@ class StagePass {
   /// By their positions in the outline. After the forward, those whose gradients this stage needs.
   std::map<int, Made> made_;
   std::map<std::pair<const TensorState*, int>, Moved> moved_;
+  /// Of an outline, by stage: the histories of the tensors on several stages that it uses.
+  std::map<int, std::vector<std::shared_ptr<Node>>> viewed_;
   /// Of the last stage.
   DTensor loss_;
   std::optional<Pass> pass_;

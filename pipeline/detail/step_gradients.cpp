@@ -1,6 +1,7 @@
 #include "tessera/pipeline/detail/step_gradients.h"
 
 #include "tessera/autograd/backward.h"
+#include "tessera/base/detail/format.h"
 #include "tessera/base/detail/scoped.h"
 #include "tessera/collectives/detail/control.h"
 #include "tessera/collectives/detail/gradient_sums.h"
@@ -18,6 +19,13 @@ StepGradients::StepGradients(const nn::Module& model, std::optional<DeviceMesh> 
 void StepGradients::add_shared_leaves(const Outline& outline) {
   for (const std::shared_ptr<Node>& node : outline.shared_leaves) {
     const DeviceMesh root = node->results[0].mesh.root();
+    // A leaf that is made anew in each call lives only in the outline, and nobody reads its sum.
+    if (node->sequence > first_sequence_ && node.use_count() > 1) {
+      fail(
+          "run_pipeline: a tensor of the shape {} first needs a gradient inside the function, and "
+          "outlives it; call requires_grad() before the step",
+          node->results[0].layout.shape());
+    }
     if (node->sequence > first_sequence_ || shared_.contains(node->sequence) ||
         whole_mesh_of(root) != whole_) {
       continue;

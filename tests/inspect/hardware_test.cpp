@@ -46,8 +46,8 @@ TEST_CASE("cuda has a GPU's prices, with one rate for products and one for passe
   };
   using enum DType;
   CHECK(cost_model(Device::cuda).within_host.bandwidth == doctest::Approx(0.7 * 450e9));
-  CHECK(rate(2, {bfloat16, bfloat16}) == doctest::Approx(0.7 * 989e12));
-  CHECK(rate(2, {float32, bfloat16}) == doctest::Approx(0.7 * 67e12));
+  CHECK(rate(2, {bfloat16, bfloat16}) == doctest::Approx(0.85 * 0.7 * 989e12));
+  CHECK(rate(2, {float32, bfloat16}) == doctest::Approx(0.85 * 0.7 * 67e12));
   CHECK(rate(16, {float32}) == doctest::Approx(2 * 0.7 * 3.35e12));
   CHECK(rate(2, {bfloat16, int64}) == rate(16, {float32}));
 }

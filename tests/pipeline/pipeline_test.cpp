@@ -366,3 +366,102 @@ TEST_CASE("what a pipeline cannot do is an error that says why") {
     CHECK_ERROR(nn::fully_shard(other, mesh), "after the other plans");
   });
 }
+
+TEST_CASE("what the function would keep, repeat or see in parts is refused") {
+  using Part = const MicroBatch&;
+  using Model = const TwoStages&;
+  const auto with_kept = [](const std::function<DTensor(Model, const DTensor&, DTensor&)>& loss,
+                            const std::function<DTensor(Model, const DeviceMesh&)>& before) {
+    simulate(2, [&](World& world) {
+      const DeviceMesh mesh(world, {{"pp", 2}});
+      const TwoStages model(mesh);
+      DTensor kept = before(model, mesh);
+      nn::run_pipeline(model, PipelineSchedule::gpipe(2, 2), 4, [&](Part part) {
+        return loss(model, ones({part.rows, 3}, mesh), kept);
+      });
+    });
+  };
+  const auto nothing = [](Model, const DeviceMesh&) { return DTensor(); };
+  const auto whole = [](Model, const DeviceMesh& mesh) { return ones({3}, mesh); };
+  const auto caches = [](Model m, const DTensor& x, DTensor& kept) {
+    const DTensor y = m.first(x);
+    if (!kept.defined()) kept = ones({3}, y.mesh());
+    return sum(m.second(y * kept));
+  };
+  CHECK_ERROR(with_kept(caches, nothing), "stage 0 was kept", "before the step");
+  CHECK_ERROR(with_kept(
+                  [](Model m, const DTensor& x, DTensor& kept) {
+                    kept += 1;
+                    return sum(m.second(m.first(x)));
+                  },
+                  whole),
+              "add_", "once for each call");
+  CHECK_ERROR(with_kept(
+                  [](Model m, const DTensor& x, DTensor& kept) {
+                    return sum(m.second(m.first(x * kept.requires_grad())) * kept);
+                  },
+                  whole),
+              "requires_grad() before the step");
+  CHECK_ERROR(with_kept([](Model m, const DTensor& x,
+                           DTensor& kept) { return sum(m.second(m.first(x) * kept)); },
+                        [](Model m, const DeviceMesh&) { return tanh(m.first.bias.value()); }),
+              "history from before");
+  CHECK_ERROR(run_two_stages([](Model m, const DTensor& x, Part) {
+                register_hook(x.requires_grad(), [](const DTensor& g) { return clamp(g, 0, 1); });
+                return sum(m.second(m.first(x)) * x);
+              }),
+              "hook", "stages 0 and 1");
+  CHECK_ERROR(run_two_stages([](Model m, const DTensor& x, Part) {
+                return sum(grad(sum(m.first(x.requires_grad())), {x}, {.create_graph = true})[0]);
+              }),
+              "cannot leave its stage");
+  CHECK_ERROR(run_two_stages([](Model m, const DTensor& x, Part) {
+                const DTensor y = m.first(x);
+                return sum(grad(sum(m.second(y)), {y}, {.create_graph = true})[0]);
+              }),
+              "cannot leave its stage");
+  CHECK_ERROR(run_two_stages([](Model m, const DTensor& x, Part) {
+                backward(sum(m.first(x)));
+                return sum(m.first(x));
+              }),
+              "only return the loss");
+  CHECK_ERROR(run_two_stages([](Model m, const DTensor& x, Part) {
+                const DTensor y = m.first(x);
+                return sum(m.second(y)) / y[y > 0].numel();
+              }),
+              "values of stage 0", "masked_fill");
+  CHECK_ERROR(run_two_stages([](Model m, const DTensor& x, Part) {
+                manual_seed(1);
+                return sum(m.first(x));
+              }),
+              "seed before the step");
+}
+
+RANKS_TEST(
+    "stages take masks, earlier results and new buffers, and clip where they train nothing") {
+  const auto run = [](const DeviceMesh& mesh, const PipelineSchedule& schedule) {
+    const CheckMode checking({.replicas = true});
+    const Branching model;
+    if (schedule.stages() > 1) nn::place_stages(model, mesh["pp"], kFourStages);
+    manual_seed(1);
+    nn::initialize(model, mesh);
+    const DTensor input = randn({7, 3, 5}, mesh, rows_cut(mesh));
+    const DTensor targets = model.first(input).detach();
+    const DTensor chosen = sum(input, {2}) > 0;
+    const DTensor loss = nn::run_pipeline(model, schedule, 7, [&](const MicroBatch& part) {
+      model.counter.calls.set_value(model.counter.calls.value() * 2 + 1);
+      const DTensor rows = (model.first(part.of(input)) * part.of(targets))[part.of(chosen)];
+      return sum(model.last(rows) * part.of(input)[part.of(chosen)]) / (1 + rows.size(0));
+    });
+    const DTensor calls = model.counter.calls.stored().redistribute(mesh, Placements(mesh.ndim()));
+    return Tensor::from(std::vector{loss.item<double>(), calls.item<double>(),
+                                    nn::clip_grad_norm_(model.first.parameters(), 1)});
+  };
+  const Tensor wanted = simulate(1, [&](World& world) {
+    return run(DeviceMesh(world, {1}), PipelineSchedule::gpipe(1, 3));
+  })[0];
+  on_ranks({2, 4}, [&](World& world) {
+    CHECK(distance(run({world, {{"pp", 2}, {"dp", -1}}}, PipelineSchedule::interleaved(2, 3, 2)),
+                   wanted) < 1e-5);
+  });
+}

@@ -74,7 +74,7 @@ on_two tessera-train --data chat.jsonl 2>errors || status=$?
 train=(tessera-train --text text)
 refused 'absent: No such file' tessera-train --text absent
 refused '292 bytes.*--length 292' "${train[@]}" --length 292
-refused 'no dim "pp"' "${train[@]}" --mesh pp=2
+refused 'no dim "xp"' "${train[@]}" --mesh xp=2
 refused '--lora needs.*--init' "${train[@]}" --lora 4
 refused 'text: it holds something other than metrics' "${train[@]}" --metrics text
 refused '--fast' "${train[@]}" --fast

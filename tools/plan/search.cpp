@@ -64,14 +64,19 @@ std::vector<Candidate> sensible_meshes(const PlannedJob& job, const Constraints&
         const int64_t least_stages = pp > 1 ? pp * given.flags.stages_per_rank : 1;
         const int64_t least_rows = replicas * (given.micro_batches > 0 ? given.micro_batches : pp);
         if (least_stages > job.config.layers || least_rows > job.batch) continue;
-        add_meshes(job, {.pp = pp, .cp = cp, .tp = tp, .flags = given.flags}, replicas, all);
+        Candidate mesh{.pp = pp, .cp = cp, .tp = tp, .flags = given.flags};
+        if (pp == 1) {
+          mesh.flags.schedule = ParallelFlags().schedule;
+          mesh.flags.stages_per_rank = 1;
+        }
+        add_meshes(job, mesh, replicas, all);
       }
     }
   }
   if (all.empty()) {
     throw Error(
-        fmt::format("{} rows of {} tokens cannot keep {} ranks busy; raise --batch or --length, or "
-                    "name a --mesh",
+        fmt::format("{} rows of {} tokens cannot keep {} ranks busy; raise --batch or --length, "
+                    "give fewer --micro-batches, or name a --mesh",
                     job.batch, job.length, job.ranks));
   }
   return all;
