@@ -125,6 +125,7 @@ class Frame : public std::enable_shared_from_this<Frame> {
     Recording& state = context.state<Recording>();
     const GradMode recording(true);
     const Scoped<Run> unchanged(state.forbidden_writes, {writes_, next_write()});
+    const Scoped<bool> again(state.recomputes, true);
     const Scoped<GeneratorState> same_draws(context.generator, generator_);
     const Scoped<BatchRows> same_rows(state.rows, rows_);
     const Scoped<KernelRunner> sparing(state.kernel_runner, second_runner());

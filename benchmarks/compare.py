@@ -30,6 +30,7 @@ TARGETS = {
     "train_tp": (1.7, "floor_fma"),
     "train_fsdp": (1.7, "floor_fma"),
     "train_pp": (1.6, "floor_fma"),
+    "experts": (1.2, "floor_fma"),
     "decode": (1.25, "floor_read"),
     "embedding_bag": (1.0, "floor_read"),
 }
@@ -49,9 +50,11 @@ NEIGHBOURS = {
     "decode_bfloat16": "decode",
     "all_reduce_160m": "all_reduce_16m",
     "embedding_bag_10x": "embedding_bag",
+    "experts_10x": "experts",
+    "experts_256": "experts_16",
 }
 ONE_PROCESS = {"first_plan", "simulate", "floor_first_plan", "floor_simulate", "floor_swap"}
-NOT_IN_JAX = {"first_plan", "simulate", "attention", "train_pp", "embedding_bag"}
+NOT_IN_JAX = {"first_plan", "simulate", "attention", "train_pp", "experts", "embedding_bag"}
 
 
 @dataclass(frozen=True, order=True)

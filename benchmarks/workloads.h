@@ -52,6 +52,7 @@ std::shared_ptr<void> start_mpi_if_needed(int argc, char** argv);
 Workloads attention_workloads();
 Workloads collective_workloads();
 Workloads engine_workloads();
+Workloads expert_workloads();
 Workloads floor_workloads();
 Workloads indexing_workloads();
 Workloads model_workloads();

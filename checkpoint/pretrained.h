@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,13 @@
 namespace tessera {
 
 struct PretrainedOptions {
+  /// A stored tensor, and the indices of a parameter that it gives. It has their shape, but may
+  /// lack leading dims of extent 1.
+  struct Part {
+    std::string name;
+    Selection place;
+  };
+
   /// A start of the model's names that the files may lack, such as "model.".
   std::string optional_prefix = {};
   /// Patterns, as for `nn::matches`, of stored tensors that the model has no use for. Any other
@@ -17,6 +25,9 @@ struct PretrainedOptions {
   std::vector<std::string> ignored = {};
   /// What the weights are converted to.
   DType dtype = DType::float32;
+  /// Is asked about each parameter that the files lack under its own name. It gives the parts in
+  /// which they may hold it, such as one for each expert, or none. These must not overlap.
+  std::function<std::vector<Part>(const nn::NamedParameter&)> parts_of = {};
 };
 
 /// Gives each parameter the stored tensor of its name, or of any of its names if it is tied, which

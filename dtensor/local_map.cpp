@@ -1,32 +1,12 @@
 #include "tessera/base/detail/format.h"
 #include "tessera/base/detail/scoped.h"
 #include "tessera/base/rank_context.h"
-#include "tessera/dtensor/detail/built_in.h"
 #include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/detail/mapped_shards.h"
 #include "tessera/dtensor/local_values.h"
-#include "tessera/dtensor/recording.h"
 
 namespace tessera {
-namespace {
-
 using detail::fail;
-
-/// Its first operand, recorded as depending on all. A rank whose function ignores an input must
-/// still take part in the collectives of its gradient.
-const detail::BuiltIn<> kDependOnAll({.name = "local_map",
-                                      .gradient = detail::pass_gradient,
-                                      .uses = detail::uses_nothing(),
-                                      .composition = [](const detail::Tensors& x, NoAttributes)
-                                          -> detail::Tensors { return {x[0]}; }});
-
-DTensor tied(const DTensor& result, const std::vector<DTensor>& inputs) {
-  Operands operands(inputs);
-  operands.insert(0, &result);
-  return kDependOnAll(operands);
-}
-
-}  // namespace
 
 std::vector<DTensor> local_map(const LocalFunction& function, const std::vector<DTensor>& inputs,
                                const LocalMapOptions& options) {
@@ -39,7 +19,8 @@ std::vector<DTensor> local_map(const LocalFunction& function, const std::vector<
   const DeviceMesh& mesh = inputs[0].mesh();
   std::vector<DTensor> shards;
   RankContext& context = RankContext::current();
-  detail::MappedShards mapped{.seedings = context.seedings};
+  detail::Ties ties;
+  detail::MappedShards mapped{.seedings = context.seedings, .ties = &ties};
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].mesh() != mesh) {
       fail("local_map: input {} is on {}, but input 0 on {}", i, inputs[i].mesh(), mesh);
@@ -48,6 +29,7 @@ std::vector<DTensor> local_map(const LocalFunction& function, const std::vector<
     const DTensor placed = moves ? inputs[i].redistribute(options.inputs[i]) : inputs[i];
     shards.push_back(
         placed.to_local(i < options.input_grads.size() ? options.input_grads[i] : Placements()));
+    ties.add(shards.back());
     if (shards.back().shape() != placed.shape()) mapped.shapes.push_back(shards.back().shape());
   }
   const detail::Scoped inside(context.state<detail::MappedShards>(), std::move(mapped));
@@ -59,7 +41,7 @@ std::vector<DTensor> local_map(const LocalFunction& function, const std::vector<
   for (size_t i = 0; i < results.size(); ++i) {
     FromLocalOptions known;
     if (i < options.result_shapes.size()) known.shape = options.result_shapes[i];
-    results[i] = from_local(tied(results[i], shards), mesh, options.results[i], known);
+    results[i] = from_local(ties.tie(results[i]), mesh, options.results[i], known);
   }
   return results;
 }

@@ -5,6 +5,7 @@
 #include "tessera/collectives/dry_run/dry_backend.h"
 #include "tessera/inspect/detail/memory_tracker.h"
 #include "tessera/inspect/detail/work_estimator.h"
+#include "tessera/tensor/detail/local_groups.h"
 #include "tessera/tensor/meta/meta_kernels.h"
 
 namespace tessera {
@@ -53,6 +54,7 @@ DryRunReport dry_run(int ranks, const std::function<void(World&)>& program,
   const auto& checkpoint = context.state<detail::ForeseenCheckpoint>();
   report.checkpoint_bytes = checkpoint.bytes;
   report.checkpoint_index_bytes = checkpoint.index_bytes;
+  report.assumes_even_load = context.state<detail::local::AssumedLoad>().is_even;
   return report;
 }
 

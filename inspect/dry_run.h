@@ -57,6 +57,8 @@ struct DryRunReport {
   /// Of the last checkpoint that the program saves, or zero: all its files, and its index alone.
   int64_t checkpoint_bytes = 0;
   int64_t checkpoint_index_bytes = 0;
+  /// Whether the program has experts or groups of rows, which were all taken to get equally many.
+  bool assumes_even_load = false;
 
   bool fits() const { return peak.total() <= hardware.memory_bytes; }
 };

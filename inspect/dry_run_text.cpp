@@ -67,15 +67,16 @@ std::string to_string(const DryRunReport& report) {
   };
   return text(
       "Dry run of rank {} of {} on {}\n{}: about {}, of which {} waiting\n"
-      "Peak memory: {} of {}{}\n{}\n{}{}\n{}",
+      "Peak memory: {} of {}{}\n{}{}\n{}{}\n{}",
       report.rank, report.ranks, detail::printable_text(report.hardware.name),
       report.steps == 0   ? "The whole program"
       : report.steps == 1 ? "One step"
                           : text("The last of {} steps", report.steps),
       amount(report.step.seconds(), "s"), amount(report.step.waiting_seconds, "s"),
       amount(static_cast<double>(report.peak.total()), "B"), bytes(report.hardware.memory_bytes),
-      report.fits() ? "" : ", which does not fit", checkpoint_line(report), work_by_module(report),
-      work_by_mesh_dim(report), memory_by_module(report));
+      report.fits() ? "" : ", which does not fit", checkpoint_line(report),
+      report.assumes_even_load ? "It assumes an even load on the experts.\n" : "",
+      work_by_module(report), work_by_mesh_dim(report), memory_by_module(report));
 }
 
 std::ostream& operator<<(std::ostream& out, const DryRunReport& report) {

@@ -5,6 +5,7 @@
 
 #include "tessera/base/detail/format.h"
 #include "tessera/models/detail/family.h"
+#include "tessera/models/detail/read_experts.h"
 #include "tessera/models/detail/read_rope.h"
 
 namespace tessera::models {
@@ -55,6 +56,8 @@ DecoderConfig read_gpt2(const ConfigFile& file) {
 
 /// Whether a layer has the window, if the config has no list of them.
 bool slides_by_default(const ConfigFile& file, const std::string& type, int64_t layer) {
+  if (type == "qwen2_moe") return layer % 2 == 0 && layer < file.count("max_window_layers");
+  if (type == "qwen3_moe") return true;
   if (type.starts_with("qwen")) return layer >= file.count("max_window_layers");
   if (type == "gemma2") return layer % 2 == 0;
   return type != "gemma3_text" || (layer + 1) % file.size("sliding_window_pattern", 6) != 0;
@@ -62,12 +65,14 @@ bool slides_by_default(const ConfigFile& file, const std::string& type, int64_t 
 
 void read_windows(const ConfigFile& file, DecoderConfig& config) {
   const std::string& type = config.model_type;
-  if (type == "llama" || type == "gpt_neox") return file.require_off("sliding_window");
+  if (type == "llama" || type == "gpt_neox" || type == "granitemoe")
+    return file.require_off("sliding_window");
   const bool has_window = file.has("sliding_window") &&
                           (!type.starts_with("qwen") || file.flag("use_sliding_window", false));
-  // Transformers reads no list for a Phi-3.
+  // Transformers reads no list for these.
+  const bool has_list = type != "phi3" && type != "mixtral" && type != "qwen3_moe";
   const std::vector<std::string> kinds =
-      type == "phi3" ? std::vector<std::string>() : file.names("layer_types");
+      has_list ? file.names("layer_types") : std::vector<std::string>();
   if (!kinds.empty() && std::ssize(kinds) != config.layers) {
     file.refuse("layer_types",
                 text("it must name the kind of each of the {} layers", config.layers));
@@ -128,12 +133,16 @@ DecoderConfig read_rotary_model(const ConfigFile& file, const std::string& type)
     config.padding_token = padding_token(file, config.vocabulary);
     config.mlp_bias = (type == "llama" || type == "mistral") && file.flag("mlp_bias", false);
   }
-  config.attention_bias = type == "qwen2" || (type != "phi3" && file.flag("attention_bias", false));
+  config.attention_bias = type == "qwen2_moe"
+                              ? file.flag("qkv_bias", true)
+                              : type == "qwen2" || (type != "phi3" && type != "mixtral" &&
+                                                    file.flag("attention_bias", false));
   if (type.starts_with("gemma")) {
     read_gemma(file, config);
   } else {
     config.activation = read_activation(file, "hidden_act", Activation::silu);
   }
+  if (!detail::family_of(type).block.mixture.empty()) detail::read_experts(file, config);
   read_windows(file, config);
   detail::read_rope(file, config);
   return config;
@@ -163,6 +172,10 @@ void check_kind_of_model(const ConfigFile& file, const Family& family) {
 
 }  // namespace
 
+bool ExpertsConfig::is_in_layer(int64_t layer) const {
+  return count > 0 && std::ranges::count(dense_layers, layer) == 0;
+}
+
 DecoderConfig read_config(const std::string& path, const ReadConfigOptions& options) {
   ConfigFile file(path);
   if (options.sizes_only) {
@@ -188,6 +201,10 @@ std::string to_string(const DecoderConfig& c) {
   std::string words = text("{}, {}/{} heads of depth {}, rope_theta {} and eps {}", sizes, c.heads,
                            c.kv_heads, c.depth, c.rope.theta, c.eps);
   if (c.model_type != "llama" && c.model_type != "mistral") words += ", as " + c.model_type;
+  if (c.experts.count > 0) {
+    words += text(", {} of {} experts with hidden {}", c.experts.top_k, c.experts.count,
+                  c.experts.hidden);
+  }
   if (c.rope.scaling != Rope::Scaling::none)
     words += text(", positions scaled by {}", c.rope.factor);
   const auto window =

@@ -37,6 +37,26 @@ struct Rope {
 
 enum class Activation : uint8_t { silu, gelu, gelu_tanh, relu };
 
+/// The mixtures of experts that take the place of the MLPs, for the model types that have them.
+struct ExpertsConfig {
+  int64_t count = 0;
+  int64_t top_k = 2;
+  /// The inner size of each expert, and of the shared one, if any.
+  int64_t hidden = 0;
+  int64_t shared_hidden = 0;
+  /// Whether the probabilities of a token's experts are divided by their sum.
+  bool normalize = true;
+  /// The layers that keep their MLP.
+  std::vector<int64_t> dense_layers = {};
+
+  /// Training adds the losses of `moe::RouterLog` with these factors.
+  double balance_loss = 0;
+  double z_loss = 0;
+  bool pools_layers = true;
+
+  bool is_in_layer(int64_t layer) const;
+};
+
 /// A decoder-only transformer. The defaults are a Llama's.
 struct DecoderConfig {
   int64_t vocabulary;
@@ -80,6 +100,12 @@ struct DecoderConfig {
   /// products and its attention too.
   int64_t recompute_every = 1;
   bool recompute_cheap_ops_only = false;
+
+  ExpertsConfig experts = {};
+  /// Factors of the embeddings, of what each branch adds to the residual stream, and of the logits.
+  double embedding_scale = 1;
+  double residual_scale = 1;
+  double logit_scale = 1;
 };
 
 /// "gpt2", "llama", "mistral", ...

@@ -15,6 +15,25 @@ using detail::fail;
 using detail::Family;
 using detail::Rotation;
 
+void check_experts(const DecoderConfig& c, const Family& family) {
+  const ExpertsConfig& experts = c.experts;
+  for (int64_t layer = 0; layer < c.layers; ++layer) {
+    if (experts.is_in_layer(layer) && family.block.mixture.empty())
+      fail("Decoder: a {} has no experts; use a model_type such as mixtral", c.model_type);
+    if (!experts.is_in_layer(layer) && family.block.down.empty()) {
+      fail("Decoder: a {} has experts in every layer, but layer {} has none; set experts.count",
+           c.model_type, layer);
+    }
+  }
+  if (experts.count > 0 && c.activation != Activation::silu)
+    fail("Decoder: experts are gated by silu; leave the activation as it is");
+  if (!std::isfinite(experts.balance_loss + experts.z_loss) || experts.balance_loss < 0 ||
+      experts.z_loss < 0) {
+    fail("Decoder: balance_loss {} and z_loss {} must be finite and 0 or more",
+         experts.balance_loss, experts.z_loss);
+  }
+}
+
 DecoderConfig checked(DecoderConfig c) {
   const Family& family = detail::family_of(c.model_type);
   if (std::min({c.vocabulary, c.layers, c.width, c.hidden, c.heads, c.kv_heads, c.depth,
@@ -35,6 +54,7 @@ DecoderConfig checked(DecoderConfig c) {
           dims, c.depth);
     }
   }
+  check_experts(c, family);
   if (c.recompute_every < 1)
     fail("Decoder: recompute_every is {}; give 1 or more", c.recompute_every);
   if (!c.windows.empty() && std::ssize(c.windows) != c.layers) {
@@ -117,6 +137,7 @@ DTensor Decoder::features(const DTensor& tokens, const DecoderInputs& inputs) co
 
   DTensor x = parts_->embed(tokens);
   if (parts_->family.scales_embeddings) x = x * std::sqrt(static_cast<double>(config_.width));
+  if (config_.embedding_scale != 1) x = x * config_.embedding_scale;
   if (parts_->positions) x = x + (*parts_->positions)(positions);
   for (int layer = 0; layer < config_.layers; ++layer) {
     const detail::DecoderBlock& block = parts_->blocks[layer];
@@ -131,7 +152,8 @@ DTensor Decoder::features(const DTensor& tokens, const DecoderInputs& inputs) co
 }
 
 DTensor Decoder::logits(const DTensor& features) const {
-  const DTensor plain = parts_->head(features);
+  DTensor plain = parts_->head(features);
+  if (config_.logit_scale != 1) plain = plain * config_.logit_scale;
   const std::optional<double> cap = config_.logit_softcap;
   return cap ? tanh(plain / *cap) * *cap : plain;
 }

@@ -4,6 +4,7 @@
 
 #include "tessera/models/config.h"
 #include "tessera/models/kv_cache.h"
+#include "tessera/moe/mixture.h"
 #include "tessera/nn/module.h"
 
 namespace tessera::detail {
@@ -22,6 +23,8 @@ struct DecoderInputs {
   DTensor key_mask = {};
   /// The tokens follow those in it, and are added to it.
   KvCache* cache = nullptr;
+  /// For the layers with experts.
+  moe::MixtureInputs routing = {};
 };
 
 /// A language model of any of the `model_types()`. Its parameters have the names that transformers

@@ -5,6 +5,7 @@
 #include "tessera/base/error.h"
 #include "tessera/checkpoint/pretrained.h"
 #include "tessera/models/config_file.h"
+#include "tessera/models/detail/expert_files.h"
 #include "tessera/models/detail/family.h"
 #include "tessera/models/detail/json_file.h"
 
@@ -58,14 +59,19 @@ constexpr std::pair<const char*, const char*> kUnappliedSettings[] = {
 
 /// The half type in which all of the model's weights are stored, or else float32.
 DType narrowest_exact_dtype(const nn::Module& model, const SafetensorsReader& files,
-                            const std::string& optional_prefix) {
+                            const PretrainedOptions& options) {
+  const std::string& prefix = options.optional_prefix;
   std::optional<DType> common;
-  for (const nn::NamedParameter& named : model.named_parameters()) {
-    const bool shortened = !files.contains(named.name) && named.name.starts_with(optional_prefix);
-    const std::string name = named.name.substr(shortened ? optional_prefix.size() : 0);
-    if (!files.contains(name)) continue;
+  const auto consider = [&](const std::string& wanted) {
+    const bool shortened = !files.contains(wanted) && wanted.starts_with(prefix);
+    const std::string name = wanted.substr(shortened ? prefix.size() : 0);
+    if (!files.contains(name)) return;
     const DType dtype = files.info(name).dtype;
     common = promote_types(common.value_or(dtype), dtype);
+  };
+  for (const nn::NamedParameter& named : model.named_parameters()) {
+    consider(named.name);
+    for (const PretrainedOptions::Part& part : options.parts_of(named)) consider(part.name);
   }
   return common && compute_type(*common) == DType::float32 ? *common : DType::float32;
 }
@@ -91,10 +97,12 @@ ModelFolder::ModelFolder(std::string folder)
 int64_t ModelFolder::load_weights(const Decoder& model, const LoadWeightsOptions& options) const {
   const detail::Family& family = detail::family_of(model.config().model_type);
   const SafetensorsReader files = SafetensorsReader::open(path);
-  const std::string prefix(family.prefix);
-  load_pretrained(model, model.mesh(), files,
-                  {prefix, family.unused_tensors(),
-                   options.dtype ? *options.dtype : narrowest_exact_dtype(model, files, prefix)});
+  PretrainedOptions reading{std::string(family.prefix), family.unused_tensors()};
+  reading.parts_of = [&](const nn::NamedParameter& named) {
+    return detail::in_other_form(family, named);
+  };
+  reading.dtype = options.dtype ? *options.dtype : narrowest_exact_dtype(model, files, reading);
+  load_pretrained(model, model.mesh(), files, reading);
   return files.bytes_read();
 }
 

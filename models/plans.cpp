@@ -24,6 +24,24 @@ nn::PlanEntry entry(std::string_view name, decltype(nn::PlanEntry::style) style)
   return {std::string(name), std::move(style)};
 }
 
+/// The family's names for the parts that some block of this model has.
+struct PresentNames : detail::BlockNames {
+  explicit PresentNames(const DecoderConfig& config)
+      : BlockNames(detail::family_of(config.model_type).block) {
+    const int64_t sparse = detail::layers_with_experts(config);
+    if (sparse == config.layers) gate = up = gate_up = down = {};
+    if (sparse == 0) mixture = {};
+    if (sparse == 0 || config.experts.shared_hidden == 0) return;
+    shared_gate = detail::text("{}.shared_expert.gate_proj", mixture);
+    shared_up = detail::text("{}.shared_expert.up_proj", mixture);
+    shared_down = detail::text("{}.shared_expert.down_proj", mixture);
+  }
+
+  std::string shared_gate;
+  std::string shared_up;
+  std::string shared_down;
+};
+
 void place_on_stages(const Decoder& model, const DeviceMesh& mesh, const ShardOptions& options) {
   const int64_t stages = mesh.size("pp") * options.stages_per_rank;
   if (options.stages_per_rank < 1 || stages > nn::kMaxPipelineForwards) {
@@ -43,7 +61,7 @@ void place_on_stages(const Decoder& model, const DeviceMesh& mesh, const ShardOp
 
 nn::Plan tensor_parallel_plan(const DecoderConfig& config) {
   const detail::Family& family = detail::family_of(config.model_type);
-  const detail::BlockNames& names = family.block;
+  const PresentNames names(config);
   const int64_t depth = config.depth;
   // A key head goes with the query heads that share it.
   const int64_t group = depth * config.heads / config.kv_heads;
@@ -63,12 +81,16 @@ nn::Plan tensor_parallel_plan(const DecoderConfig& config) {
           entry(names.up, nn::ColumnWise{}),
           entry(names.gate_up, nn::ColumnWise{Split::segments({config.hidden, config.hidden})}),
           entry(names.down, nn::RowWise{}),
+          entry(names.mixture, nn::ExpertTensorParallel{}),
+          entry(names.shared_gate, nn::ColumnWise{}),
+          entry(names.shared_up, nn::ColumnWise{}),
+          entry(names.shared_down, nn::RowWise{}),
       });
 }
 
 nn::Plan sequence_parallel_plan(const DecoderConfig& config) {
   const detail::Family& family = detail::family_of(config.model_type);
-  const detail::BlockNames& names = family.block;
+  const PresentNames names(config);
   return with_block_entries({entry(family.embedding, nn::Output{Shard(1)}),
                              entry(family.final_norm, nn::SequenceParallel{})},
                             family,
@@ -77,14 +99,22 @@ nn::Plan sequence_parallel_plan(const DecoderConfig& config) {
                                 entry(names.o, nn::Output{Shard(1)}),
                                 entry(names.mlp_norm, nn::SequenceParallel{}),
                                 entry(names.down, nn::Output{Shard(1)}),
+                                entry(names.mixture, nn::Output{Shard(1)}),
                             });
+}
+
+nn::Plan expert_parallel_plan(const DecoderConfig& config) {
+  return with_block_entries({}, detail::family_of(config.model_type),
+                            {entry(PresentNames(config).mixture, nn::ExpertParallel{})});
 }
 
 std::vector<std::string> projection_patterns(const DecoderConfig& config) {
   const detail::Family& family = detail::family_of(config.model_type);
-  const detail::BlockNames& n = family.block;
+  const PresentNames n(config);
   std::vector<std::string> patterns;
-  for (const std::string_view name : {n.q, n.k, n.v, n.qkv, n.o, n.gate, n.up, n.gate_up, n.down}) {
+  for (const std::string_view name :
+       std::initializer_list<std::string_view>{n.q, n.k, n.v, n.qkv, n.o, n.gate, n.up, n.gate_up,
+                                               n.down, n.shared_gate, n.shared_up, n.shared_down}) {
     if (!name.empty()) patterns.push_back(family.in_blocks(name));
   }
   return patterns;
@@ -112,6 +142,7 @@ nn::StagePlan stage_plan(const DecoderConfig& config, int stages, const StagePla
 
 void shard(const Decoder& model, const DeviceMesh& mesh, const ShardOptions& options) {
   const DecoderConfig& config = model.config();
+  if (detail::has_dim(mesh, "ep")) nn::parallelize(model, mesh["ep"], expert_parallel_plan(config));
   if (detail::has_dim(mesh, "tp")) {
     nn::parallelize(model, mesh["tp"], tensor_parallel_plan(config));
     if (options.sequence_parallel)
@@ -120,7 +151,7 @@ void shard(const Decoder& model, const DeviceMesh& mesh, const ShardOptions& opt
   const nn::FullyShardOptions by_block{
       .units = {detail::family_of(config.model_type).in_blocks("")}};
   if (detail::has_dim(mesh, "fsdp")) nn::fully_shard(model, mesh["fsdp"], by_block);
-  std::vector<std::string> replicas = {"dp", "cp"};
+  std::vector<std::string> replicas = {"dp", "ep", "cp"};
   std::erase_if(replicas, [&](const std::string& name) { return !detail::has_dim(mesh, name); });
   if (options.shard_optimizer && !replicas.empty())
     nn::shard_optimizer(model, mesh.slice(replicas), by_block);

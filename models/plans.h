@@ -14,6 +14,9 @@ nn::Plan tensor_parallel_plan(const DecoderConfig& config);
 /// makes two all-gathers and two reduce-scatters forward in place of its all-reduces.
 nn::Plan sequence_parallel_plan(const DecoderConfig& config);
 
+/// Deals out the experts of every layer that has some.
+nn::Plan expert_parallel_plan(const DecoderConfig& config);
+
 /// The patterns of the linear layers inside the blocks.
 std::vector<std::string> projection_patterns(const DecoderConfig& config);
 
@@ -33,7 +36,7 @@ struct ShardOptions {
   bool sequence_parallel = false;
   /// Computes in bfloat16, with float32 weights and gradients.
   bool bfloat16 = false;
-  /// Spreads the optimizer over "dp" and "cp", as `nn::shard_optimizer` does.
+  /// Spreads the optimizer over "dp", "ep" and "cp", as `nn::shard_optimizer` does.
   bool shard_optimizer = false;
   /// Along "pp": how many stages each rank has, and the length of row that they are balanced for.
   int stages_per_rank = 1;
@@ -42,8 +45,8 @@ struct ShardOptions {
   nn::StagePlan stages = {};
 };
 
-/// Places a model that has no weights yet. The mesh dim "tp" cuts them by the plans above, "fsdp"
-/// shards them fully, a block at a time, and "pp" holds the stages of a pipeline. Any may be
+/// Places a model that has no weights yet. The mesh dims "tp" and "ep" cut them by the plans above,
+/// "fsdp" shards them fully, a block at a time, and "pp" holds the stages of a pipeline. Any may be
 /// absent, and other dims hold replicas.
 void shard(const Decoder& model, const DeviceMesh& mesh, const ShardOptions& options = {});
 

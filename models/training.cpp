@@ -4,9 +4,12 @@
 
 #include "tessera/autograd/backward.h"
 #include "tessera/base/detail/format.h"
+#include "tessera/dtensor/distribute.h"
 #include "tessera/mesh/detail/stage_mesh.h"
 #include "tessera/models/detail/evaluating.h"
+#include "tessera/models/detail/family.h"
 #include "tessera/models/detail/mesh_dims.h"
+#include "tessera/moe/load_balancing.h"
 #include "tessera/nn/clipping.h"
 #include "tessera/ops/ops.h"
 
@@ -46,23 +49,63 @@ Batch rows_of(const Batch& batch, const nn::MicroBatch& part) {
   return {own(batch.tokens), own(batch.labels), own(batch.positions), own(batch.documents)};
 }
 
-DTensor summed_loss(const Decoder& model, const Batch& batch) {
-  const DeviceMesh& mesh = model.mesh();
-  PlaceBatchOptions cuts{.sequence_dim = has_dim(mesh, "cp") ? "cp" : ""};
-  for (const char* name : {"dp", "fsdp"}) {
-    if (has_dim(mesh, name)) cuts.batch_dims.emplace_back(name);
+/// False after each row's last label, where no token changes the loss. Undefined if it has no
+/// false.
+Tensor up_to_last_labels(const Tensor& labels) {
+  if (labels.device() == Device::meta) return {};
+  const std::vector<int64_t> values = labels.to_vector<int64_t>();
+  std::vector<uint8_t> mask(values.size(), 1);
+  for (int64_t end = 0; end < std::ssize(values);) {
+    const int64_t begin = std::exchange(end, end + labels.size(1));
+    for (int64_t i = end - 1; i >= begin && values[i] == kNoLabel; --i) mask[i] = 0;
   }
-  const PlacedBatch placed = place_batch(batch, mesh, cuts);
+  if (std::ranges::count(mask, 0) == 0) return {};
+  return Tensor::from(mask, labels.shape()).to(DType::boolean);
+}
+
+/// A batch as the model takes it.
+struct ModelBatch {
+  ModelBatch(const Decoder& model, const Batch& batch) {
+    const DeviceMesh& mesh = model.mesh();
+    PlaceBatchOptions cuts{.sequence_dim = has_dim(mesh, "cp") ? "cp" : ""};
+    for (const char* name : {"dp", "fsdp", "ep"}) {
+      if (has_dim(mesh, name)) cuts.batch_dims.emplace_back(name);
+    }
+    placed = place_batch(batch, mesh, cuts);
+    if (batch.positions.defined() || batch.documents.defined()) inputs.positions = placed.positions;
+    if (batch.documents.defined()) {
+      // Else every layer's attention would gather them along the sequence.
+      Placements whole_rows = placed.documents.placements();
+      if (has_dim(mesh, "cp")) whole_rows[mesh.dim("cp")] = Replicate();
+      inputs.documents = placed.documents.redistribute(whole_rows);
+    }
+    if (model.config().experts.count == 0) return;
+    if (const Tensor mask = up_to_last_labels(batch.labels); mask.defined()) {
+      inputs.routing.mask =
+          distribute_tensor(mask, mesh, placed.tokens.placements(), {.from_own_copy = true});
+    }
+  }
+
+  PlacedBatch placed;
   DecoderInputs inputs;
-  if (batch.positions.defined() || batch.documents.defined()) inputs.positions = placed.positions;
-  if (batch.documents.defined()) {
-    // Else every layer's attention would gather them along the sequence.
-    Placements whole_rows = placed.documents.placements();
-    if (has_dim(mesh, "cp")) whole_rows[mesh.dim("cp")] = Replicate();
-    inputs.documents = placed.documents.redistribute(whole_rows);
-  }
-  return cross_entropy(to(model(placed.tokens, inputs), DType::float32), placed.labels,
+};
+
+DTensor summed_loss(const Decoder& model, const Batch& batch, moe::RouterLog* log = nullptr) {
+  ModelBatch own(model, batch);
+  own.inputs.routing.log = log;
+  return cross_entropy(to(model(own.placed.tokens, own.inputs), DType::float32), own.placed.labels,
                        {.ignore_index = kNoLabel, .reduction = Reduction::sum, .dim = -1});
+}
+
+moe::Loads loads_of_whole_batch(const Decoder& model, const Batch& batch,
+                                const nn::PipelineSchedule& schedule,
+                                const nn::PipelineOptions& options) {
+  const auto run = [&](const nn::MicroBatch& part) {
+    const ModelBatch own(model, rows_of(batch, part));
+    return sum(model.features(own.placed.tokens, own.inputs));
+  };
+  return moe::count_loads(
+      model, [&] { nn::run_pipeline(model, schedule, batch.tokens.size(0), run, options); });
 }
 
 }  // namespace
@@ -111,8 +154,19 @@ DTensor accumulate_gradients(const Decoder& model, const Batch& batch,
   const int64_t labels = std::max<int64_t>(count_labels(batch.labels), 1);
   std::optional<SynchronizedDraws> draws;
   if (model.config().dropout > 0) draws.emplace(model.mesh());
+  const ExpertsConfig& experts = model.config().experts;
+  const bool has_router_losses =
+      experts.balance_loss + experts.z_loss > 0 && detail::layers_with_experts(model.config()) > 0;
+  const moe::Loads loads = has_router_losses && schedule.micro_batches() > 1
+                               ? loads_of_whole_batch(model, batch, schedule, options)
+                               : moe::Loads();
   const auto loss = [&](const nn::MicroBatch& part) {
-    return summed_loss(model, rows_of(batch, part)) / labels;
+    if (!has_router_losses) return summed_loss(model, rows_of(batch, part)) / labels;
+    moe::RouterLog log(loads);
+    DTensor total = summed_loss(model, rows_of(batch, part), &log) / labels;
+    if (experts.balance_loss > 0)
+      total = total + log.balance_loss({experts.pools_layers}) * experts.balance_loss;
+    return experts.z_loss > 0 ? total + log.z_loss() * experts.z_loss : total;
   };
   return nn::run_pipeline(model, schedule, batch.tokens.size(0), loss, options);
 }

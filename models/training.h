@@ -5,8 +5,8 @@
 #include "tessera/nn/adamw.h"
 #include "tessera/pipeline/pipeline.h"
 
-// Every rank passes the same batch, and keeps its own share: the mesh dims "dp" and "fsdp" cut the
-// rows, and "cp" the sequence. A label is the token that follows, or `kNoLabel`.
+// Every rank passes the same batch, and keeps its own share: the mesh dims "dp", "fsdp" and "ep"
+// cut the rows, and "cp" the sequence. A label is the token that follows, or `kNoLabel`.
 namespace tessera::models {
 
 constexpr int64_t kNoLabel = -100;
@@ -17,6 +17,10 @@ Batch next_token_batch(const Tensor& rows);
 /// Adds the gradients of the mean loss over the batch's labels to the parameters, and returns that
 /// loss. The rows pass through the model in so many `micro_batches`, which saves memory, keeps a
 /// pipeline's stages busy, and changes nothing else.
+///
+/// The routers' losses of `ExpertsConfig` are added too, and what follows a row's last label is
+/// padding for them. They depend on the whole batch's loads, so with several micro-batches those
+/// are counted first, in a forward pass of their own.
 DTensor accumulate_gradients(const Decoder& model, const Batch& batch, int64_t micro_batches = 1);
 /// The same by a schedule of one's own.
 DTensor accumulate_gradients(const Decoder& model, const Batch& batch,

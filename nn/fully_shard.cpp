@@ -1,5 +1,6 @@
 #include "tessera/nn/fully_shard.h"
 
+#include <map>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -66,16 +67,20 @@ Units find_units(std::string_view op, const Module& module, const DeviceMesh& ro
   return units;
 }
 
-/// It cuts last, inside the pieces of tensor parallelism, so that gathering gives those back.
+/// It cuts last, inside the pieces of tensor parallelism, so that gathering gives those back. A
+/// rank may have fewer experts than it has replicas, so the rows of each expert are cut.
 void cut_rows(const NamedParameter& named, const DeviceMesh& root, int mesh_dim) {
-  int order = 0;
-  for (const Placement& other : named.parameter.placements()) {
-    if (other.shard() && other.shard()->dim == 0) order = std::max(order, other.shard()->order + 1);
+  Shard rows(named.role.expert_dim == 0 && named.parameter.shape().size() > 1 ? 1 : 0);
+  for (const Placement& placement : named.parameter.placements()) {
+    const Shard* other = placement.shard();
+    if (other == nullptr || other->dim != rows.dim) continue;
+    rows.order = std::max(rows.order, other->order + 1);
+    if (named.role.expert_dim) rows = rows.of_factor(other->outer, other->inner);
   }
   // A gatherer forbids further cuts, except for these.
   const detail::Scoped<std::shared_ptr<detail::Gatherer>> unlocked(
       ParameterState::of(named.parameter)->gatherer, nullptr);
-  named.parameter.place(named.name, root, mesh_dim, Shard(0).with_order(order));
+  named.parameter.place(named.name, root, mesh_dim, rows);
 }
 
 }  // namespace
@@ -101,24 +106,37 @@ void shard_optimizer(const Module& module, const DeviceMesh& mesh,
     detail::dim_in_root("shard_optimizer", mesh[name]);
     if (mesh.size(name) > 1) dims.push_back(name);
   }
-  Units units = find_units("shard_optimizer", module, root, options);
+  const Units units = find_units("shard_optimizer", module, root, options);
   for (const NamedParameter& named : units.parameters) {
+    std::vector<std::string> own_dims;
     for (const std::string& name : dims) {
-      if (named.parameter.mesh() == root &&
-          !named.parameter.placements()[root.dim(name)].is_replicate()) {
+      const bool is_cut = named.parameter.mesh() == root &&
+                          !named.parameter.placements()[root.dim(name)].is_replicate();
+      // The dim that deals out experts holds replicas of all else.
+      if (is_cut && named.role.expert_dim) continue;
+      if (is_cut) {
         fail("shard_optimizer: {} is cut along \"{}\" already; give the dims that hold replicas",
              named.name, name);
       }
       cut_rows(named, root, root.dim(name));
+      own_dims.push_back(name);
     }
-    ParameterState::of(named.parameter)->optimizer_dims = dims;
+    ParameterState::of(named.parameter)->optimizer_dims = own_dims;
   }
-  if (dims.empty()) return;
-  const auto gatherer = std::make_shared<detail::Gatherer>(dims, true);
-  for (std::vector<Parameter>& members : units.members) {
-    std::erase_if(members,
-                  [](const Parameter& member) { return ParameterState::of(member)->gatherer; });
-    if (!members.empty()) gatherer->add_unit(members);
+  using Key = std::vector<std::string>;
+  std::map<Key, std::shared_ptr<detail::Gatherer>> gatherers;
+  for (const std::vector<Parameter>& members : units.members) {
+    std::map<Key, std::vector<Parameter>> by_dims;
+    for (const Parameter& member : members) {
+      const ParameterState& state = *ParameterState::of(member);
+      if (!state.gatherer && !state.optimizer_dims.empty())
+        by_dims[state.optimizer_dims].push_back(member);
+    }
+    for (const auto& [own_dims, alike] : by_dims) {
+      std::shared_ptr<detail::Gatherer>& gatherer = gatherers[own_dims];
+      if (!gatherer) gatherer = std::make_shared<detail::Gatherer>(own_dims, true);
+      gatherer->add_unit(alike);
+    }
   }
 }
 

@@ -83,12 +83,16 @@ ModuleScope::ModuleScope(std::string_view name) : before_(RankContext::current()
 
 ModuleScope::~ModuleScope() { RankContext::current().current_module = before_; }
 
-DTensor Layer::operator()(const DTensor& x) const try {
+DTensor Layer::operator()(const DTensor& x) const {
+  return call(x, [this](const DTensor& input) { return forward(input); });
+}
+
+DTensor Layer::call(const DTensor& x, const Adapter& body) const try {
   const ModuleScope scope(*this);
   const DTensor input = stage_ && x.defined() ? detail::to_stage(x, *stage_) : x;
   DTensor y = input;
   for (const Adapter& adapter : before_) y = adapter(y);
-  y = forward(y);
+  y = body(y);
   for (const Adapter& adapter : after_) y = adapter(y);
   // A write to the result must not reach the input. The new tensor shares its storage until then.
   const bool is_input =

@@ -21,6 +21,11 @@ namespace tessera::nn {
 struct ParameterRole {
   std::optional<int> input_dim = {};
   std::optional<int> output_dim = {};
+  /// Of the weights of several experts: the dim that runs along those, and the one along their
+  /// hidden units, which has that many segments one after another.
+  std::optional<int> expert_dim = {};
+  std::optional<int> hidden_dim = {};
+  int64_t hidden_segments = 1;
 };
 
 struct NamedParameter {
@@ -103,6 +108,10 @@ class Layer : public Module {
   /// Each runs after those that were added before it.
   void adapt_input(Adapter adapter) const { before_.push_back(std::move(adapter)); }
   void adapt_output(Adapter adapter) const { after_.push_back(std::move(adapter)); }
+
+ protected:
+  /// A call with `body` in place of `forward`, for a layer that takes further arguments.
+  DTensor call(const DTensor& x, const Adapter& body) const;
 
  private:
   friend struct detail::StagePlacer;

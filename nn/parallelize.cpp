@@ -102,7 +102,31 @@ class Styling {
     return (*this)(Input{Shard(style.dim)}) && (*this)(Output{Replicate()});
   }
 
+  bool operator()(const ExpertParallel& style) const {
+    return cut_experts(
+        [&](const ParameterRole& role) { return Shard(*role.expert_dim, style.split); });
+  }
+  bool operator()(const ExpertTensorParallel& style) const {
+    return cut_experts([&](const ParameterRole& role) {
+      return Shard(role.hidden_dim.value(), style.split).of_factor(role.hidden_segments, 1);
+    });
+  }
+
  private:
+  /// The names of experts' weights may have several parts, so this asks the modules themselves.
+  bool cut_experts(const std::function<Shard(const ParameterRole&)>& shard_for) const {
+    bool used = false;
+    for (const NamedModule* module : members_.modules.fitting(pattern_)) {
+      for (const NamedParameter& named : module->second->named_parameters()) {
+        if (!named.role.expert_dim || !named.role.hidden_dim) continue;
+        const std::string name = module->first + (module->first.empty() ? "" : ".") + named.name;
+        named.parameter.place(name, root_, mesh_dim_, shard_for(named.role));
+        used = true;
+      }
+    }
+    return used;
+  }
+
   bool cut(std::optional<int> ParameterRole::*side, const Split& split) const {
     const std::string inside = pattern_.empty() ? "*" : pattern_ + ".*";
     bool used = false;
@@ -140,6 +164,11 @@ class Styling {
   const std::string& pattern_;
 };
 
+std::string_view kinds_for(const PlanEntry& entry) {
+  if (entry.style.index() < 2) return "Linear or Embedding";
+  return entry.style.index() < 5 ? "Layer" : "module with experts";
+}
+
 }  // namespace
 
 void parallelize(const Module& module, const DeviceMesh& mesh, const Plan& plan) {
@@ -152,7 +181,7 @@ void parallelize(const Module& module, const DeviceMesh& mesh, const Plan& plan)
     fail(
         "parallelize: the pattern \"{}\" fits no {}; named_parameters() lists the names, such as "
         "\"{}\"",
-        entry.pattern, entry.style.index() < 2 ? "Linear or Embedding" : "Layer",
+        entry.pattern, kinds_for(entry),
         parameters.empty() ? "" : parameters[parameters.size() / 2].name);
   }
   for (const NamedParameter& named : parameters) named.parameter.place_by_default(mesh.root());

@@ -33,10 +33,21 @@ struct SequenceParallel {
   int dim = 1;
 };
 
+// The next two derive from a style so that a visitor which knows only the others still compiles.
+
+/// Deals out the experts of a `moe::Mixture`. They need not divide, and may be fewer than the
+/// ranks. If the same mesh dim cuts the batch, tokens travel to their experts.
+struct ExpertParallel : ColumnWise {};
+
+/// Cuts the hidden units of each of its experts, so that its output is a pending sum.
+struct ExpertTensorParallel : ColumnWise {};
+
 /// A style for the modules whose names fit a pattern, such as "layers.*.mlp.up".
 struct PlanEntry {
   std::string pattern;
-  std::variant<ColumnWise, RowWise, Input, Output, SequenceParallel> style;
+  std::variant<ColumnWise, RowWise, Input, Output, SequenceParallel, ExpertParallel,
+               ExpertTensorParallel>
+      style;
 };
 using Plan = std::vector<PlanEntry>;
 

@@ -4,6 +4,9 @@
 Each folder is what `save_pretrained` makes, and beside it lies reference.safetensors: a prompt
 (`input_ids`), its float32 `logits`, and the tokens that follow it: `greedy`, and `penalised`
 under a repetition penalty. `losses` are those of three steps of AdamW on `rows`.
+
+A model with experts also has gradients.safetensors, and its weights once more in stacked/, in the
+form in which transformers holds them in memory.
 """
 
 import argparse
@@ -17,10 +20,13 @@ import torch
 import transformers
 from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModelForCausalLM, GPT2Config, LlamaConfig
+from transformers.models.granitemoe.modeling_granitemoe import load_balancing_loss_func
 
 PROMPT_LENGTH = 7
 NEW_TOKENS = 16
 PENALTY = 1.5
+BALANCE_LOSS = 0.3
+NO_LABEL = -100
 NO_SPECIAL_TOKENS = {"bos_token_id": None, "eos_token_id": None}
 
 
@@ -122,6 +128,42 @@ def family_recipes() -> dict[str, Recipe]:
     }
 
 
+def expert_recipes() -> dict[str, Recipe]:
+    """Five experts, which neither two nor three ranks divide."""
+    sizes = {
+        "hidden_size": 10,
+        "intermediate_size": 7,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 4,
+        "num_experts_per_tok": 2,
+    }
+    qwen = {"num_experts": 5, "moe_intermediate_size": 3, "use_sliding_window": True, **sizes}
+    return {
+        "mixtral": family("mixtral", num_local_experts=5, sliding_window=5, **sizes),
+        "qwen2-moe": family(
+            "qwen2_moe", shared_expert_intermediate_size=5, sliding_window=3, **qwen
+        ),
+        "qwen3-moe": family(
+            "qwen3_moe",
+            num_hidden_layers=3,
+            mlp_only_layers=[1],
+            norm_topk_prob=True,
+            sliding_window=4,
+            **{**qwen, "num_experts_per_tok": 3},
+        ),
+        "granitemoe": family(
+            "granitemoe",
+            num_local_experts=5,
+            embedding_multiplier=1.5,
+            residual_multiplier=0.7,
+            attention_multiplier=0.4,
+            logits_scaling=0.8,
+            **sizes,
+        ),
+    }
+
+
 def recipes() -> dict[str, Recipe]:
     gpt2 = {"n_positions": 24, **NO_SPECIAL_TOKENS}
     llama = {"max_position_embeddings": 24, "num_hidden_layers": 2, **NO_SPECIAL_TOKENS}
@@ -173,7 +215,15 @@ def recipes() -> dict[str, Recipe]:
             file_size="2KB",
         ),
         **family_recipes(),
+        **expert_recipes(),
     }
+
+
+def plain_model(config: transformers.PretrainedConfig) -> transformers.PreTrainedModel:
+    """Only the plain attention applies a soft cap, and only the plain experts take any sizes."""
+    return AutoModelForCausalLM.from_config(
+        config, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
+    ).eval()
 
 
 def draw_model(recipe: Recipe) -> transformers.PreTrainedModel:
@@ -182,10 +232,7 @@ def draw_model(recipe: Recipe) -> transformers.PreTrainedModel:
     Biases and norms are random too, and all is far larger than at the start of training, so that a
     mistake anywhere shows in the logits.
     """
-    # Only the plain attention applies a soft cap.
-    model = AutoModelForCausalLM.from_config(
-        recipe.config, dtype=torch.float32, attn_implementation="eager"
-    ).eval()
+    model = plain_model(recipe.config)
     stores_gains = not recipe.config.model_type.startswith("gemma")
     for name, weight in model.named_parameters():
         is_gain = stores_gains and weight.ndim == 1 and name.endswith("weight")
@@ -237,6 +284,64 @@ def training_answers(model: transformers.PreTrainedModel) -> dict[str, torch.Ten
     return {"rows": rows, "losses": torch.stack(losses)}
 
 
+def stored_name(model_type: str, name: str) -> str:
+    """Tessera keeps the names that a Granite has in files."""
+    if model_type != "granitemoe":
+        return name
+    name = name.replace("experts.gate_up_proj", "input_linear.weight")
+    name = name.replace("experts.down_proj", "output_linear.weight")
+    return name.replace("router.weight", "router.layer.weight")
+
+
+def with_balance_loss(
+    model: transformers.PreTrainedModel, tokens: torch.Tensor, mask: torch.Tensor
+) -> tuple[Any, torch.Tensor]:
+    if model.config.model_type != "granitemoe":
+        output = model(tokens, attention_mask=mask, output_router_logits=True)
+        return output, output.aux_loss
+    # Transformers 5.17 does not collect a Granite's router logits, and so gives it a loss of 0.
+    logits: list[torch.Tensor] = []
+    for layer in model.model.layers:
+        layer.block_sparse_moe.router.register_forward_hook(lambda _, __, y: logits.append(y[2]))
+    output = model(tokens, attention_mask=mask)
+    sizes = (model.config.num_local_experts, model.config.num_experts_per_tok)
+    return output, load_balancing_loss_func(tuple(logits), *sizes, mask)
+
+
+@torch.enable_grad()
+def gradient_answers(
+    model: transformers.PreTrainedModel, tokens: torch.Tensor, lengths: list[int], top_k: int
+) -> dict[str, torch.Tensor]:
+    """Of the mean loss plus the balance loss. What follows a row's length is padding."""
+    config = copy.deepcopy(model.config)
+    config.num_experts_per_tok = top_k
+    routed = plain_model(config)
+    routed.load_state_dict(model.state_dict())
+    mask = torch.arange(tokens.shape[1]) < torch.tensor(lengths)[:, None]
+    labels = torch.randint_like(tokens, config.vocab_size).masked_fill(~mask, NO_LABEL)
+    output, balance_loss = with_balance_loss(routed, tokens, mask.long())
+    loss = torch.nn.functional.cross_entropy(output.logits.flatten(0, 1), labels.flatten())
+    loss = loss + BALANCE_LOSS * balance_loss
+    loss.backward()
+    answers = {"tokens": tokens, "labels": labels, "loss": loss.detach()}
+    answers |= {"top_k": torch.tensor(top_k), "logits": output.logits.detach()[0].clone()}
+    for name, weight in routed.named_parameters():
+        answers[stored_name(config.model_type, name)] = weight.grad
+    return answers
+
+
+def write_gradients(folder: Path, model: transformers.PreTrainedModel) -> None:
+    vocabulary, top_k = model.config.vocab_size, model.config.num_experts_per_tok
+    cases = {
+        "padded": gradient_answers(model, torch.randint(vocabulary, (4, 7)), [7, 3, 1, 6], top_k),
+        "one row": gradient_answers(model, torch.randint(vocabulary, (1, 7)), [7], top_k),
+        # Equal tokens stay equal in every layer, and so all choose alike.
+        "one expert": gradient_answers(model, torch.full((3, 4), 11), [4, 4, 4], 1),
+    }
+    tensors = {f"{case}/{name}": x for case, all in cases.items() for name, x in all.items()}
+    save_file(tensors, folder / "gradients.safetensors")
+
+
 def write(folder: Path, recipe: Recipe) -> None:
     torch.manual_seed(0)
     answers = None
@@ -246,8 +351,15 @@ def write(folder: Path, recipe: Recipe) -> None:
     answers["penalised"] = penalised_tokens(model, answers["input_ids"])
     answers |= training_answers(model)
     shutil.rmtree(folder, ignore_errors=True)
+    has_experts = hasattr(recipe.config, "num_experts_per_tok")
+    folder.mkdir(parents=True)
+    if has_experts:
+        write_gradients(folder, model)
     saved = model.base_model if recipe.bare else model
     saved.to(recipe.dtype).save_pretrained(folder, max_shard_size=recipe.file_size)
+    if has_experts:
+        saved.save_pretrained(folder / "stacked", save_original_format=False)
+        (folder / "stacked/generation_config.json").unlink()
     save_file(answers, folder / "reference.safetensors")
 
 
@@ -255,13 +367,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     data = Path(__file__).resolve().parent.parent / "tests/models/data"
     parser.add_argument("--into", type=Path, default=data, help="default: %(default)s")
-    into = parser.parse_args().into
+    parser.add_argument("names", nargs="*", help="the models to write; by default all")
+    arguments = parser.parse_args()
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)
     transformers.logging.disable_progress_bar()
-    for name, recipe in recipes().items():
-        write(into / name, recipe)
-        print(into / name)
+    for name in arguments.names or recipes():
+        write(arguments.into / name, recipes()[name])
+        print(arguments.into / name)
 
 
 if __name__ == "__main__":

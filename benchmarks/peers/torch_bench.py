@@ -326,6 +326,28 @@ def embedding_bag(_: DeviceMesh) -> float:
     return median_seconds(lambda: F.embedding_bag(indices, table, offsets, mode="sum"), 5)
 
 
+def experts(_: DeviceMesh) -> float:
+    """DTensor cannot route tokens, so each rank gives its own to all 16, with no communication."""
+    count, width, hidden, top = 16, 512, 704, 2
+    x = torch.randn(4096 // RANKS, width, requires_grad=True)
+    router = nn.Linear(width, count, bias=False)
+    shapes = [(width, hidden), (width, hidden), (hidden, width)]
+    layers = [[nn.Linear(a, b, bias=False) for a, b in shapes] for _ in range(count)]
+
+    def passes() -> None:
+        weights, chosen = router(x).softmax(-1).topk(top)
+        order = chosen.flatten().argsort()
+        groups = x[order // top].split(chosen.flatten().bincount(minlength=count).tolist())
+        answers = [
+            down(F.silu(gate(rows)) * up(rows))
+            for rows, (gate, up, down) in zip(groups, layers, strict=True)
+        ]
+        weighted = torch.cat(answers) * weights.flatten()[order, None]
+        torch.zeros_like(x).index_add(0, order // top, weighted).sum().backward()
+
+    return median_seconds(passes, rounds=3)
+
+
 WORKLOADS: dict[str, Workload] = {
     "dispatch": dispatch,
     "all_reduce_4k": moving(32, Partial(), Replicate(), 200),
@@ -337,6 +359,7 @@ WORKLOADS: dict[str, Workload] = {
     "train_tp": training("tp"),
     "train_fsdp": training("fsdp"),
     "train_pp": train_pp,
+    "experts": experts,
     "decode": decode,
     "embedding_bag": embedding_bag,
     "simulate": simulated(simulate),

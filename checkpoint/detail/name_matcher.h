@@ -36,9 +36,9 @@ class NameMatcher {
 
   std::string stripped(const std::string& stored) const;
 
- private:
   bool is_ignored(const std::string& name);
 
+ private:
   std::string where_;
   PartialLoadOptions options_;
   std::set<std::string> idle_patterns_;

@@ -7,12 +7,30 @@
 
 namespace tessera::detail {
 
+namespace {
+
+/// Each slice before the cut dim gives every member a stretch, and many short ones copy slowly.
+constexpr int64_t kMostSlices = 4096;
+
+/// The first dim that `fine` cuts along any of `dims`, or else 0.
+int finer_dim(const Layout& fine, MeshDimSet dims) {
+  for (int dim = 0; dim < fine.ndim(); ++dim) {
+    if (!(fine.cut_dims(dim) & dims).empty()) return dim;
+  }
+  return 0;
+}
+
+}  // namespace
+
 bool FlatBucket::fits(const Layout& coarse, const Layout& fine, MeshDimSet dims) {
   if (dims.empty()) return coarse.dims() == fine.dims();
-  return coarse.ndim() > 0 &&
-         std::equal(coarse.dims().begin() + 1, coarse.dims().end(), fine.dims().begin() + 1) &&
-         fine.cut_dims(0) == (coarse.cut_dims(0) | dims) && (coarse.cut_dims() & dims).empty() &&
-         coarse.dims()[0].contains(fine.dims()[0]);
+  if (coarse.ndim() == 0) return false;
+  const int cut = finer_dim(fine, dims);
+  std::vector<DimLayout> expected = coarse.dims();
+  expected[cut] = fine.dims()[cut];
+  return fine.dims() == expected && numel(fine.shape().slice(0, cut)) <= kMostSlices &&
+         fine.cut_dims(cut) == (coarse.cut_dims(cut) | dims) &&
+         (coarse.cut_dims() & dims).empty() && coarse.dims()[cut].contains(fine.dims()[cut]);
 }
 
 void FlatBucket::add(const Layout& coarse, const Layout& fine) {
@@ -71,12 +89,17 @@ std::vector<Runs> FlatBucket::stretches() const {
   int64_t first = 0;
   for (const Entry& entry : entries_) {
     const Shape shape = shard_shape(mesh_, entry.coarse);
-    const int64_t row = numel(shape.slice(1, shape.size()));
-    const Runs rows = entry.coarse.dims()[0].indices(mesh_.coordinate());
+    const int cut = finer_dim(entry.fine, dims_);
+    const int64_t slices = numel(shape.slice(0, cut));
+    const int64_t row = numel(shape.slice(cut + 1, shape.size()));
+    const Runs rows = entry.coarse.dims()[cut].indices(mesh_.coordinate());
     size_t member = 0;
     for_each_along(mesh_.shape(), dims_, mesh_.coordinate(), [&](const Coordinate& at) {
-      for (const Run run : rows.positions_of(entry.fine.dims()[0].indices(at))) {
-        stretches[member].append({first + run.begin * row, first + run.end * row});
+      const Runs own = rows.positions_of(entry.fine.dims()[cut].indices(at));
+      for (int64_t slice = 0; slice < slices; ++slice) {
+        const int64_t start = first + slice * rows.size() * row;
+        for (const Run run : own)
+          stretches[member].append({start + run.begin * row, start + run.end * row});
       }
       ++member;
     });

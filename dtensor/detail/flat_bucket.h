@@ -8,8 +8,8 @@
 namespace tessera::detail {
 
 /// Several tensors in one flat buffer, so that one collective serves them all. Each has a `coarse`
-/// layout, and a `fine` one that cuts its dim 0 further along `dims`. The members' fine shards are
-/// then stretches of the coarse buffer, which so needs no unpacking.
+/// layout, and a `fine` one that cuts one of its dims further along `dims`. The members' fine
+/// shards are then stretches of the coarse buffer, which so needs no unpacking.
 class FlatBucket {
  public:
   FlatBucket(DeviceMesh mesh, MeshDimSet dims) : mesh_(std::move(mesh)), dims_(dims) {}

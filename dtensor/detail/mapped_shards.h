@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "tessera/base/shape.h"
+#include "tessera/dtensor/detail/ties.h"
 
 namespace tessera::detail {
 
@@ -13,6 +14,8 @@ struct MappedShards {
   std::vector<Shape> shapes;
   /// `RankContext::seedings` at the start of the call.
   int64_t seedings = -1;
+  /// The inputs, and the results of the collectives so far. Null outside a call.
+  Ties* ties = nullptr;
 };
 
 }  // namespace tessera::detail

@@ -70,6 +70,8 @@ OpPlan make_plan(const PlannedOp& op, const Operands& operands, const Attributes
 /// last used also stand in a table where a call is compared with one of them as it is.
 class PlanCache {
  public:
+  uint64_t made() const { return made_; }
+
   const std::shared_ptr<const OpPlan>& get(const PlannedOp& op, const Operands& operands,
                                            const Attributes& attributes, bool strict) {
     uint64_t digest = key_of(op.op);
@@ -142,6 +144,8 @@ std::vector<DTensor> on_common_mesh(std::string_view op, const Operands& operand
 }
 
 }  // namespace
+
+uint64_t plans_made() { return RankContext::current().state<PlanCache>().made(); }
 
 std::shared_ptr<const OpPlan> plan_for(const PlannedOp& op, const Operands& operands,
                                        const Attributes& attributes) {

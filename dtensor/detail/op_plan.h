@@ -47,6 +47,9 @@ inline void check_defined(std::string_view op, const Operands& operands) {
   }
 }
 
+/// How many plans this rank has had to make.
+uint64_t plans_made();
+
 /// The plan for a call, from the rank's cache. Operands on different slices of a root keep their
 /// shards on the mesh that has the dims of all, and the plan is for that mesh.
 std::shared_ptr<const OpPlan> plan_for(const PlannedOp& op, const Operands& operands,

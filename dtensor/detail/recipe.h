@@ -38,6 +38,8 @@ struct Recording {
   Capture* capture = nullptr;
   BatchRows rows;
   bool in_backward = false;
+  /// Whether a function is being run again by `recompute`.
+  bool recomputes = false;
   /// Whether the gradient function under way has read a tensor without its history.
   bool has_read_raw = false;
   /// While a function is recomputed: the writes since its first run, which it must not see.

@@ -69,10 +69,14 @@ DecoderBlock::DecoderBlock(const models::DecoderConfig& config, int layer)
   o_ = add_projection(names.o, queries, width, config.attention_bias && family_.output_takes_bias);
   attention_output_norm_ = add_norm(names.attention_output_norm, width);
   mlp_norm_ = add_norm(names.mlp_norm, width);
-  gate_ = add_projection(names.gate, width, config.hidden, config.mlp_bias);
-  up_ = add_projection(names.up, width, config.hidden, config.mlp_bias);
-  gate_up_ = add_projection(names.gate_up, width, 2 * config.hidden, config.mlp_bias);
-  down_ = add_projection(names.down, config.hidden, width, config.mlp_bias);
+  if (config.experts.is_in_layer(layer)) {
+    add_mixture();
+  } else {
+    gate_ = add_projection(names.gate, width, config.hidden, config.mlp_bias);
+    up_ = add_projection(names.up, width, config.hidden, config.mlp_bias);
+    gate_up_ = add_projection(names.gate_up, width, 2 * config.hidden, config.mlp_bias);
+    down_ = add_projection(names.down, config.hidden, width, config.mlp_bias);
+  }
   mlp_output_norm_ = add_norm(names.mlp_output_norm, width);
   add("dropout", dropout_);
 }
@@ -94,6 +98,22 @@ DecoderBlock::Part DecoderBlock::add_projection(std::string_view name, int64_t i
                                                      .initializer = nn::normal(kInitialDeviation)});
   add(std::string(name), *projection);
   return projection;
+}
+
+void DecoderBlock::add_mixture() {
+  const models::ExpertsConfig& experts = config_.experts;
+  const ExpertNames& names = family_.experts;
+  mixture_ = std::make_unique<const moe::Mixture>(
+      config_.width, experts.hidden, experts.count,
+      moe::MixtureOptions{.top_k = experts.top_k,
+                          .normalize = experts.normalize,
+                          .shared_hidden = experts.shared_hidden,
+                          .shared_gate = experts.shared_hidden > 0,
+                          .initializer = nn::normal(kInitialDeviation),
+                          .names = {.router = std::string(names.router),
+                                    .gate_up = std::string(names.gate_up),
+                                    .down = std::string(names.down)}});
+  add(std::string(family_.block.mixture), *mixture_);
 }
 
 std::array<DTensor, 3> DecoderBlock::project_heads(const DTensor& x) const {
@@ -123,11 +143,20 @@ DTensor DecoderBlock::attend(const DTensor& input, const Rotation& rotate,
   options.dropout = dropout_.probability();
   options.softcap = config_.attention_softcap;
   const DTensor merged = flatten(transpose(attention(q, k, v, options), 1, 2), 2);
-  return dropout_(through(attention_output_norm_, (*o_)(merged)));
+  return end_branch(attention_output_norm_, (*o_)(merged));
 }
 
-DTensor DecoderBlock::feed_forward(const DTensor& input) const {
+DTensor DecoderBlock::end_branch(const Part& norm, const DTensor& output) const {
+  const DTensor y = dropout_(through(norm, output));
+  return config_.residual_scale == 1 ? y : y * config_.residual_scale;
+}
+
+DTensor DecoderBlock::feed_forward(const DTensor& input, const moe::MixtureInputs& routing) const {
   const DTensor x = (*mlp_norm_)(input);
+  return end_branch(mlp_output_norm_, mixture_ ? (*mixture_)(x, routing) : mlp(x));
+}
+
+DTensor DecoderBlock::mlp(const DTensor& x) const {
   std::vector<DTensor> parts = gate_up_ ? chunk((*gate_up_)(x), 2, -1) : std::vector<DTensor>();
   if (gate_) parts.push_back((*gate_)(x));
   if (up_) parts.push_back((*up_)(x));
@@ -135,7 +164,7 @@ DTensor DecoderBlock::feed_forward(const DTensor& input) const {
   const DTensor hidden = parts.size() == 1          ? activate(kind, parts[0])
                          : kind == Activation::silu ? swiglu(parts[0], parts[1])
                                                     : activate(kind, parts[0]) * parts[1];
-  return dropout_(through(mlp_output_norm_, (*down_)(hidden)));
+  return (*down_)(hidden);
 }
 
 DTensor DecoderBlock::operator()(const DTensor& input, const Rotation& rotate,
@@ -143,9 +172,9 @@ DTensor DecoderBlock::operator()(const DTensor& input, const Rotation& rotate,
   const nn::ModuleScope scope(*this);
   const DTensor attended = attend(input, rotate, inputs);
   // Added to each other first, the two pending sums share one reduction.
-  if (config_.parallel_residual) return input + (attended + feed_forward(input));
+  if (config_.parallel_residual) return input + (attended + feed_forward(input, inputs.routing));
   const DTensor x = input + attended;
-  return x + feed_forward(x);
+  return x + feed_forward(x, inputs.routing);
 }
 
 }  // namespace tessera::detail

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "tessera/base/detail/format.h"
-#include "tessera/models/config.h"
 
 namespace tessera {
 namespace detail {
@@ -90,6 +89,40 @@ constexpr Family kFamilies[] = {
                .o = "attention.dense", .gate = "", .up = "mlp.dense_h_to_4h",
                .down = "mlp.dense_4h_to_h"},
      .norm = Family::Norm::layer, .qkv_by_head = true},
+
+    {.model_type = "mixtral", .class_name = "Mixtral",
+     .defaults = R"({"vocab_size": 32000, "num_hidden_layers": 32, "hidden_size": 4096,
+         "intermediate_size": 14336, "num_attention_heads": 32, "num_key_value_heads": 8,
+         "max_position_embeddings": 131072, "rms_norm_eps": 1e-5, "num_local_experts": 8,
+         "num_experts_per_tok": 2, "router_aux_loss_coef": 0.001, "eos_token_id": 2})",
+     .block = {.gate = "", .up = "", .down = "", .mixture = "mlp"},
+     .other_experts = {"block_sparse_moe",
+                       {.gate_up = "experts.{}.w1.weight", .down = "experts.{}.w2.weight"},
+                       "experts.{}.w3.weight"}},
+
+    {.model_type = "qwen2_moe", .class_name = "Qwen2Moe",
+     .defaults = R"({"vocab_size": 151936, "num_hidden_layers": 24, "hidden_size": 2048,
+         "intermediate_size": 5632, "num_attention_heads": 16, "num_key_value_heads": 16,
+         "max_position_embeddings": 32768, "sliding_window": 4096, "max_window_layers": 28,
+         "num_experts": 60, "num_experts_per_tok": 4, "moe_intermediate_size": 1408,
+         "shared_expert_intermediate_size": 5632, "router_aux_loss_coef": 0.001})",
+     .block = {.mixture = "mlp"}, .output_takes_bias = false},
+
+    {.model_type = "qwen3_moe", .class_name = "Qwen3Moe",
+     .defaults = R"({"vocab_size": 151936, "num_hidden_layers": 24, "hidden_size": 2048,
+         "intermediate_size": 6144, "num_attention_heads": 32, "num_key_value_heads": 4,
+         "max_position_embeddings": 32768, "sliding_window": 4096, "num_experts": 128,
+         "num_experts_per_tok": 8, "moe_intermediate_size": 768, "router_aux_loss_coef": 0.001})",
+     .block = {.q_norm = kQNorm, .k_norm = kKNorm, .mixture = "mlp"}},
+
+    {.model_type = "granitemoe", .class_name = "GraniteMoe",
+     .defaults = R"({"vocab_size": 32000, "num_hidden_layers": 32, "hidden_size": 4096,
+         "intermediate_size": 11008, "num_attention_heads": 32, "max_position_embeddings": 2048,
+         "num_local_experts": 8, "num_experts_per_tok": 2, "router_aux_loss_coef": 0.001,
+         "eos_token_id": 2})",
+     .block = {.gate = "", .up = "", .down = "", .mixture = "block_sparse_moe"},
+     .experts = {"router.layer.weight", "input_linear.weight", "output_linear.weight"},
+     .other_experts = {"block_sparse_moe", {.router = "router.weight"}, ""}},
 };
 // clang-format on
 
@@ -103,6 +136,13 @@ std::vector<std::string> Family::unused_tensors() const {
   const std::string attention = in_blocks(block.o.substr(0, block.o.find('.')));
   return {attention + ".bias", attention + ".masked_bias", attention + ".rotary_emb.inv_freq",
           text("{}rotary_emb.inv_freq", prefix)};
+}
+
+int64_t layers_with_experts(const models::DecoderConfig& config) {
+  int64_t count = 0;
+  for (int64_t layer = 0; layer < config.layers; ++layer)
+    count += config.experts.is_in_layer(layer) ? 1 : 0;
+  return count;
 }
 
 std::span<const Family> families() { return kFamilies; }

@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "tessera/models/config.h"
+
 namespace tessera::detail {
 
 /// The names that transformers gives the parts of a block. A part without a name is absent.
@@ -25,6 +27,24 @@ struct BlockNames {
   std::string_view gate_up = {};
   std::string_view down = "mlp.down_proj";
   std::string_view mlp_output_norm = {};
+  /// It takes the place of the projections from `gate` to `down`.
+  std::string_view mixture = {};
+};
+
+/// The names of a mixture's weights.
+struct ExpertNames {
+  std::string_view router = "gate.weight";
+  std::string_view gate_up = "experts.gate_up_proj";
+  std::string_view down = "experts.down_proj";
+};
+
+/// The other way in which transformers stores a mixture. If there is an `up`, each expert has three
+/// tensors of its own, in whose names "{}" stands for its number, and `gate_up` is only the gate.
+struct OtherExpertNames {
+  std::string_view mixture = "mlp";
+  ExpertNames weights = {.gate_up = "experts.{}.gate_proj.weight",
+                         .down = "experts.{}.down_proj.weight"};
+  std::string_view up = "experts.{}.up_proj.weight";
 };
 
 /// What the models of one `model_type` have in common. The defaults are a Llama's.
@@ -51,6 +71,8 @@ struct Family {
   std::string_view final_norm = "model.norm";
   std::string_view head = "lm_head";
   BlockNames block = {};
+  ExpertNames experts = {};
+  OtherExpertNames other_experts = {};
 
   Norm norm = Norm::rms;
   /// Projections keep their weights as [in, out].
@@ -67,6 +89,8 @@ struct Family {
   /// Patterns of what older files store beside the weights: masks and rotary frequencies.
   std::vector<std::string> unused_tensors() const;
 };
+
+int64_t layers_with_experts(const models::DecoderConfig& config);
 
 std::span<const Family> families();
 const Family& family_of(std::string_view model_type);

@@ -103,8 +103,8 @@ void read_rope(const ConfigFile& file, DecoderConfig& config) {
     const ConfigFile& section = older.empty() ? newer : older;
     for (const char* kind : {"full_attention", "sliding_attention"}) section.require_off(kind);
     config.rope = read(
-        section,
-        file.positive(config.model_type == "gpt_neox" ? "rotary_emb_base" : "rope_theta", 1e4));
+        section, file.positive(config.model_type == "gpt_neox" ? "rotary_emb_base" : "rope_theta",
+                               config.model_type == "mixtral" ? 1e6 : 1e4));
   }
   // A config that gains yarn usually keeps the context that it had.
   if (config.rope.scaling == Rope::Scaling::yarn) {

@@ -4,7 +4,6 @@
 
 #include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/detail/engine_mode.h"
-#include "tessera/dtensor/detail/op_plan.h"
 #include "tessera/ops/factories.h"
 #include "tessera/ops/indexing.h"
 #include "tessera/ops/reductions.h"
@@ -207,16 +206,9 @@ std::map<int, int64_t> label_extents(std::string_view op, const std::vector<Labe
 }
 
 OpShards product_kernel(const Call& call, const Product& labels) {
-  const DTensor* total = labels.total;
-  const Pending& pending = call.layout().pending();
-  Tensor taken;
-  if (total != nullptr && total->defined() && total->layout() == call.layout() &&
-      total->dtype() == call.dtype() && total->mesh() == call.plan().mesh &&
-      (pending.empty() || pending.op == ReduceOp::sum)) {
-    taken = state_of(std::exchange(*labels.total, {})).shard;
-  }
+  Tensor total = take_total(call, 0, labels.total);
   return multiply(call[0], labels.a, call[1], labels.b, labels.result, call.shape(),
-                  std::move(taken));
+                  std::move(total));
 }
 
 const BuiltIn<Product> kProduct(

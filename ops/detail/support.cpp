@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "tessera/dtensor/detail/engine_mode.h"
+#include "tessera/dtensor/detail/op_plan.h"
 #include "tessera/dtensor/detail/stages.h"
 #include "tessera/mesh/detail/common_mesh.h"
 #include "tessera/ops/shapes.h"
@@ -82,6 +83,14 @@ void require_indices(std::string_view op, const DTensor& index) {
   }
 }
 
+void require_weights_for(std::string_view op, const DTensor& x, const DTensor& weights) {
+  require_floating(op, x);
+  if (weights.dtype() != x.dtype() && !(x.dtype() == DType::float32 && is_half(weights.dtype()))) {
+    fail("{}: the input is {} and the weights {}; convert them to one dtype", op, x.dtype(),
+         weights.dtype());
+  }
+}
+
 void require_mask(std::string_view op, const DTensor& mask) {
   if (mask.dtype() != DType::boolean) {
     fail("{}: the mask must be bool, not {}; compare it with 0", op, mask.dtype());
@@ -136,6 +145,16 @@ DTensor result_from(const DTensor& x, Tensor shard, const Layout& layout) {
   DTensor y = wrap(std::move(shard), x.mesh(), layout);
   state_of(y).provenance.part_since_seeding = state_of(x).provenance.part_since_seeding;
   return y;
+}
+
+Tensor take_total(const Call& call, int result, DTensor* total) {
+  const Pending& pending = call.layout(result).pending();
+  if (total == nullptr || !total->defined() || total->layout() != call.layout(result) ||
+      total->dtype() != call.dtype(result) || total->mesh() != call.plan().mesh ||
+      (!pending.empty() && pending.op != ReduceOp::sum)) {
+    return {};
+  }
+  return state_of(std::exchange(*total, {})).shard;
 }
 
 Layout with_dim(const Layout& layout, int dim, const DimLayout& cut, MeshDimSet taken) {

@@ -27,6 +27,8 @@ Rule::Term with_whole_dims(Rule& rule, const Shape& shape, const Dims& dims);
 
 void require_floating(std::string_view op, const DTensor& x);
 void require_indices(std::string_view op, const DTensor& index);
+/// Floating `weights` of the dtype of `x`, or of a half type for a float32 `x`.
+void require_weights_for(std::string_view op, const DTensor& x, const DTensor& weights);
 void require_mask(std::string_view op, const DTensor& mask);
 
 /// The dims in ascending order. As in PyTorch, a tensor without dims accepts 0 and -1, and has
@@ -56,6 +58,10 @@ DTensor lifted(const DTensor& x, const DeviceMesh& common);
 /// the move; and a result that was made from `x`.
 Tensor operand_shard(std::string_view op, const DTensor& x, const Layout& layout);
 DTensor result_from(const DTensor& x, Tensor shard, const Layout& layout);
+
+/// For a backward kernel that can add in place: takes the shard of `total`, which may be null or
+/// undefined, if it lies like that result of `call`. Otherwise it gives an undefined tensor.
+Tensor take_total(const Call& call, int result, DTensor* total);
 
 /// `layout` with nothing pending and with `cut` in `dim`. Other dims give up the mesh dims `taken`.
 Layout with_dim(const Layout& layout, int dim, const DimLayout& cut, MeshDimSet taken);

@@ -172,4 +172,65 @@ void Blas::multiply_at_once(const Tensor& a, const Tensor& b, const Tensor& out,
   check_status(status, text("the product of {}{} and {}", a.dtype(), a.shape(), b.shape()));
 }
 
+#if CUBLAS_VERSION >= 120500
+
+bool Blas::multiply_group(std::span<const MatrixProduct> products, bool adds) const {
+  // The library that is loaded may be older than the headers.
+  static const auto grouped_gemm =
+      cublas().library.find_if_present<decltype(cublasGemmGroupedBatchedEx_64)>(
+          "cublasGemmGroupedBatchedEx_64");
+  const DType dtype = products[0].out.dtype();
+  if (grouped_gemm == nullptr || products[0].a.dtype() != dtype || products[0].b.dtype() != dtype)
+    return false;
+
+  // As in `multiply_at_once`, cuBLAS's first operand is b, and its m is our n.
+  const auto count = std::ssize(products);
+  std::vector<Tensor> copies;
+  std::vector<cublasOperation_t> operations(2 * count);
+  std::vector<int64_t> leading(3 * count);
+  std::vector<int64_t> addresses(3 * count);
+  std::vector<int64_t> extents(3 * count);
+  for (int64_t i = 0; i < count; ++i) {
+    const auto& [a, b, out] = products[i];
+    int64_t at = i;
+    for (const Operand& x : {Operand(b), Operand(a)}) {
+      operations[at] = x.operation;
+      leading[at] = x.leading;
+      addresses[at] = reinterpret_cast<int64_t>(on_gpu(copies.emplace_back(x.tensor)));
+      at += count;
+    }
+    leading[at] = out.size(2);
+    addresses[at] = reinterpret_cast<int64_t>(on_gpu(out));
+    extents[i] = out.size(2);
+    extents[count + i] = out.size(1);
+    extents[2 * count + i] = a.size(2);
+  }
+  const bool on_tensor_cores = is_half(dtype) || arithmetic(dtype) == CUBLAS_COMPUTE_32F_FAST_TF32;
+  if (on_tensor_cores && std::ranges::any_of(addresses, [](int64_t at) { return at % 16 != 0; }))
+    return false;
+
+  // The lists of addresses lie on the GPU, and all others on the host.
+  const Tensor table = Tensor::from(addresses).to(Device::cuda);
+  void** const matrices = on_gpu<void*>(table);
+  const Tensor alphas = Tensor::ones({count}, compute_type(dtype));
+  const Tensor betas = Tensor::full({count}, adds ? 1 : 0, compute_type(dtype));
+  const std::vector<int64_t> one_each(count, 1);
+  const cudaDataType type = data_type(dtype);
+  check_status(
+      grouped_gemm(handle_, operations.data(), &operations[count], extents.data(), &extents[count],
+                   &extents[2 * count], alphas.bytes(), matrices, type, leading.data(),
+                   matrices + count, type, &leading[count], betas.bytes(), matrices + 2 * count,
+                   type, &leading[2 * count], count, one_each.data(), arithmetic(dtype)),
+      "a group of products");
+  return true;
+}
+
+#else
+
+bool Blas::multiply_group(std::span<const MatrixProduct> /*products*/, bool /*adds*/) const {
+  return false;
+}
+
+#endif
+
 }  // namespace tessera::detail::cuda

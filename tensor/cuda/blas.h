@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tessera/tensor/cuda/gpu.h"
+#include "tessera/tensor/detail/kernels.h"
 
 struct cublasContext;
 
@@ -21,6 +22,9 @@ class Blas {
   /// any strides and no extent of zero. `out` has that type or its compute type, and dense rows.
   void multiply(const Tensor& a, const Tensor& b, const Tensor& out, double alpha,
                 double beta) const;
+  /// `Kernels::grouped_gemm` in one call. False, with nothing done, where cuBLAS has no such call:
+  /// before CUDA 12.5, for mixed dtypes, and for matrices that tensor cores would find misaligned.
+  bool multiply_group(std::span<const MatrixProduct> products, bool adds) const;
 
  private:
   /// The same for a batch that cuBLAS takes in one call.

@@ -44,4 +44,9 @@ void CudaKernels::gemm(const Tensor& a, const Tensor& b, bool adds, const Tensor
           a.shape()[1], b.shape()[2], a.shape()[2], adds});
 }
 
+void CudaKernels::grouped_gemm(std::span<const MatrixProduct> products, bool adds) const {
+  if (products.size() > 1 && Gpu::current().blas().multiply_group(products, adds)) return;
+  Kernels::grouped_gemm(products, adds);
+}
+
 }  // namespace tessera::detail::cuda

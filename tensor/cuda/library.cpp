@@ -19,11 +19,15 @@ Library::Library(const std::string& file, const std::string& folder, const char*
   if (handle_ == nullptr) why_not_ = reason;
 }
 
+void* Library::address_if_present(const char* name) const {
+  return loaded() ? dlsym(handle_, name) : nullptr;
+}
+
 void* Library::address_of(const char* name) const {
   if (!loaded()) {
     fail("cuda: {} cannot be loaded ({}); put its folder in LD_LIBRARY_PATH", file_, why_not_);
   }
-  void* address = dlsym(handle_, name);
+  void* address = address_if_present(name);
   if (address == nullptr) fail("cuda: {} has no {}; install a newer one", file_, name);
   return address;
 }

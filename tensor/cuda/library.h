@@ -19,8 +19,15 @@ class Library {
     return reinterpret_cast<Function*>(address_of(name));
   }
 
+  /// Null where `find` would throw.
+  template <class Function>
+  Function* find_if_present(const char* name) const {
+    return reinterpret_cast<Function*>(address_if_present(name));
+  }
+
  private:
   void* address_of(const char* name) const;
+  void* address_if_present(const char* name) const;
 
   std::string file_;
   void* handle_ = nullptr;

@@ -51,6 +51,13 @@ struct Bags {
   Tensor maxima = {};
 };
 
+/// The arguments of one `gemm` with a batch of one. `out` may be a part of a larger result.
+struct MatrixProduct {
+  Tensor a;
+  Tensor b;
+  Tensor out;
+};
+
 /// The primitives that a device supplies. Callers have checked the arguments and allocated the
 /// results (`out`), which are contiguous unless it says otherwise, and seen by nobody else.
 class Kernels {
@@ -104,6 +111,10 @@ class Kernels {
   /// is zero. All three have one compute type or one half type, or else `out` and one operand are
   /// float32 and the other is of a half type. Halves are summed in float32 and rounded once.
   virtual void gemm(const Tensor& a, const Tensor& b, bool adds, const Tensor& out) const = 0;
+  /// One or more floating products of any sizes, which have the same dtypes and disjoint results.
+  virtual void grouped_gemm(std::span<const MatrixProduct> products, bool adds) const {
+    for (const auto& [a, b, out] : products) gemm(a, b, adds, out);
+  }
 
   /// The elements `held` of a draw of `global_shape`.
   virtual void random(const Distribution& distribution, GeneratorState state,

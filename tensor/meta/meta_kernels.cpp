@@ -120,6 +120,14 @@ class MetaKernels final : public Kernels, public FusedKernels {
            2 * static_cast<double>(out.numel()) * static_cast<double>(a.size(2)),
            promote_types(a.dtype(), b.dtype())});
   }
+  void grouped_gemm(std::span<const MatrixProduct> products, bool adds) const override {
+    KernelEvent all{0, 0, promote_types(products[0].a.dtype(), products[0].b.dtype())};
+    for (const auto& [a, b, out] : products) {
+      all.bytes += bytes_of(a, b, out) + (adds ? bytes_of(out) : 0);
+      all.flops += 2 * static_cast<double>(out.numel()) * static_cast<double>(a.size(2));
+    }
+    count(all);
+  }
   void random(const Distribution&, GeneratorState, const Shape&, const Selection&,
               const Tensor& out) const override {
     touch(out);

@@ -30,6 +30,7 @@ std::vector<DTensor> indexing_results(const std::string& op, const Step& s) {
   if (op == "index_put") return {index_put(s[0], indices_from(s, 2), s[1], {s("accumulate")})};
   if (op == "masked_select") return {masked_select(s[0], s[1])};
   if (op == "masked_scatter") return {masked_scatter(s[0], s[1], s[2])};
+  if (op == "grouped_matmul") return {grouped_matmul(s[0], s[1], s[2])};
   if (op == "nonzero") return {nonzero(s[0])};
   if (op == "searchsorted") return {searchsorted(s[0], s[1], {s("right")})};
   if (op == "repeat") return {repeat(s[0], s("repeats").get<std::vector<int64_t>>())};

@@ -21,9 +21,10 @@ using namespace testing;
 
 /// The logits reach about 5, and a mistake moves them by tenths.
 constexpr double kRounding = 1e-4;
-const std::string kModels[] = {"gpt2",    "gpt2-bare", "llama-tied", "llama-split", "llama3",
-                               "mistral", "qwen2",     "qwen3",      "gemma2",      "gemma3",
-                               "phi3",    "neox",      "neox-serial"};
+const std::string kModels[] = {"gpt2",      "gpt2-bare", "llama-tied",  "llama-split", "llama3",
+                               "mistral",   "qwen2",     "qwen3",       "gemma2",      "gemma3",
+                               "phi3",      "neox",      "neox-serial", "mixtral",     "qwen2-moe",
+                               "qwen3-moe", "granitemoe"};
 
 std::string folder_of(const std::string& name) { return source_path("tests/models/data/" + name); }
 

@@ -6,6 +6,8 @@
 #include "tessera/context_parallel/attention.h"
 #include "tessera/dtensor/op.h"
 #include "tessera/inspect/rule_checker.h"
+#include "tessera/moe/detail/composed_experts.h"
+#include "tessera/moe/swiglu_experts.h"
 #include "tessera/ops/ops.h"
 
 #include "tests/support/dice.h"
@@ -252,6 +254,29 @@ std::vector<Sample> indexing_samples() {
   };
 }
 
+/// The last two inputs are the experts' weights.
+DTensor with_capacity(const Tensors& x) {
+  const DTensor is_chosen = sum(one_hot(x[1], 3), 2) > 0;
+  return detail::experts_with_capacity({x[0], x[1], x[2], x[3], x[4]}, is_chosen, 2);
+}
+
+std::vector<Sample> expert_samples() {
+  const Tensor gate_up = reals({3, 4, 2});
+  const Tensor down = reals({3, 2, 2});
+  const CheckRuleOptions on_one_mesh = {.meshes = {{2, 3}}};
+  return {
+      {OF(grouped_matmul(x[0], x[1], x[2])),
+       {reals({5, 3}), reals({4, 3, 2}), Tensor::from<int64_t>({2, 0, 3, 0})}},
+      {OF(moe::swiglu_experts(x[0], x[1], x[2], x[3], x[4])),
+       {reals({2, 2, 2}), integers({2, 2, 2}, -1, 3), reals({2, 2, 2}), gate_up, down},
+       on_one_mesh},
+      {OF(with_capacity(x)),
+       {reals({2, 3, 2}), Tensor::from<int64_t>({1, 1, 1, 0, 2, 0}, {2, 3, 1}), reals({2, 3, 1}),
+        gate_up, down},
+       on_one_mesh},
+  };
+}
+
 std::vector<Sample> attention_samples() {
   return {
       {OF(attention(x[0], x[1], x[2], {.causal = true})),
@@ -275,7 +300,7 @@ TEST_CASE("every op passes the rule checker") {
   const bool is_brief = std::getenv("TESSERA_TEST_BRIEF") != nullptr;
   std::set<std::string> reached;
   for (const auto family : {elementwise_samples, reduction_samples, movement_samples,
-                            indexing_samples, attention_samples, math_samples}) {
+                            indexing_samples, expert_samples, attention_samples, math_samples}) {
     for (Sample& sample : family()) {
       INFO(std::string(sample.text));
       sample.options.drawn_cases = seed_count(is_brief ? 3 : 24);

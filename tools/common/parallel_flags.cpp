@@ -51,7 +51,7 @@ void ParallelFlags::add_to(FlagParser& parser) {
                     "Do so, but keep the results of products and attention too");
   parser.add_switch(
       "--shard-optimizer", shard_optimizer,
-      "Spread the optimizer over dp and cp, while the weights to compute with stay whole");
+      "Spread the optimizer over dp, ep and cp, while the weights to compute with stay whole");
   parser.add_text("--schedule", schedule, "Along pp: gpipe, 1f1b, interleaved or zero-bubble");
   parser.add_number("--stages-per-rank", stages_per_rank,
                     "Along pp; with --schedule interleaved the default is 2", 1, 1024);

@@ -15,7 +15,7 @@ namespace tessera::tools {
 std::vector<MeshDim> parse_mesh_flag(const std::string& text,
                                      const std::vector<std::string>& names);
 inline std::vector<MeshDim> parse_training_mesh(const std::string& text) {
-  return parse_mesh_flag(text, {"pp", "dp", "fsdp", "cp", "tp"});
+  return parse_mesh_flag(text, {"pp", "dp", "fsdp", "ep", "cp", "tp"});
 }
 
 /// How many ranks to simulate for that mesh; zero under a launcher or in a dry run.

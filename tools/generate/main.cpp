@@ -1,4 +1,5 @@
-// tessera-generate: continues prompts with a Hugging Face model, tensor or pipeline parallel.
+// tessera-generate: continues prompts with a Hugging Face model, tensor, expert or pipeline
+// parallel.
 
 #include <algorithm>
 #include <cmath>
@@ -37,7 +38,7 @@ struct Flags {
                       kMaxSimulatedRanks);
     parser.add_text(
         "--mesh", mesh,
-        "Of pp and tp, such as pp=2,tp=4; simulated unless under mpirun. -1 takes the rest");
+        "Of pp, ep and tp, such as pp=2,tp=4; simulated unless under mpirun. -1 takes the rest");
     parser.add_device(device);
     parser.add_number("--max-new-tokens", max_new_tokens, "The most tokens to add", 0, 1 << 30);
     parser.add_switch("--ids", ids,
@@ -79,7 +80,7 @@ struct Flags {
     }
   }
 
-  std::vector<MeshDim> mesh_dims() const { return parse_mesh_flag(mesh, {"pp", "tp"}); }
+  std::vector<MeshDim> mesh_dims() const { return parse_mesh_flag(mesh, {"pp", "ep", "tp"}); }
 
   std::string folder;
   std::string mesh = "tp=-1";
@@ -257,7 +258,7 @@ class Job {
 
 int main(int argc, char** argv) {
   Flags flags;
-  FlagParser parser("Continues prompts with a language model, tensor or pipeline parallel.",
+  FlagParser parser("Continues prompts with a language model, tensor, expert or pipeline parallel.",
                     "It reads the model types " + detail::join(model_types()) + ".");
   flags.add_to(parser);
   const auto ranks = [&] {

@@ -106,7 +106,7 @@ Estimator::Estimator(const PlannedJob& job) : job_(job) {
     for (const nn::NamedParameter& named : module->named_parameters()) {
       const auto number =
           numbers.emplace(detail::ParameterState::of(named.parameter).get(), numbers.size()).first;
-      weights_[name][number->second] = numel(named.parameter.shape());
+      weights_[name][number->second] = named;
     }
   }
 }
@@ -144,10 +144,14 @@ Estimate Estimator::estimate(const Candidate& candidate, const StepSample& sampl
   Estimate estimate{.ranks = std::vector<Estimate::Rank>(pp)};
   std::vector<StageCosts> stages;
   std::vector<std::map<int, int64_t>> held(pp);
+  std::map<int, int64_t> distinct;
   for (int stage = 0; stage < schedule.stages(); ++stage) {
     stages.emplace_back(plan, stage, sample, candidate);
     for (const std::string& module : plan[stage]) {
-      held[schedule.rank_of(stage)].insert(weights_.at(module).begin(), weights_.at(module).end());
+      for (const auto& [number, named] : weights_.at(module)) {
+        distinct[number] = held[schedule.rank_of(stage)][number] =
+            weights_on_a_rank(named.parameter.shape(), named.role, candidate.ep);
+      }
       estimate.ranks[schedule.rank_of(stage)].blocks += module.starts_with(blocks) ? 1 : 0;
     }
   }
@@ -162,7 +166,9 @@ Estimate Estimator::estimate(const Candidate& candidate, const StepSample& sampl
 
   // Clipping makes all ranks wait for the last gradient, and the step ends with the last update.
   double slowest_update = 0;
-  int64_t tied_weights = -job_.weights;
+  double slowest_forwards = 0;
+  int64_t tied_weights = 0;
+  for (const auto& [number, count] : distinct) tied_weights -= count;
   for (int rank = 0; rank < pp; ++rank) {
     int64_t weights = 0;
     for (const auto& [number, count] : held[rank]) weights += count;
@@ -174,17 +180,26 @@ Estimate Estimator::estimate(const Candidate& candidate, const StepSample& sampl
         std::max(estimate.seconds, timeline.by_rank[rank].back().end + reductions.seconds);
     slowest_update = std::max(slowest_update, sample.update(weights).seconds);
     Segment all;
-    for (const PipelineAction& action : schedule.actions(rank))
-      all += stages[action.stage].of(action);
+    Segment forwards;
+    for (const PipelineAction& action : schedule.actions(rank)) {
+      const Segment segment = stages[action.stage].of(action);
+      all += segment;
+      if (action.kind == PipelineAction::Kind::forward && job_.counts_loads_first(candidate))
+        forwards += segment;
+    }
+    slowest_forwards = std::max(slowest_forwards, forwards.seconds);
     all += reductions;
     all += sample.update(weights);
     Estimate::Rank& own = estimate.ranks[rank];
-    own.computing_seconds = all.seconds - all.waiting_seconds;
+    own.computing_seconds =
+        all.seconds - all.waiting_seconds + forwards.seconds - forwards.waiting_seconds;
     own.peak_bytes = sample.resident_bytes(weights) + all.peak_bytes;
     own.fixed_bytes =
         own.peak_bytes - schedule.peak_activations(rank) * stages[rank].activation_bytes();
   }
-  estimate.seconds += slowest_update;
+  // A pass that counts the loads fills the pipeline once more.
+  const auto passes = static_cast<double>(candidate.micro_batches * candidate.stages() / pp);
+  estimate.seconds += slowest_update + slowest_forwards * (1 + (pp - 1) / passes);
   // A stored weight and its two moments are resident, and its gradient is as large as one of them.
   if (tied_weights > 0) {
     estimate.seconds +=

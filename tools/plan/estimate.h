@@ -47,7 +47,7 @@ class Estimator {
 
   const PlannedJob& job_;
   /// By module: its weights, with a number for each by which tied ones are told.
-  std::map<std::string, std::map<int, int64_t>> weights_;
+  std::map<std::string, std::map<int, nn::NamedParameter>> weights_;
   mutable std::mutex mutex_;
   mutable std::map<std::pair<int, std::string>, nn::StagePlan> plans_;
 };

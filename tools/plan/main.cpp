@@ -162,6 +162,8 @@ void plan(const Flags& flags) {
   if (!flags.json) {
     print_now(fmt::format("{} weights on {} ranks, in batches of {}x{}\n", job.weights, job.ranks,
                           job.batch, job.length));
+    if (job.config.experts.count > 0)
+      print_now("Every expert is taken to get equally many tokens.\n");
   }
   chosen ? report_on(job, *chosen, flags.json) : rank_meshes(job, flags);
 }
@@ -171,9 +173,8 @@ void plan(const Flags& flags) {
 int main(int argc, char** argv) {
   Flags flags;
   FlagParser parser(
-      "Dry-runs an AdamW step of a model on meshes of pp, dp, fsdp, cp and tp, and ranks those "
-      "that "
-      "fit.");
+      "Dry-runs an AdamW step of a model on meshes of pp, dp, fsdp, ep, cp and tp, and ranks those "
+      "that fit.");
   flags.add_to(parser);
   try {
     if (const std::optional<std::string> help = parser.parse(argc, argv)) {

@@ -23,10 +23,15 @@ models::DecoderConfig read_sizes(const std::string& path) {
 
 }  // namespace
 
-int64_t count_weights(const models::DecoderConfig& config) {
+int64_t weights_on_a_rank(Shape shape, const nn::ParameterRole& role, int64_t ep) {
+  if (role.expert_dim) shape[*role.expert_dim] = detail::ceil_div(shape[*role.expert_dim], ep);
+  return numel(shape);
+}
+
+int64_t count_weights(const models::DecoderConfig& config, int64_t ep) {
   int64_t count = 0;
   for (const nn::NamedParameter& named : models::Decoder(config).distinct_parameters()) {
-    count += numel(named.parameter.shape());
+    count += weights_on_a_rank(named.parameter.shape(), named.role, ep);
   }
   return count;
 }
@@ -34,7 +39,7 @@ int64_t count_weights(const models::DecoderConfig& config) {
 std::string Candidate::mesh_text() const {
   std::string text;
   for (const auto& [name, size] :
-       {std::pair{"pp", pp}, {"dp", dp}, {"fsdp", fsdp}, {"cp", cp}, {"tp", tp}}) {
+       {std::pair{"pp", pp}, {"dp", dp}, {"fsdp", fsdp}, {"ep", ep}, {"cp", cp}, {"tp", tp}}) {
     if (size > 1) text += fmt::format("{}{}={}", text.empty() ? "" : ",", name, size);
   }
   return text.empty() ? "dp=1" : text;
@@ -62,7 +67,8 @@ Candidate PlannedJob::parse_candidate(const std::string& mesh, int64_t micro_bat
   const auto read = [&](World& world) {
     const DeviceMesh made(world, parse_training_mesh(mesh));
     const auto size = [&](const char* name) { return size_along(made, name); };
-    candidate = {size("pp"), size("dp"), size("fsdp"), size("cp"), size("tp"), 1, flags};
+    candidate = {size("pp"), size("dp"), size("fsdp"), size("ep"), size("cp"),
+                 size("tp"), 1,          flags};
   };
   dry_run(static_cast<int>(ranks), read);
   candidate.micro_batches = micro_batches > 0
@@ -77,6 +83,10 @@ std::string PlannedJob::flags_for(const Candidate& candidate) const {
                      is_divided ? fmt::format(" --micro-batches {}", candidate.micro_batches) : "",
                      candidate.tp > 1 ? " --sequence-parallel" : "", candidate.flags.text(),
                      bfloat16 ? " --bfloat16" : "");
+}
+
+bool PlannedJob::counts_loads_first(const Candidate& candidate) const {
+  return config.experts.balance_loss > 0 && candidate.micro_batches > 1;
 }
 
 void PlannedJob::train(World& world, const Candidate& candidate) const {

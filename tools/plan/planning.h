@@ -5,6 +5,7 @@
 
 #include "tessera/inspect/dry_run.h"
 #include "tessera/models/config.h"
+#include "tessera/nn/module.h"
 
 #include "tools/common/parallel_flags.h"
 
@@ -16,18 +17,22 @@ struct Candidate {
   int64_t pp = 1;
   int64_t dp = 1;
   int64_t fsdp = 1;
+  int64_t ep = 1;
   int64_t cp = 1;
   int64_t tp = 1;
   int64_t micro_batches = 1;
   ParallelFlags flags = {};
 
-  int64_t replicas() const { return dp * fsdp; }
+  int64_t replicas() const { return dp * fsdp * ep; }
   int stages() const { return static_cast<int>(pp > 1 ? pp * flags.stages_per_rank : 1); }
   /// As `--mesh` takes it.
   std::string mesh_text() const;
 };
 
-int64_t count_weights(const models::DecoderConfig& config);
+/// Of a parameter, on the fullest of `ep` ranks.
+int64_t weights_on_a_rank(Shape shape, const nn::ParameterRole& role, int64_t ep);
+/// The same for all of a model.
+int64_t count_weights(const models::DecoderConfig& config, int64_t ep = 1);
 
 /// A model to train on a cluster.
 struct PlannedJob {
@@ -40,6 +45,9 @@ struct PlannedJob {
                             const ParallelFlags& flags) const;
   /// For tessera-train.
   std::string flags_for(const Candidate& candidate) const;
+
+  /// Whether a step counts the experts' loads in a forward pass of its own.
+  bool counts_loads_first(const Candidate& candidate) const;
 
   /// Makes the model and takes one step, in the world of a dry run.
   void train(World& world, const Candidate& candidate) const;

@@ -33,11 +33,11 @@ std::vector<int64_t> divisors(int64_t value) {
 
 /// Less sharding moves less, but needs more memory: a few of the least sizes, and the most. In a
 /// pipeline the weights stay gathered, so a sharded optimizer does all that `fsdp` would.
-void add_meshes(const PlannedJob& job, Candidate mesh, int64_t replicas,
+void add_meshes(const PlannedJob& job, Candidate mesh, int64_t replicas, int64_t weights,
                 std::vector<Candidate>& all) {
-  const int64_t share = job.weights / (mesh.tp * mesh.pp);
-  const auto may_fit = [&](int64_t weights, int64_t bytes) {
-    return weights <= job.hardware.memory_bytes / bytes;
+  const int64_t share = weights / (mesh.tp * mesh.pp);
+  const auto may_fit = [&](int64_t count, int64_t bytes) {
+    return count <= job.hardware.memory_bytes / bytes;
   };
   int kept = 0;
   for (const int64_t fsdp : divisors(replicas)) {
@@ -52,9 +52,14 @@ void add_meshes(const PlannedJob& job, Candidate mesh, int64_t replicas,
 }
 
 /// `tp` stays within a host and the key heads, `cp` leaves a rank 1,024 tokens of a row, each rank
-/// along `pp` has a block, and each replica a row for every micro-batch.
+/// along `pp` has a block and along `ep` an expert, and each replica a row for every micro-batch.
 std::vector<Candidate> sensible_meshes(const PlannedJob& job, const Constraints& given) {
   std::vector<Candidate> all;
+  std::map<int64_t, int64_t> weights_by_ep;
+  for (const int64_t ep : divisors(job.ranks)) {
+    if (ep > 1 && ep > job.config.experts.count) break;
+    weights_by_ep[ep] = count_weights(job.config, ep);
+  }
   for (const int64_t tp : divisors(job.ranks)) {
     if (tp > job.config.kv_heads || job.hardware.ranks_per_host % tp != 0) continue;
     for (const int64_t cp : divisors(job.ranks / tp)) {
@@ -69,7 +74,10 @@ std::vector<Candidate> sensible_meshes(const PlannedJob& job, const Constraints&
           mesh.flags.schedule = ParallelFlags().schedule;
           mesh.flags.stages_per_rank = 1;
         }
-        add_meshes(job, mesh, replicas, all);
+        for (const auto& [ep, weights] : weights_by_ep) {
+          mesh.ep = ep;
+          if (replicas % ep == 0) add_meshes(job, mesh, replicas / ep, weights, all);
+        }
       }
     }
   }
@@ -90,7 +98,8 @@ class MeshSearch {
 
   Outcome best_for(Candidate candidate) {
     const int64_t rows = job_.batch / candidate.replicas();
-    candidate.flags.shard_optimizer |= candidate.fsdp == 1 && candidate.dp * candidate.cp > 1;
+    candidate.flags.shard_optimizer |=
+        candidate.fsdp == 1 && candidate.replicas() * candidate.cp > 1;
     candidate.micro_batches = given_.micro_batches > 0 ? given_.micro_batches
                               : candidate.pp > 1       ? micro_batches_of_pipeline(candidate, rows)
                                                        : 1;

@@ -24,7 +24,9 @@ std::vector<int64_t> shorten(models::DecoderConfig& config, const ParallelFlags&
   for (int64_t layer = 0; layer < config.layers; ++layer) {
     // Which blocks are recomputed depends on their numbers, so those must stay as they are.
     const auto stands_for_it = [&](int64_t other) {
-      return other >= kEndBlocks && window(other) == window(layer) && flags.recompute_every == 1;
+      return other >= kEndBlocks && window(other) == window(layer) &&
+             config.experts.is_in_layer(other) == config.experts.is_in_layer(layer) &&
+             flags.recompute_every == 1;
     };
     const auto found = layer + kEndBlocks >= config.layers
                            ? kept.end()
@@ -35,6 +37,11 @@ std::vector<int64_t> shorten(models::DecoderConfig& config, const ParallelFlags&
   std::vector<std::optional<int64_t>> windows(kept.size());
   std::ranges::transform(kept, windows.begin(), window);
   config.windows = windows;
+  std::vector<int64_t> dense_layers;
+  for (int64_t layer = 0; layer < std::ssize(kept); ++layer) {
+    if (!config.experts.is_in_layer(kept[layer])) dense_layers.push_back(layer);
+  }
+  config.experts.dense_layers = dense_layers;
   config.layers = std::ssize(kept);
   return stand_ins;
 }
@@ -59,6 +66,8 @@ class StepSample::Recorder final : public detail::EventSink {
       : sample_(sample), clock_(clock), collective_time_(hardware, 0) {}
 
   void on_action(const detail::ActionEvent& action) override {
+    // The estimate adds a pass that only counts the experts' loads by itself.
+    if (!RankContext::current().grad_enabled && sample_.forwards_.empty()) return;
     const bool is_forward = action.name == "forward";
     if (sample_.forwards_.empty()) sample_.resident_bytes_ = bytes_;
     pass_ =
@@ -126,7 +135,7 @@ StepSample::StepSample(const PlannedJob& job, const Candidate& candidate) {
   PlannedJob small = job;
   small.batch = detail::ceil_div(job.batch, candidate.micro_batches) * one_stage.micro_batches;
   stand_ins_ = shorten(small.config, candidate.flags);
-  weights_ = count_weights(small.config);
+  weights_ = count_weights(small.config, candidate.ep);
 
   const detail::Family& family = detail::family_of(job.config.model_type);
   blocks_ = std::string(family.blocks) + ".";

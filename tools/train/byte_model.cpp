@@ -53,6 +53,12 @@ models::ModelFiles byte_model_files(const models::DecoderConfig& config) {
                       {"architectures", {"MistralForCausalLM"}},
                       {"sliding_window", nullptr}});
   }
+  if (config.experts.count > 0) {
+    described.update({{"model_type", "mixtral"},
+                      {"architectures", {"MixtralForCausalLM"}},
+                      {"num_local_experts", config.experts.count},
+                      {"num_experts_per_tok", config.experts.top_k}});
+  }
   // Without a class, transformers would take Llama's tokenizer and add its special tokens.
   const Json tokenizer = {{"tokenizer_class", "PreTrainedTokenizerFast"},
                           {"model_max_length", config.context},

@@ -17,6 +17,8 @@ models::DecoderConfig config_for(const TrainFlags& flags,
                                  const std::optional<models::ModelFolder>& folder) {
   models::DecoderConfig config = folder ? folder->config : flags.llama();
   config.dropout = flags.dropout;
+  if (flags.balance_loss >= 0) config.experts.balance_loss = flags.balance_loss;
+  config.experts.z_loss = flags.z_loss;
   flags.parallel.apply_to(config);
   return config;
 }
@@ -42,10 +44,10 @@ models::TrainerOptions trainer_options(const TrainFlags& flags, const DeviceMesh
   const auto size = [&](const char* name) { return size_along(mesh, name); };
   return {.lr = flags.lr,
           .clip = flags.clip,
-          .micro_batches =
-              flags.has_micro_batches
-                  ? flags.micro_batches
-                  : default_micro_batches(size("pp"), flags.batch, size("dp") * size("fsdp")),
+          .micro_batches = flags.has_micro_batches
+                               ? flags.micro_batches
+                               : default_micro_batches(size("pp"), flags.batch,
+                                                       size("dp") * size("fsdp") * size("ep")),
           .schedule = flags.parallel.schedule,
           .pipeline = {flags.parallel.regather}};
 }

@@ -8,6 +8,7 @@
 
 #include "tessera/checkpoint/checkpoint.h"
 #include "tessera/launch/stop_requests.h"
+#include "tessera/moe/load_balancing.h"
 #include "tessera/nn/schedule.h"
 #include "tessera/ops/random.h"
 
@@ -107,13 +108,19 @@ class TrainingRun {
       outputs_->announce();
     }
     const models::DecoderConfig& config = model.config();
-    say(fmt::format("{} of {} weights{}{}, in batches of {}x{}, on {} {}\n",
-                    folder_ ? flags_.init
-                            : fmt::format("A Llama ({}/{} heads, hidden {})", config.heads,
-                                          config.kv_heads, config.hidden),
-                    weights, flags_.lora > 0 ? fmt::format(" ({} in adapters)", trained) : "",
-                    batches_ ? " on " + batches_->size_in_words() : "", flags_.batch, flags_.length,
-                    find_launcher() ? "the" : "a simulated", to_string(mesh_)));
+    say(fmt::format(
+        "{} of {} weights{}{}, in batches of {}x{}, on {} {}\n",
+        folder_
+            ? flags_.init
+            : fmt::format("A {} ({}/{} heads, {}hidden {})",
+                          flags_.experts > 0 ? "Mixtral" : "Llama", config.heads, config.kv_heads,
+                          flags_.experts > 0 ? fmt::format("{} of {} experts, ", flags_.top_experts,
+                                                           flags_.experts)
+                                             : "",
+                          config.hidden),
+        weights, flags_.lora > 0 ? fmt::format(" ({} in adapters)", trained) : "",
+        batches_ ? " on " + batches_->size_in_words() : "", flags_.batch, flags_.length,
+        find_launcher() ? "the" : "a simulated", to_string(mesh_)));
     if (!flags_.run.empty() && done_ > 0)
       say(fmt::format("resumed after {} of {} steps from {}\n", done_, flags_.steps, flags_.run));
   }
@@ -149,11 +156,14 @@ class TrainingRun {
     if (!std::isfinite(loss))
       throw Error(
           fmt::format("the loss is {} at step {}; lower --lr from {}", loss, done_, flags_.lr));
+    const moe::Loads loads = moe::take_loads(learner_->model);
+    const std::optional<double> imbalance =
+        loads.empty() ? std::nullopt : std::optional(moe::imbalance(loads));
     if (!speaks_) return;
     warn_of_cut_example(batches_->longest());
     metrics_->add_step(
         done_, loss, flags_.lr * lr_factor,
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(), imbalance);
     std::optional<double> on_one_rank;
     if (alone_) {
       // It gets the random numbers that the mesh's step had.
@@ -162,7 +172,7 @@ class TrainingRun {
       on_one_rank = alone_->trainer->step(batch, lr_factor).item<double>();
       set_generator_state(after);
     }
-    progress.report(done_, loss, on_one_rank);
+    progress.report(done_, loss, on_one_rank, imbalance);
   }
 
   void warn_of_cut_example(int64_t length) {

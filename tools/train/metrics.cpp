@@ -50,10 +50,12 @@ void Metrics::write(const std::string& line) {
   throw Error(fmt::format("{}: {}", path_, std::strerror(errno)));
 }
 
-void Metrics::add_step(int64_t step, double loss, double lr, double seconds) {
+void Metrics::add_step(int64_t step, double loss, double lr, double seconds,
+                       std::optional<double> imbalance) {
   losses_.push_back(static_cast<float>(loss));
-  write(nlohmann::ordered_json{{"step", step}, {"loss", loss}, {"lr", lr}, {"seconds", seconds}}
-            .dump());
+  nlohmann::ordered_json line = {{"step", step}, {"loss", loss}, {"lr", lr}, {"seconds", seconds}};
+  if (imbalance) line["imbalance"] = *imbalance;
+  write(line.dump());
 }
 
 void Metrics::add_evaluation(int64_t step, const models::Evaluation& evaluation) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <fstream>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,7 +17,8 @@ class Metrics {
   /// a resumed run is the one that an unbroken run writes.
   Metrics(const std::string& path, int64_t done);
 
-  void add_step(int64_t step, double loss, double lr, double seconds);
+  void add_step(int64_t step, double loss, double lr, double seconds,
+                std::optional<double> imbalance);
   void add_evaluation(int64_t step, const models::Evaluation& evaluation);
 
   /// A few lines that show how the loss went; none for fewer than two steps.

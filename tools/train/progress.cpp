@@ -29,7 +29,8 @@ void Progress::print_line(const std::string& line) {
 Progress::Progress(int64_t done, int64_t steps, int64_t tokens_per_step)
     : done_(done), steps_(steps), tokens_per_step_(tokens_per_step) {}
 
-void Progress::report(int64_t step, double loss, std::optional<double> reference) {
+void Progress::report(int64_t step, double loss, std::optional<double> reference,
+                      std::optional<double> imbalance) {
   using namespace std::chrono_literals;
   const Clock::time_point now = Clock::now();
   const double each =
@@ -39,6 +40,7 @@ void Progress::report(int64_t step, double loss, std::optional<double> reference
                   duration_text(each * static_cast<double>(steps_ - step)));
   std::string line = fmt::format("step {} loss {:.6f}", step, loss);
   if (reference) line += fmt::format("  (one rank: {:.6f})", *reference);
+  if (imbalance) line += fmt::format("  busiest expert {:.2f}x", *imbalance);
   const bool milestone =
       step == done_ + 1 || step == steps_ || step % std::max<int64_t>(steps_ / 10, 1) == 0;
   if (is_on_terminal()) {

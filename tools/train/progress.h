@@ -14,8 +14,9 @@ class Progress {
   /// It goes from the step after `done` to the step `steps`.
   Progress(int64_t done, int64_t steps, int64_t tokens_per_step);
 
-  /// `reference` is the loss of one rank, to show beside it.
-  void report(int64_t step, double loss, std::optional<double> reference);
+  /// `reference` is the loss of one rank, to show beside it. `imbalance` is that of the experts.
+  void report(int64_t step, double loss, std::optional<double> reference,
+              std::optional<double> imbalance);
   /// Prints a line that stays, in place of any that would be rewritten.
   static void print_line(const std::string& line);
 

@@ -21,12 +21,14 @@ namespace tessera::tools {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunSettings, text, init, steps, seed, lr, warmup, clip, dropout,
                                    batch, length, in_order, bfloat16, layers, width, hidden, heads,
                                    kv_heads, text_checksum, model_shape, data, data_position,
-                                   micro_batches, lora, lora_alpha, lora_layers)
+                                   micro_batches, lora, lora_alpha, lora_layers, experts,
+                                   top_experts, balance_loss, z_loss)
 
 namespace {
 
 constexpr int64_t kMostSteps = 1 << 30;
-constexpr const char* kSizeFlags[] = {"--layers", "--width", "--hidden", "--heads", "--kv-heads"};
+constexpr const char* kSizeFlags[] = {"--layers",   "--width",   "--hidden",     "--heads",
+                                      "--kv-heads", "--experts", "--top-experts"};
 
 RunSettings saved_settings(const std::string& folder) {
   try {
@@ -92,9 +94,10 @@ void TrainFlags::add_to(FlagParser& parser) {
       "JSONL files whose lines have text, or prompt and completion, or input_ids and labels");
   parser.add_path("--init", init,
                   "Fine-tune the model in this Hugging Face folder, with its tokenizer");
-  parser.add_text("--mesh", mesh,
-                  "Of pp, dp, fsdp, cp and tp, such as dp=2,tp=2; simulated unless under mpirun. A "
-                  "dim left out is 1, and -1 takes the rest");
+  parser.add_text(
+      "--mesh", mesh,
+      "Of pp, dp, fsdp, ep, cp and tp, such as dp=2,tp=2; simulated unless under mpirun. A "
+      "dim left out is 1, and -1 takes the rest");
   parser.add_device(device);
   parser.add_number("--steps", steps, "Optimizer steps; 0 only evaluates", 0, kMostSteps);
   parser.add_number("--seed", seed, "For the weights, the batches, dropout and the sample", 0,
@@ -117,10 +120,17 @@ void TrainFlags::add_to(FlagParser& parser) {
                     "Read the text or the data from its start, not in a random order");
   add_size("--layers", layers, "Transformer blocks", 1024);
   add_size("--width", width, "The size of the residual stream", 1 << 16);
-  add_size("--hidden", hidden, "The inner size of the MLP", 1 << 18);
+  add_size("--hidden", hidden, "The inner size of the MLP, or of each expert", 1 << 18);
   add_size("--heads", heads, "Query heads", 1024);
   add_size("--kv-heads", kv_heads,
            "Key and value heads; by default half of --heads if that is even", 1024);
+  add_size("--experts", experts, "Give each block so many experts in place of its MLP", 1 << 14);
+  add_size("--top-experts", top_experts, "How many of them each token chooses", 1 << 14);
+  parser.add_real("--balance-loss", balance_loss,
+                  "The factor of the loss that evens out the experts' load; -1 takes 0.01, or with "
+                  "--init that of the config");
+  parser.add_real("--z-loss", z_loss,
+                  "The factor of the loss that keeps the routers' logits small");
   add_size("--lora", lora, "Train only adapters of this rank, on a model from --init", 1 << 16);
   parser.add_real("--lora-alpha", lora_alpha,
                   "An adapter's output is multiplied by this over the rank; 0 takes the rank");
@@ -185,6 +195,26 @@ void TrainFlags::check_data(const FlagParser& parser) {
   if (std::ranges::count(mesh_dims(), "fsdp", &MeshDim::name) > 0)
     throw Error("--int8 cannot go with fsdp in --mesh; use dp or tp");
   if (parallel.shard_optimizer) throw Error("--int8 has no optimizer; leave out --shard-optimizer");
+}
+
+void TrainFlags::check_experts(const FlagParser& parser) {
+  if (balance_loss != -1) check_real("--balance-loss", balance_loss);
+  check_real("--z-loss", z_loss);
+  if (experts == 1 && !parser.was_given("--top-experts")) top_experts = 1;
+  if (experts > 0 && top_experts > experts) {
+    throw Error(fmt::format("--top-experts {} must be at most --experts {}", top_experts, experts));
+  }
+  const bool is_asked = parser.was_given("--top-experts") || parser.was_given("--balance-loss") ||
+                        parser.was_given("--z-loss");
+  const bool has_ep = std::ranges::count(mesh_dims(), "ep", &MeshDim::name) > 0;
+  if (!is_asked && !has_ep) return;
+  if ((init.empty() ? experts : models::ModelFolder(init).config.experts.count) > 0) return;
+  if (is_asked) {
+    throw Error(
+        "--top-experts, --balance-loss and --z-loss need a model with experts; add --experts N, or "
+        "give --init such a model");
+  }
+  warnings.emplace_back("the model has no experts, so ep in --mesh does what dp would");
 }
 
 void TrainFlags::check_adapters(const FlagParser& parser) const {
@@ -276,6 +306,7 @@ void TrainFlags::complete(FlagParser& parser, int argc, char** argv) {
       throw Error(fmt::format("{} cannot go with --init, whose config gives the sizes", flag));
     }
   }
+  check_experts(parser);
   check_data(parser);
   take_fine_tuning_defaults(parser);
   std::error_code ignored;
@@ -294,14 +325,22 @@ models::DecoderConfig RunSettings::llama() const {
     throw Error(fmt::format("--heads {} must be a multiple of --kv-heads {}", heads, key_heads));
   }
   // Rotary positions need an even depth. The heads need not add up to the width.
-  return {.vocabulary = 256,
-          .layers = layers,
-          .width = width,
-          .hidden = hidden,
-          .heads = heads,
-          .kv_heads = key_heads,
-          .depth = std::max<int64_t>(width / heads / 2 * 2, 2),
-          .context = length + 1};
+  models::DecoderConfig config{.vocabulary = 256,
+                               .layers = layers,
+                               .width = width,
+                               .hidden = hidden,
+                               .heads = heads,
+                               .kv_heads = key_heads,
+                               .depth = std::max<int64_t>(width / heads / 2 * 2, 2),
+                               .context = length + 1};
+  if (experts == 0) return config;
+  config.model_type = "mixtral";
+  config.experts = {.count = experts,
+                    .top_k = top_experts,
+                    .hidden = hidden,
+                    .balance_loss = 0.01,
+                    .pools_layers = false};
+  return config;
 }
 
 }  // namespace tessera::tools

@@ -15,6 +15,7 @@ namespace tessera::tools {
 /// What decides a run's losses. A checkpoint keeps it, so that `--resume` needs no other flag. The
 /// default sizes divide by neither 2 nor 3 where a mesh cuts them.
 struct RunSettings {
+  /// With experts it is a Mixtral.
   models::DecoderConfig llama() const;
 
   std::string text;
@@ -43,6 +44,12 @@ struct RunSettings {
   int64_t hidden = 277;
   int64_t heads = 10;
   int64_t kv_heads = 0;
+  /// Zero for a model without experts.
+  int64_t experts = 0;
+  int64_t top_experts = 2;
+  /// Below zero for the default.
+  double balance_loss = -1;
+  double z_loss = 0;
   /// What the files and the flags came to, for a resumed run to compare.
   std::string text_checksum;
   std::string model_shape;
@@ -95,6 +102,7 @@ struct TrainFlags : RunSettings {
 
  private:
   void check_data(const FlagParser& parser);
+  void check_experts(const FlagParser& parser);
   void check_adapters(const FlagParser& parser) const;
   void take_fine_tuning_defaults(const FlagParser& parser);
 };

@@ -2,9 +2,12 @@
 
 #include <cuda_runtime_api.h>
 
+#include "tessera/autograd/backward.h"
 #include "tessera/collectives/cuda/gpu_backend.h"
 #include "tessera/collectives/cuda/gpu_request.h"
 #include "tessera/collectives/detail/job_settings.h"
+#include "tessera/moe/mixture.h"
+#include "tessera/tensor/detail/local_groups.h"
 
 #include "tests/cuda/emulated/support.h"
 #include "tests/cuda/training.h"
@@ -35,6 +38,35 @@ RANKS_TEST("a training step neither waits for the GPU nor asks it for memory") {
       check_steady_step({world, {{dim, -1}}, {.device = Device::cuda}});
     }
   });
+}
+
+RANKS_TEST("both passes of a mixture wait for the GPU once, and never with a fixed capacity") {
+  on_ranks({1, 2}, [](World& world) {
+    if (world.size() > 1 && !has_nccl(world)) return;
+    if (const char* cache = std::getenv("TESSERA_CUDA_CACHE"); cache && *cache == '0') return;
+    const DeviceMesh mesh(world, {{"ep", -1}}, {.device = Device::cuda});
+    for (const std::optional<double> capacity : {std::optional<double>(), {1.0}}) {
+      const moe::Mixture layer(8, 4, 4, {.capacity_factor = capacity});
+      nn::parallelize(layer, mesh, {{"", nn::ExpertParallel{}}});
+      manual_seed(1);
+      nn::initialize(layer, mesh);
+      const DTensor x = randn({2, 6, 8}, mesh, {Shard(0)});
+      for (int step = 0; step < 3; ++step) {
+        backward(layer(x), {.grad = x});
+        x.to_vector<float>();
+      }
+      CHECK_EQ(growth(controls.host_waits, [&] { backward(layer(x), {.grad = x}); }),
+               capacity ? 0 : 1);
+    }
+  });
+}
+
+TEST_CASE("a grouped product is one launch") {
+  const Tensor x = noise({12, 8}).to(Device::cuda);
+  const Tensor matrices = noise({4, 8, 8}).to(Device::cuda);
+  const auto groups = detail::local::groups_of({3, 5, 0, 4});
+  CHECK_EQ(growth(controls.launches, [&] { detail::local::grouped_matmul(x, matrices, groups); }),
+           1);
 }
 
 RANKS_TEST("NCCL carries the data just where each process has a GPU of its own") {

@@ -138,6 +138,14 @@ Queue::Task task_of(Product product, const void* alpha, const void* beta) {
   };
 }
 
+[[maybe_unused]] const void* address_in(const void* const* entry, bool on_tensor_cores) {
+  const std::byte* stored = resolve(entry, sizeof(void*), "cuBLAS");
+  const void* address = stored ? *reinterpret_cast<const void* const*>(stored) : nullptr;
+  if (on_tensor_cores && reinterpret_cast<uintptr_t>(address) % 16 != 0)
+    violation("cuBLAS: a matrix of a group is misaligned");
+  return address;
+}
+
 }  // namespace
 }  // namespace emulation
 
@@ -203,5 +211,51 @@ cublasStatus_t cublasGemmEx_64(cublasHandle_t handle, cublasOperation_t on_a,
                                        b, b_type, b_leading, 0, beta, c, c_type, c_leading, 0, 1,
                                        arithmetic, algorithm);
 }
+
+#if CUBLAS_VERSION >= 120500
+
+// The lists of addresses lie on the GPU, so they are read only when the stream comes to the call.
+cublasStatus_t cublasGemmGroupedBatchedEx_64(
+    cublasHandle_t handle, const cublasOperation_t* on_a, const cublasOperation_t* on_b,
+    const int64_t* m, const int64_t* n, const int64_t* k, const void* alpha, const void* const* a,
+    cudaDataType a_type, const int64_t* a_leading, const void* const* b, cudaDataType b_type,
+    const int64_t* b_leading, const void* beta, void* const* c, cudaDataType c_type,
+    const int64_t* c_leading, int64_t groups, const int64_t* group_sizes,
+    cublasComputeType_t arithmetic) {
+  if (!thread_has_context()) violation("cuBLAS: the thread has no context");
+  const Lock lock = lock_machine();
+  const std::shared_ptr<Queue> queue = queue_of(handle->stream, "cuBLAS");
+  const bool is_wide = arithmetic == CUBLAS_COMPUTE_64F;
+  const bool on_tensor_cores = size_of(a_type) == 2 || arithmetic == CUBLAS_COMPUTE_32F_FAST_TF32;
+  ++controls.launches;
+  for (int64_t group = 0, entry = 0; group < groups; ++group) {
+    const Product outline{{nullptr, a_type, on_a[group], m[group], k[group], a_leading[group], 0},
+                          {nullptr, b_type, on_b[group], k[group], n[group], b_leading[group], 0},
+                          {nullptr, c_type, CUBLAS_OP_N, m[group], n[group], c_leading[group], 0},
+                          1,
+                          arithmetic};
+    if (!queue || a_type != c_type || !outline.is_supported() || !outline.is_well_formed()) {
+      violation("cuBLAS: the types, sizes or strides of a group are not allowed");
+      return CUBLAS_STATUS_INVALID_VALUE;
+    }
+    const auto factor = [&](const void* list) -> double {
+      return is_wide ? static_cast<const double*>(list)[group]
+                     : static_cast<const float*>(list)[group];
+    };
+    for (const int64_t end = entry + group_sizes[group]; entry < end; ++entry) {
+      queue->push([=, product = outline, alpha = factor(alpha), beta = factor(beta)]() mutable {
+        product.a.address = address_in(a + entry, on_tensor_cores);
+        product.b.address = address_in(b + entry, on_tensor_cores);
+        product.c.address = address_in(c + entry, on_tensor_cores);
+        is_wide ? product.run(alpha, beta)
+                : product.run(static_cast<float>(alpha), static_cast<float>(beta));
+        return true;
+      });
+    }
+  }
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+#endif
 
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

@@ -1,0 +1,55 @@
+#include "tessera/moe/detail/load_counter.h"
+
+#include "tessera/dtensor/detail/route.h"
+#include "tessera/dtensor/detail/stages.h"
+#include "tessera/ops/detail/support.h"
+
+namespace tessera::detail {
+namespace {
+
+struct Counting {
+  std::shared_ptr<LoadCounter> counter;
+
+  void describe(AttributeWriter& /*writer*/) const {}
+};
+
+const BuiltIn<Counting> kCountPicks({.name = "count_picks",
+                                     .composition = [](const Tensors& x, const Counting& a) {
+                                       a.counter->add(x[0]);
+                                       return x;
+                                     }});
+
+}  // namespace
+
+void LoadCounter::add(const DTensor& picks) {
+  const DeviceMesh& mesh = picks.mesh();
+  if (Staging::current().running && is_on_all_stages(mesh)) {
+    fail(
+        "Mixture: it is on several stages, so run_pipeline would count its load once for each call "
+        "of its function; place it in one stage");
+  }
+  const DeviceMesh& whole = whole_mesh_of(mesh);
+  if (whole_ != whole) term_ = {};
+  whole_ = whole;
+  if (!mesh.is_member()) return;
+  const Pending& pending = picks.layout().pending();
+  const Pending summed = pending.op == ReduceOp::sum ? pending : Pending();
+  const Tensor own = shard_in("Mixture", picks,
+                              Layout::replicated(picks.shape(), mesh.shape()).with_pending(summed));
+  const MeshDimSet replicas = MeshDimSet::all(mesh.ndim()) - summed.dims;
+  if (position_along(mesh.shape(), replicas, mesh.coordinate()) != 0) return;
+  term_ = term_.defined() ? local::map(MapOp::add, DType::int64, {&term_, &own}) : own;
+}
+
+DTensor LoadCounter::take(int64_t experts, const DeviceMesh& fallback) {
+  const DeviceMesh mesh = whole_.value_or(whole_mesh_of(fallback));
+  if (!term_.defined()) term_ = Tensor::zeros({experts}, DType::int64, shard_device(mesh));
+  const Layout terms({experts}, mesh.shape(), Placements(mesh.ndim(), Partial()));
+  return moved("take_loads", wrap(std::exchange(term_, {}), mesh, terms), mesh, terms.reduced());
+}
+
+void count_picks(const std::shared_ptr<LoadCounter>& counter, const DTensor& picks) {
+  kCountPicks({picks}, {counter});
+}
+
+}  // namespace tessera::detail
