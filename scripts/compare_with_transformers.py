@@ -101,6 +101,7 @@ def main() -> int:
     parser.add_argument("folders", metavar="MODEL_DIR", nargs="+", type=Path)
     parser.add_argument("--prompt", action="append", help="in place of the built-in ones")
     parser.add_argument("--program", type=Path, default=ROOT / "build/bin/tessera-generate")
+    parser.add_argument("--mesh", help="run only this mesh of two ranks, such as ep=2, under mpirun")
     flags = parser.parse_args()
     if not flags.program.is_file():
         parser.error(f"there is no {flags.program}; build it with ./run build")
@@ -119,6 +120,9 @@ def main() -> int:
         expected = ask_transformers(folder, prompts)
         program = [str(flags.program.resolve()), str(folder)]
         commands = {f"--ranks {n}": [*program, f"--ranks={n}"] for n in (1, 2, 5)}
+        if flags.mesh:
+            commands.clear()
+            program.append(f"--mesh={flags.mesh}")
         commands["mpirun -n 2"] = [str(ROOT / "tests/support/mpirun"), "mpirun", "2", *program]
         for name, command in commands.items():
             passed &= compare(name, command, prompts, expected)

@@ -103,6 +103,24 @@ TEST_CASE("configs of transformers 4 are read with their defaults") {
             .windows == Windows(1));
 }
 
+TEST_CASE("configs with experts are read with their defaults, and bad ones refused by name") {
+  const DecoderConfig mixtral =
+      config_of(R"({"model_type": "mixtral", "output_router_logits": true})");
+  CHECK(mixtral.rope.theta == 1e6);
+  CHECK(mixtral.experts.hidden == 14336);
+  CHECK(mixtral.experts.balance_loss == 0.001);
+  const DecoderConfig qwen = config_of(R"({"model_type": "qwen3_moe", "num_hidden_layers": 5,
+      "num_experts": 9, "decoder_sparse_step": 2, "mlp_only_layers": [3]})");
+  CHECK(qwen.experts.count == 9);
+  CHECK(qwen.experts.dense_layers == std::vector<int64_t>{0, 2, 3, 4});
+  CHECK(qwen.experts.balance_loss == 0);
+  CHECK_FALSE(qwen.experts.normalize);
+  CHECK_ERROR(open_with("mixtral", R"({"num_experts_per_tok": 6})"), "num_experts_per_tok",
+              "5 experts");
+  CHECK_ERROR(open_with("mixtral", R"({"hidden_act": "gelu"})"), "hidden_act", "silu");
+  CHECK_ERROR(open_with("granitemoe", R"({"num_local_experts": 1000000})"), "num_local_experts");
+}
+
 TEST_CASE("a field that would change the result and is not implemented is refused by name") {
   CHECK_ERROR(open_with("phi3", R"({"rope_scaling": {"type": "longrope"}})"),
               "\"rope_scaling.type\" is \"longrope\"");

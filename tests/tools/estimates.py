@@ -49,3 +49,13 @@ estimates = {
 for name, bubble in ("gpipe", 3), ("1f1b", 3), ("interleaved", 1.5), ("zero-bubble", 1):
     check_near(name, estimates[name]["step_seconds"], whole / 4 * (16 + bubble) / 16, 0.05)
 assert estimates["gpipe"]["peak_bytes"] > 1.5 * estimates["1f1b"]["peak_bytes"]
+
+# The same holds with experts, also where their loads are counted in a pass of their own.
+CONFIG |= {"model_type": "mixtral", "intermediate_size": 4096, "output_router_logits": True}
+job = "--ranks 8 --batch 64"
+with_experts = [row for row in plan(f"{job} --top 1000") if "pp=" not in row["flags"]]
+assert any("ep=" in row["flags"] and "--micro-batches" in row["flags"] for row in with_experts)
+for row in with_experts[:: len(with_experts) // 6]:
+    alone = plan(f"{job} {row['flags']}")
+    check_near(row["flags"], row["step_seconds"], alone["step_seconds"], 0.03)
+    check_near(row["flags"], row["peak_bytes"], alone["peak_bytes"], 0.03)

@@ -18,6 +18,9 @@ for name in llama-split gpt2; do
 done
 grep -aEq '"logits":\{[^}]*"shape":\[7,37\]' dump || fail "the dump lacks a row of logits per token"
 
+expect "$(stored_ids "$data/granitemoe/reference.safetensors" greedy)" "$data/granitemoe" --mesh ep=2 --ids \
+  --max-new-tokens 16 --prompt "$(stored_ids "$data/granitemoe/reference.safetensors" input_ids)"
+
 # It stops after the token that ends a text, unless it is told to go on.
 copy_model gpt2 "s/\"eos_token_id\": null/\"eos_token_id\": [${greedy[0]}]/"
 expect "${greedy[0]}" model --ids --prompt "$prompt"

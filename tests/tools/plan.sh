@@ -24,6 +24,12 @@ sed -n 's/^ *\([0-9][^ ]*\) .* --mesh.*/\1/p' out | sort -gc || fail "the meshes
 flags=$(grep -- '^--mesh pp=2 --micro-batches 6 --schedule interleaved --stages-per-rank 2 ' out) || fail "a pipeline: $(cat out)"
 "$bin/tessera-train" $flags --steps 1 --length 8 >/dev/null || fail "tessera-train refuses $flags"
 
+"$bin/tessera-plan" "$data/qwen3-moe" --ranks 4 --hardware cpu --length 8 --top 100 >out 2>progress
+grep -q 'equally many tokens' out || fail "the even load is not named: $(cat out)"
+flags=$(sed -n 's/.* \(--mesh .*ep=.*\)/\1/p' out | head -1)
+"$bin/tessera-train" ${flags:?ep is not searched} --experts 5 --steps 1 --length 8 >/dev/null ||
+  fail "tessera-train refuses $flags"
+
 refused() {
   local words=$1 status=0
   "${@:2}" >out 2>errors || status=$?
@@ -38,6 +44,8 @@ refused "needs 6 ranks" "$bin/tessera-plan" large.json --ranks 8 --mesh dp=2,tp=
 refused 'no dim "xp"' "$bin/tessera-plan" large.json --ranks 8 --mesh xp=8
 refused 'no schedule "zb"' "$bin/tessera-plan" large.json --ranks 8 --mesh pp=8 --schedule zb
 refused "raise --batch" "$bin/tessera-plan" large.json --ranks 4096 --batch 1
+refused "at most --experts 2" "$bin/tessera-train" --experts 2 --top-experts 3
+refused "need a model with experts" "$bin/tessera-train" --balance-loss 0.1
 refused "nor a preset" "$bin/tessera-plan" large.json --ranks 8 --hardware tpu
 
 export TESSERA_DRY_RUN=8192 TESSERA_DRY_RANK=5 TESSERA_HARDWARE=a100

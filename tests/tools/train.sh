@@ -38,6 +38,19 @@ paste <(losses alone) <(losses staged) | awk '($1 - $2) ^ 2 < 1e-8 { ++near } EN
   fail "the losses of a pipeline are not those of one rank"
 cmp <(sed -n '/^sample:/,$p' alone) <(sed -n '/^sample:/,$p' staged) || fail "a pipeline draws another sample"
 
+# So have experts. The load is shown, and the export opens.
+flags=(--text text --steps 3 --length 12 --experts 3 --hidden 9 --z-loss 0.01)
+"$bin/tessera-train" "${flags[@]}" >alone
+on_two tessera-train "${flags[@]}" --mesh ep=2 --micro-batches 2 --metrics log --export mixtral >routed
+loads() { sed -nE 's/^step [0-9]+ loss ([0-9.]+)  busiest expert ([0-9.]+)x$/\1 \2/p' "$1"; }
+paste <(loads alone) <(loads routed) |
+  awk '($1 - $3) ^ 2 < 1e-8 && $2 == $4 && $2 > 1 && $2 <= 1.5 { ++near } END { exit near != 3 }' ||
+  fail "the losses or loads with experts are not those of one rank: $(cat alone routed)"
+[[ $(grep -c '"imbalance":1\.' log) -eq 3 ]] || fail "the metrics lack the load: $(<log)"
+cmp <("$bin/tessera-generate" mixtral --ids --prompt 116 --max-new-tokens 9) \
+  <(on_two tessera-generate mixtral --ids --prompt 116 --max-new-tokens 9 --mesh ep=2 || echo failed) ||
+  fail "the export generates other tokens on ep=2"
+
 # Any width goes with any heads, and the default text is built in.
 on_two tessera-train --steps 2 --mesh $mesh --width 13 --heads 4 --batch 1 --length 5 >odd
 [[ $(losses odd | wc -l) -eq 2 ]] || fail "it does not train at odd sizes: $(<odd)"

@@ -7,6 +7,7 @@
 #include "tessera/collectives/cuda/gpu_request.h"
 #include "tessera/collectives/detail/job_settings.h"
 #include "tessera/moe/mixture.h"
+#include "tessera/ops/ops.h"
 #include "tessera/tensor/detail/local_groups.h"
 
 #include "tests/cuda/emulated/support.h"
@@ -55,18 +56,22 @@ RANKS_TEST("both passes of a mixture wait for the GPU once, and never with a fix
         backward(layer(x), {.grad = x});
         x.to_vector<float>();
       }
+      // One read is several calls that wait, since it also fetches the checks of indices.
+      const DTensor index = zeros_like(x, {.dtype = DType::int64});
+      const int64_t of_a_read =
+          growth(controls.host_waits, [&] { gather(x, 2, index).local().to(Device::cpu); });
       CHECK_EQ(growth(controls.host_waits, [&] { backward(layer(x), {.grad = x}); }),
-               capacity ? 0 : 1);
+               capacity ? 0 : of_a_read);
     }
   });
 }
 
-TEST_CASE("a grouped product is one launch") {
+TEST_CASE("a grouped product is one upload of addresses and one call") {
   const Tensor x = noise({12, 8}).to(Device::cuda);
   const Tensor matrices = noise({4, 8, 8}).to(Device::cuda);
   const auto groups = detail::local::groups_of({3, 5, 0, 4});
   CHECK_EQ(growth(controls.launches, [&] { detail::local::grouped_matmul(x, matrices, groups); }),
-           1);
+           2);
 }
 
 RANKS_TEST("NCCL carries the data just where each process has a GPU of its own") {
