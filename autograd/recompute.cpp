@@ -3,6 +3,7 @@
 #include "tessera/autograd/detail/costly_results.h"
 #include "tessera/base/detail/format.h"
 #include "tessera/base/detail/scoped.h"
+#include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/detail/engine_mode.h"
 #include "tessera/dtensor/detail/recipe.h"
 #include "tessera/dtensor/detail/stages.h"
@@ -25,7 +26,8 @@ class Frame : public std::enable_shared_from_this<Frame> {
       : function_(std::move(function)),
         generator_(RankContext::current().generator),
         rows_(RankContext::current().state<Recording>().rows),
-        strict_(is_strict()) {
+        strict_(is_strict()),
+        captured_(current_capture() != nullptr) {
     for (const DTensor& x : inputs) inputs_.emplace_back(x);
     if (options.cheap_ops_only) costly_.emplace();
   }
@@ -126,6 +128,7 @@ class Frame : public std::enable_shared_from_this<Frame> {
     const GradMode recording(true);
     const Scoped<Run> unchanged(state.forbidden_writes, {writes_, next_write()});
     const Scoped<bool> again(state.recomputes, true);
+    const Scoped<bool> as_captured(state.recomputes_captured, captured_);
     const Scoped<GeneratorState> same_draws(context.generator, generator_);
     const Scoped<BatchRows> same_rows(state.rows, rows_);
     const Scoped<KernelRunner> sparing(state.kernel_runner, second_runner());
@@ -161,6 +164,7 @@ class Frame : public std::enable_shared_from_this<Frame> {
   BatchRows rows_;
   /// It decides layouts and steps, so the second run must have that of the first.
   bool strict_;
+  bool captured_;
   int64_t writes_ = 0;
   std::vector<Input> inputs_;
   std::vector<Slot> slots_;

@@ -66,10 +66,11 @@ DTensor run_collective(const DTensor& x, const LocalCollective& collective) {
         "moe::dispatch, or redistribute",
         op);
   }
-  Ties* ties = RankContext::current().state<MappedShards>().ties;
-  if (ties == nullptr) return kLocalCollective({x}, collective);
-  DTensor y = kLocalCollective({ties->tie(x)}, collective);
-  ties->add(y);
+  MappedShards& mapped = RankContext::current().state<MappedShards>();
+  if (mapped.ties == nullptr) return kLocalCollective({x}, collective);
+  mapped.groups.push_back(collective.group);
+  DTensor y = kLocalCollective({mapped.ties->tie(x)}, collective);
+  mapped.ties->add(y);
   return y;
 }
 

@@ -5,7 +5,8 @@
 //
 // Backward makes collectives too, so all members must come to each. Inside `local_map` they do,
 // even one that ignores the result or passes a constant. Outside, every member must pass a value
-// that needs a gradient and use the result, which may both be empty.
+// that needs a gradient and use the result, which may both be empty. A result of `local_map` that
+// is equal on all members must be placed as `Partial(ReduceOp::avg)`, so that it counts once.
 
 #include "tessera/dtensor/dtensor.h"
 

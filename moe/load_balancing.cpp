@@ -72,11 +72,22 @@ void update_biases(const Loads& loads, double rate) {
   for (const auto& [layer, picks] : loads) {
     if (!layer->bias.defined()) continue;
     DTensor bias = layer->bias.stored();
+    if (compute_type(bias.dtype()) != bias.dtype()) {
+      fail(
+          "update_biases: the bias is {}, in which steps of {} are rounded away; load the model in "
+          "float32, and train with mixed_precision",
+          bias.dtype(), rate);
+    }
     bias += to(sign(sum(picks) - picks * layer->experts()), bias.dtype()) * rate;
   }
 }
 
 void RouterLog::add(const Entry& entry) {
+  if (was_read_) {
+    fail(
+        "RouterLog: a loss was taken from it before this layer ran; take the losses in a statement "
+        "after the forward pass, and make a new log for the next");
+  }
   const auto earlier = std::ranges::find(entries_, entry.layer, &Entry::layer);
   if (earlier == entries_.end()) return entries_.push_back(entry);
   *earlier = {entry.layer, earlier->picks + entry.picks,
@@ -85,7 +96,13 @@ void RouterLog::add(const Entry& entry) {
 }
 
 std::vector<std::pair<DTensor, DTensor>> RouterLog::totals(std::string_view op) const {
-  if (entries_.empty()) fail("{}: the log is empty; pass it to the layers, as {{.log = &log}}", op);
+  if (entries_.empty()) {
+    fail(
+        "{}: the log is empty; make it outside recompute, pass it to the layers as {{.log = "
+        "&log}}, and take its losses in a later statement",
+        op);
+  }
+  was_read_ = true;
   std::vector<std::pair<DTensor, DTensor>> all;
   for (const Entry& entry : entries_) {
     const auto whole = std::ranges::find(whole_, entry.layer, &LayerLoad::layer);

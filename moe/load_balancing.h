@@ -71,6 +71,7 @@ class RouterLog {
 
   Loads whole_;
   std::vector<Entry> entries_;
+  mutable bool was_read_ = false;
 };
 
 }  // namespace tessera::moe

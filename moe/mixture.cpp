@@ -115,6 +115,13 @@ void Mixture::check_input(const DTensor& x, const DTensor& mask) const {
     fail("Mixture: the input has the shape {}; it must be [..., {}{}]", x.shape(),
          options_.capacity_factor ? "length, " : "", router.shape()[1]);
   }
+  if (options_.capacity_factor && x.ndim() == 2 &&
+      RankContext::current().state<detail::Recording>().rows.count > 0) {
+    fail(
+        "Mixture: the input {} is one sequence, so its capacity would depend on the micro-batches; "
+        "give it the shape [batch, length, width]",
+        x.shape());
+  }
   if (!mask.defined()) return;
   detail::require_mask("Mixture", mask);
   if (mask.shape() != x.shape().slice(0, x.ndim() - 1)) {
@@ -165,7 +172,9 @@ DTensor Mixture::mix(const DTensor& input, const MixtureInputs& inputs) const {
     const auto length = static_cast<double>(x.size(-2));
     const double share =
         length * static_cast<double>(options_.top_k) / static_cast<double>(experts());
-    const double capacity = std::min(std::ceil(*options_.capacity_factor * share), length);
+    // 1.1 * 50 is a little above 55 in binary.
+    const double wanted = *options_.capacity_factor * share * (1 - 1e-12);
+    const double capacity = std::min(std::ceil(wanted), length);
     routed = detail::experts_with_capacity(in, is_chosen, static_cast<int64_t>(capacity));
   } else {
     routed = swiglu_experts(x, in.chosen, weights, in.gate_up, in.down);

@@ -86,7 +86,7 @@ RoutedMesh route(const DTensor& chosen, const DTensor& experts) {
   const ExpertLayouts layouts(picks.layout(), lifted(like(experts), mesh).layout().dims()[0]);
   const Tensor shard = operand_shard("Routing", picks, layouts.of_tokens(picks.size(-1)));
   const PassingThrough uncounted(mesh);
-  return {mesh, layouts, RoutingTable("dispatch", shard, mesh, layouts),
+  return {mesh, layouts, RoutingTable("Routing", shard, mesh, layouts),
           like(picks).to_local().mesh()};
 }
 
@@ -138,6 +138,12 @@ DTensor dispatch(const DTensor& x, const Routing& routing) {
         "dispatch: the tokens have the shape {} and their choices {}; only the last dims may "
         "differ",
         x.shape(), state.chosen_shape);
+  }
+  if (require_common_mesh("dispatch", x.mesh(), state.routed->mesh) != state.routed->mesh) {
+    fail(
+        "dispatch: the tokens are on {}, but the routing only on {}; compute the choices on the "
+        "tokens' mesh",
+        x.mesh(), state.routed->mesh);
   }
   return state.handed_out(kDispatch({lifted(x, state.routed->mesh)}, {state.routed}));
 }

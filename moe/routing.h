@@ -24,7 +24,8 @@ class Routing {
   const std::vector<int64_t>& host_sizes() const;
 
   /// This rank's experts of `weights`, [experts, ...], as a local value. Its gradient is summed
-  /// over exactly the ranks that have other tokens for the same experts.
+  /// over exactly the ranks that have other tokens for the same experts. All ranks must call it,
+  /// also one without rows.
   DTensor local_experts(const DTensor& weights) const;
 
  private:

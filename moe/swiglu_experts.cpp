@@ -75,16 +75,14 @@ void check_expert_shapes(const std::vector<Shape>& shapes) {
       with_extent(chosen, x.size() - 1, x.back()) != x) {
     fail(
         "{}: the tokens, their choices and their weights have the shapes {}, {} and {}; they must "
-        "be "
-        "[..., width], [..., k] and [..., k]",
+        "be [..., width], [..., k] and [..., k]",
         kExpertsName, x, chosen, shapes[kWeights]);
   }
   if (down.size() != 3 || down[0] == 0 || down[1] != x.back() ||
       shapes[kGateUp] != Shape{down[0], 2 * down[2], down[1]}) {
     fail(
         "{}: gate_up and down have the shapes {} and {}; they must be [experts, 2 * hidden, {}] "
-        "and "
-        "[experts, {}, hidden], with an expert or more",
+        "and [experts, {}, hidden], with an expert or more",
         kExpertsName, shapes[kGateUp], down, x.back(), x.back());
   }
 }
@@ -259,7 +257,8 @@ DTensor swiglu_experts(const DTensor& x, const DTensor& chosen, const DTensor& w
   require_weights_for(kExpertsName, x, down);
   require_indices(kExpertsName, chosen);
   require_floating(kExpertsName, weights);
-  const bool keeps = should_record({x, weights, gate_up, down}) && current_capture() == nullptr;
+  const bool keeps = should_record({x, weights, gate_up, down}) && current_capture() == nullptr &&
+                     !RankContext::current().state<Recording>().recomputes_captured;
   return kExperts({x, chosen, weights, gate_up, down},
                   {keeps ? std::make_shared<KeptActivations>() : nullptr});
 }

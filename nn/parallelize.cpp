@@ -107,21 +107,23 @@ class Styling {
         [&](const ParameterRole& role) { return Shard(*role.expert_dim, style.split); });
   }
   bool operator()(const ExpertTensorParallel& style) const {
-    return cut_experts([&](const ParameterRole& role) {
-      return Shard(role.hidden_dim.value(), style.split).of_factor(role.hidden_segments, 1);
+    return cut_experts([&](const ParameterRole& role) -> Placement {
+      if (!role.hidden_dim) return Replicate();
+      return Shard(*role.hidden_dim, style.split).of_factor(role.hidden_segments, 1);
     });
   }
 
  private:
   /// The names of experts' weights may have several parts, so this asks the modules themselves.
-  bool cut_experts(const std::function<Shard(const ParameterRole&)>& shard_for) const {
+  bool cut_experts(const std::function<Placement(const ParameterRole&)>& shard_for) const {
     bool used = false;
     for (const NamedModule* module : members_.modules.fitting(pattern_)) {
       for (const NamedParameter& named : module->second->named_parameters()) {
-        if (!named.role.expert_dim || !named.role.hidden_dim) continue;
+        if (!named.role.expert_dim) continue;
         const std::string name = module->first + (module->first.empty() ? "" : ".") + named.name;
-        named.parameter.place(name, root_, mesh_dim_, shard_for(named.role));
-        used = true;
+        const Placement placement = shard_for(named.role);
+        if (!placement.is_replicate()) named.parameter.place(name, root_, mesh_dim_, placement);
+        used = used || !placement.is_replicate();
       }
     }
     return used;
@@ -165,8 +167,11 @@ class Styling {
 };
 
 std::string_view kinds_for(const PlanEntry& entry) {
-  if (entry.style.index() < 2) return "Linear or Embedding";
-  return entry.style.index() < 5 ? "Layer" : "module with experts";
+  const auto is = [&]<class... Style>() {
+    return (std::holds_alternative<Style>(entry.style) || ...);
+  };
+  if (is.operator()<ColumnWise, RowWise>()) return "Linear or Embedding";
+  return is.operator()<ExpertParallel, ExpertTensorParallel>() ? "module with experts" : "Layer";
 }
 
 }  // namespace

@@ -83,8 +83,8 @@ void Parameter::place(std::string_view name, const DeviceMesh& mesh, int mesh_di
   Placement& slot = placements[mesh_dim];
   if (!slot.is_replicate() && slot != placement) {
     fail(
-        "{}: along \"{}\" it is asked to be both {} and {}; give a layer one style, and tied "
-        "layers styles that cut their weight alike",
+        "{}: along \"{}\" it is asked to be both {} and {}; give a layer one style for each mesh "
+        "dim, counting fully_shard, and tied layers styles that cut their weight alike",
         name, mesh.names()[mesh_dim], slot, placement);
   }
   slot = placement;

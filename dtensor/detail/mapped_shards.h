@@ -16,6 +16,8 @@ struct MappedShards {
   int64_t seedings = -1;
   /// The inputs, and the results of the collectives so far. Null outside a call.
   Ties* ties = nullptr;
+  /// The groups of those collectives.
+  std::vector<Communicator> groups = {};
 };
 
 }  // namespace tessera::detail

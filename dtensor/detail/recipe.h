@@ -40,6 +40,8 @@ struct Recording {
   bool in_backward = false;
   /// Whether a function is being run again by `recompute`.
   bool recomputes = false;
+  /// Whether its first run was captured. The second is not, but must save the same tensors.
+  bool recomputes_captured = false;
   /// Whether the gradient function under way has read a tensor without its history.
   bool has_read_raw = false;
   /// While a function is recomputed: the writes since its first run, which it must not see.

@@ -10,6 +10,9 @@ namespace {
 struct Tied {
   /// The operands after the first.
   Tensors others;
+  /// Under `recompute`, reading it starts the second run. All ranks then start theirs here, also
+  /// one that has saved nothing else.
+  SavedTensor trigger;
 
   void describe(AttributeWriter& /*writer*/) const {}
 };
@@ -17,6 +20,7 @@ struct Tied {
 /// Gradients that are to be differentiated take collectives in turn. So each of the others gets one
 /// with a history, if only of zeros, and all are tied to what came before.
 Gradients tie_gradient(const OpBackward& backward, const Tied& a) {
+  a.trigger.get();
   if (!is_grad_enabled()) return pass_gradient(backward, a);
   Ties all;
   for (const DTensor& other : a.others) all.add(other);
@@ -48,6 +52,9 @@ DTensor Ties::tie(const DTensor& x) const {
     const Node& node = *state_of(other).history.node;
     if (node.gradient || node.kind == Node::Kind::leaf) tied.others.push_back(other);
   }
+  if (is_grad_enabled() && !tied.others.empty())
+    tied.trigger =
+        SavedTensor(zeros_view(x.mesh(), Layout::replicated({}, x.mesh().shape()), DType::uint8));
   Operands operands(tied.others);
   operands.insert(0, &x);
   return kTie(operands, tied);

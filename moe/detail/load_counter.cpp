@@ -30,6 +30,8 @@ void LoadCounter::add(const DTensor& picks) {
   }
   const DeviceMesh& whole = whole_mesh_of(mesh);
   if (whole_ != whole) term_ = {};
+  has_lost_picks_ = has_lost_picks_ || (has_picks_ && whole_ != whole);
+  has_picks_ = true;
   whole_ = whole;
   if (!mesh.is_member()) return;
   const Pending& pending = picks.layout().pending();
@@ -42,6 +44,14 @@ void LoadCounter::add(const DTensor& picks) {
 }
 
 DTensor LoadCounter::take(int64_t experts, const DeviceMesh& fallback) {
+  has_picks_ = false;
+  if (std::exchange(has_lost_picks_, false)) {
+    term_ = {};
+    fail(
+        "take_loads: a layer has run on {} and on another mesh since the last call; take the loads "
+        "in between",
+        *whole_);
+  }
   const DeviceMesh mesh = whole_.value_or(whole_mesh_of(fallback));
   if (!term_.defined()) term_ = Tensor::zeros({experts}, DType::int64, shard_device(mesh));
   const Layout terms({experts}, mesh.shape(), Placements(mesh.ndim(), Partial()));

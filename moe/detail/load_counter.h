@@ -25,6 +25,9 @@ class LoadCounter {
   bool counts_outside_training_;
   std::optional<DeviceMesh> whole_;
   Tensor term_;
+  bool has_picks_ = false;
+  /// Terms of sums over different meshes cannot be added.
+  bool has_lost_picks_ = false;
 };
 
 /// `counter->add(picks)` as an op, so that a replay counts too.

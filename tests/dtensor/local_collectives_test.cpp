@@ -46,6 +46,23 @@ RANKS_TEST("collectives on local values have the gradients of the global ops tha
           return all_to_all(own, group, sent, exchange_counts(group, sent));
         },
         order);
+    const auto total = [&](const Placement& placement) {
+      return local_map(
+          [&](const Tensors& in) { return Tensors{all_reduce(sum(in[0] * in[0], 0), group)}; }, {x},
+          {.results = {{placement}}})[0];
+    };
+    check_close(both_orders([&] { return total(Partial(ReduceOp::avg)); }, x),
+                both_orders([&] { return sum(x * x, 0); }, x));
+    CHECK_ERROR(total(Replicate()), "local_map", "Partial(ReduceOp::avg)");
+    // The rank that gets no rows saves nothing, and must still repeat the exchange.
+    const auto exchange = [&](const Tensors& in) {
+      const DTensor got = all_to_all(in[0], group, sent, exchange_counts(group, sent));
+      return Tensors{got.size(0) > 0 ? tanh(got) : zeros_like(got)};
+    };
+    const auto mapped = [&](const Tensors& in) {
+      return local_map(exchange, in, {.results = {{Shard(0)}}})[0];
+    };
+    check_close(with_gradients(recompute(mapped, {x}), {x}), with_gradients(tanh(order()), {x}));
     // The idle rank passes a constant, and drops the result.
     check(
         [&](const DTensor& own) {
@@ -55,6 +72,22 @@ RANKS_TEST("collectives on local values have the gradients of the global ops tha
           return is_idle ? own.detach() : got;
         },
         order);
+  });
+}
+
+TEST_CASE("local_map without a collective gives no gradient to an input that it does not use") {
+  simulate(2, [](World& world) {
+    const DeviceMesh mesh(world, {2});
+    const DTensor x = seeded_leaf({4, 2}, 1, mesh, {Shard(0)});
+    const DTensor unused = seeded_leaf({2}, 2, mesh);
+    const Tensors y = local_map(
+        [](const Tensors& in) {
+          return Tensors{in[0] * in[1].detach(), in[0].detach()};
+        },
+        {x, unused}, {.results = {{Shard(0)}, {Shard(0)}}});
+    backward(sum(y[0]));
+    CHECK_FALSE(unused.grad().defined());
+    CHECK_FALSE(y[1].needs_grad());
   });
 }
 

@@ -241,5 +241,38 @@ TEST_CASE("a mixture refuses what does not fit") {
   });
 }
 
+TEST_CASE("a recomputed mixture can be captured") {
+  simulate(2, [](World& world) {
+    const PlacedMixture placed({}, DeviceMesh(world, {{"ep", 2}}));
+    const auto step = [&](const Tensors& in) {
+      return grad(
+          sum(square(recompute([&](const Tensors& x) { return placed.layer(x[0]); }, {in.back()}))),
+          in);
+    };
+    const Tensors leaves = placed.leaves();
+    const Tensors replayed = graph::capture(step, leaves)(leaves);
+    check_close({all_of(replayed[0])}, {all_of(step(leaves)[0])});
+  });
+}
+
+TEST_CASE("a mixture refuses what would be silently off") {
+  simulate(2, [](World& world) {
+    const DeviceMesh mesh(world, {{"dp", 2}, {"ep", 1}});
+    const Mixture layer(4, 2, 3, {.capacity_factor = 1.0});
+    nn::initialize(layer, mesh["ep"]);
+    const DTensor x = randn({8, 4}, mesh["ep"]);
+    moe::RouterLog log;
+    layer(x, {.log = &log});
+    log.z_loss();
+    layer(randn({8, 4}, mesh));
+    CHECK_ERROR(moe::take_loads(layer), "take_loads", "another mesh");
+    CHECK_ERROR(layer(x, {.log = &log}), "RouterLog", "before this layer");
+    CHECK_ERROR(
+        nn::run_pipeline(layer, nn::PipelineSchedule::one_f_one_b(1, 2), 8,
+                         [&](const nn::MicroBatch& part) { return sum(layer(part.of(x))); }),
+        "Mixture", "one sequence");
+  });
+}
+
 }  // namespace
 }  // namespace tessera::testing

@@ -200,6 +200,8 @@ void TrainFlags::check_data(const FlagParser& parser) {
 void TrainFlags::check_experts(const FlagParser& parser) {
   if (balance_loss != -1) check_real("--balance-loss", balance_loss);
   check_real("--z-loss", z_loss);
+  // PyTorch's grouped product, which transformers runs an export with, needs aligned rows.
+  if (experts > 0 && !parser.was_given("--hidden")) hidden = 280;
   if (experts == 1 && !parser.was_given("--top-experts")) top_experts = 1;
   if (experts > 0 && top_experts > experts) {
     throw Error(fmt::format("--top-experts {} must be at most --experts {}", top_experts, experts));
