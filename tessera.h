@@ -34,6 +34,7 @@
 #include "tessera/nn/activations.h"
 #include "tessera/nn/adamw.h"
 #include "tessera/nn/clipping.h"
+#include "tessera/nn/convolution_layers.h"
 #include "tessera/nn/embedding_bag.h"
 #include "tessera/nn/fully_shard.h"
 #include "tessera/nn/layers.h"

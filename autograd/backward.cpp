@@ -23,6 +23,8 @@ Pass pass_from(std::string_view op, const DTensor& output, const BackwardOptions
     fail("{}: the output has the shape {}; reduce it to one element, or pass its gradient", op,
          output.shape());
   }
+  if (!options.grad.defined() && is_complex(output.dtype()))
+    fail("{}: the output is {}; take a real loss of it, or pass its gradient", op, output.dtype());
   if (options.grad.defined() && options.grad.shape() != output.shape()) {
     fail("{}: the output has the shape {}, but the gradient {}", op, output.shape(),
          options.grad.shape());

@@ -31,6 +31,8 @@ TARGETS = {
     "train_fsdp": (1.7, "floor_fma"),
     "train_pp": (1.6, "floor_fma"),
     "experts": (1.2, "floor_fma"),
+    "convolution": (1.5, "floor_fma"),
+    "fft": (0.5, "floor_fma"),
     "decode": (1.25, "floor_read"),
     "embedding_bag": (1.0, "floor_read"),
 }
@@ -52,9 +54,12 @@ NEIGHBOURS = {
     "embedding_bag_10x": "embedding_bag",
     "experts_10x": "experts",
     "experts_256": "experts_16",
+    "convolution_10x": "convolution",
+    "fft_10x": "fft",
+    "fft_prime": "fft",
 }
 ONE_PROCESS = {"first_plan", "simulate", "floor_first_plan", "floor_simulate", "floor_swap"}
-NOT_IN_JAX = {"first_plan", "simulate", "attention", "train_pp", "experts", "embedding_bag"}
+NOT_IN_JAX = {"first_plan", "simulate", "attention", "train_pp", "experts", "embedding_bag", "convolution", "fft"}
 
 
 @dataclass(frozen=True, order=True)

@@ -53,6 +53,7 @@ Workloads attention_workloads();
 Workloads collective_workloads();
 Workloads engine_workloads();
 Workloads expert_workloads();
+Workloads field_workloads();
 Workloads floor_workloads();
 Workloads indexing_workloads();
 Workloads model_workloads();

@@ -22,6 +22,13 @@ else()
   message(STATUS "Tessera: oneDNN: not used; matrix products use Tessera's own kernels")
 endif()
 
+if(TESSERA_USE_FFTW)
+  find_path(TESSERA_FFTW_INCLUDE_DIR fftw3.h REQUIRED)
+  find_library(TESSERA_FFTW_LIBRARY fftw3 REQUIRED)
+  find_library(TESSERA_FFTWF_LIBRARY fftw3f REQUIRED)
+  message(STATUS "Tessera: FFTW: ${TESSERA_FFTW_LIBRARY}")
+endif()
+
 if(TESSERA_USE_MPI)
   set(MPI_CXX_SKIP_MPICXX ON)
   find_package(MPI 3.1 QUIET COMPONENTS CXX)

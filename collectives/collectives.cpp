@@ -36,7 +36,11 @@ Collective begin(Kind kind, const Tensor& x, const Shape& described, uint64_t de
 }
 
 void set_reduction(Collective& collective, ReduceOp op) {
-  if (op == ReduceOp::avg && !is_floating(collective.input.dtype())) {
+  if (is_complex(collective.input.dtype()) && op != ReduceOp::sum && op != ReduceOp::avg) {
+    fail("{}: complex numbers can be reduced by sum or avg, not by {}", collective.description.kind,
+         op);
+  }
+  if (op == ReduceOp::avg && !detail::is_inexact(collective.input.dtype())) {
     fail("{}: avg needs a floating dtype, not {}; convert it, or take the sum",
          collective.description.kind, collective.input.dtype());
   }

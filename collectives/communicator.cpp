@@ -63,7 +63,7 @@ uint64_t report(const detail::Group& group, const Collective& collective, int64_
   const std::vector<Piece>& pieces =
       collective.sends.empty() ? collective.receives : collective.sends;
   const detail::Description& description = collective.description;
-  const bool rounds = description.reduces() && is_floating(description.dtype) &&
+  const bool rounds = description.reduces() && detail::is_inexact(description.dtype) &&
                       description.op != ReduceOp::max && description.op != ReduceOp::min;
   detail::emit(&detail::EventSink::on_collective,
                {number, to_string(description.kind), RankContext::current().current_op,

@@ -230,7 +230,9 @@ DTensor AnyOp::apply(const Operands& operands, const void* attributes, std::vect
     Attributes of_rule;
     AttributeWriter writer(of_rule, nullptr);
     describe(attributes, writer);
-    plan = plan_for({&*op_, parts_.traits.planner, parts_.has_composition}, operands, of_rule);
+    plan =
+        plan_for({&*op_, parts_.traits.planner, parts_.has_composition, parts_.traits.is_built_in},
+                 operands, of_rule);
   }
   if (!plan || plan->composes) {
     std::vector<DTensor> results = application.run_composition();

@@ -3,6 +3,7 @@
 #include "tessera/base/detail/hash.h"
 #include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/detail/engine_mode.h"
+#include "tessera/dtensor/detail/halo.h"
 #include "tessera/dtensor/detail/op_plan.h"
 #include "tessera/dtensor/detail/tensor_state.h"
 #include "tessera/dtensor/op.h"
@@ -69,6 +70,21 @@ Call::Call(const Op& op, const Operands& operands, const Attributes& attributes)
     shards_.push_back(
         &moved_.emplace_back(shard_in(plan_->call.op, *sources[i], plan_->routes[i])));
   }
+  // The library's kernels read their windows themselves, a tile at a time.
+  if (!plan_->halos.empty() && !plan_->op.is_built_in) [[unlikely]] {
+    assemble_windows();
+  }
+}
+
+[[gnu::noinline]] void Call::assemble_windows() {
+  moved_.reserve(shards_.size() + 1);
+  for (int i = 0, moves = 0; i < shards_.size(); ++i) {
+    Tensor* place = plan_->routes[i] ? &moved_[moves++] : nullptr;
+    const Halo* halo = plan_->halos[i].get();
+    if (halo == nullptr) continue;
+    const Tensor window = halo->read(halo->fetch(plan_->call.op, *shards_[i]), halo->window());
+    shards_[i] = place ? &(*place = window) : &moved_.emplace_back(window);
+  }
 }
 
 // In strict mode, a program that has read a pending tensor may go on with it. The results keep the
@@ -126,6 +142,9 @@ DTensor Call::wrap(Tensor shard, int result) const {
       shard.device() != device() || !shard.defined()) {
     fail("{}: its kernel made {}{} on {}, but its rule gives this rank {}{} on {}", plan_->call.op,
          shard.dtype(), shard.shape(), shard.device(), dtype(result), shape(result), device());
+  }
+  if (!plan_->halos.empty() && plan_->halos[shards_.size() + result]) [[unlikely]] {
+    shard = plan_->halos[shards_.size() + result]->send_back(plan_->call.op, shard);
   }
   DTensor y = TensorState::make(std::move(shard), plan_->mesh, layout(result));
   if (plan_of_terms_) y = made_pending(y, plan_of_terms_->chosen.results[result]);

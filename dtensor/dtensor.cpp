@@ -85,7 +85,7 @@ DTensor DTensor::requires_grad(bool wanted) const {
   } else if (!wanted) {
     state_->history = {};
   } else if (!needs_grad()) {
-    if (!is_floating(dtype())) {
+    if (!detail::is_inexact(dtype())) {
       fail("requires_grad: only floating tensors have gradients, not {}", dtype());
     }
     state_->history = {detail::Node::leaf(*this), 0};

@@ -58,6 +58,7 @@ class Call {
   ~Call();
 
   /// This rank's shard of an operand in the chosen layout. It may be strided, empty or on `meta`.
+  /// Along a sliding dim it is the rank's window.
   const Tensor& operator[](int operand) const { return *shards_[operand]; }
   /// The global indices that this rank has of a factor of the rule, ascending.
   Runs indices(Rule::Factor factor) const;
@@ -89,6 +90,7 @@ class Call {
 
   Call(std::shared_ptr<const detail::OpPlan> plan, const Operands& operands);
   void use_remembered_totals(Operands& operands);
+  void assemble_windows();
   DTensor wrap_checked(Tensor&& shard, int result) const;
 
   std::shared_ptr<const detail::OpPlan> plan_;

@@ -82,7 +82,7 @@ Node& add_node(Node::Kind kind, std::string_view name, const Operands& results,
   for (int i = 0; i < results.size(); ++i) {
     const DTensor& result = *results[i];
     node->results.push_back(Node::result_like(result));
-    if (is_floating(result.dtype())) state_of(result).history = {node, i};
+    if (detail::is_inexact(result.dtype())) state_of(result).history = {node, i};
   }
   return *node;
 }
@@ -101,7 +101,8 @@ DTensor placeholder(const Node::Result& value) {
 }
 
 bool has_floating(const Operands& tensors) {
-  return std::ranges::any_of(tensors, [](const DTensor* x) { return is_floating(x->dtype()); });
+  return std::ranges::any_of(tensors,
+                             [](const DTensor* x) { return detail::is_inexact(x->dtype()); });
 }
 
 void refuse_capture(std::string_view op, std::string_view why) {
@@ -112,7 +113,7 @@ void refuse_capture(std::string_view op, std::string_view why) {
 
 void note_raw_read(const DTensor& x) {
   // It may depend on what needs gradients even if it has no history, as after `detach`.
-  if (is_floating(x.dtype())) RankContext::current().state<Recording>().has_read_raw = true;
+  if (detail::is_inexact(x.dtype())) RankContext::current().state<Recording>().has_read_raw = true;
 }
 
 }  // namespace detail

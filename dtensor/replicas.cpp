@@ -88,6 +88,8 @@ void check_replicas(const DTensor& x, std::string_view name) {
       item_size(own.dtype());
   const auto value = [&](const Tensor& shard) {
     const Tensor element = shard.narrow(0, position, 1);
+    if (is_complex(own.dtype()))
+      return detail::text("({})", detail::join(element.view_as_real().to_vector<double>()));
     return is_floating(own.dtype()) ? detail::text("{}", element.item<double>())
                                     : detail::text("{}", element.item<int64_t>());
   };

@@ -22,6 +22,7 @@ std::string term_text(const Rule::Term& term) {
     if (dim.part) {
       dims.back() += text("({} from {} by {})", dim.part->count, dim.part->start, dim.part->step);
     }
+    if (dim.reach) dims.back() += text("(sliding over {})", dim.reach->extent);
   }
   return text("[{}]", join(dims));
 }
@@ -45,6 +46,23 @@ Rule::Dim Rule::Dim::product(const Dims& factors) {
 Rule::Dim Rule::Dim::window(Factor factor, Window window) {
   Dim dim(factor);
   dim.part = window;
+  return dim;
+}
+
+Rule::Dim Rule::Dim::sliding(Factor factor, const Sliding& window) {
+  const auto [extent, size, stride, dilation, padding, edge] = window;
+  constexpr int64_t kMost = int64_t{1} << 30;
+  if (std::min({size, stride, dilation}) < 1 ||
+      std::max({size, stride, dilation, padding, -padding}) > kMost) {
+    detail::fail(
+        "Rule: a sliding window has size {}, stride {}, dilation {} and padding {}; the first "
+        "three must be 1 or more, and none above 2^30",
+        size, stride, dilation, padding);
+  }
+  if (extent == 0 && edge != PadMode::zeros)
+    detail::fail("Rule: a dim without indices can only be padded with zeros");
+  Dim dim(factor);
+  dim.reach = {extent, stride, -padding, dilation * (size - 1) - padding, 1, edge};
   return dim;
 }
 
@@ -94,6 +112,11 @@ Rule& Rule::rearranges(const Dims& operands) {
        {ReduceOp::sum, ReduceOp::avg, ReduceOp::max, ReduceOp::min, ReduceOp::prod}) {
     commutes_with(op, operands);
   }
+  return allow_complex();
+}
+
+Rule& Rule::allow_complex() {
+  allows_complex_ = true;
   return *this;
 }
 
@@ -130,6 +153,7 @@ int64_t Rule::extent(const Dim& dim) const {
     }
     size *= factors_[factor].extent;
   }
+  if (dim.reach) return dim.reach->extent;
   return dim.part ? dim.part->count : size;
 }
 
@@ -172,6 +196,12 @@ void Rule::check(const Signature& call) const {
   for (const Permission& permission : permissions_) named.append(permission.operands);
   for (const int operand : named) {
     if (operand < 0 || operand >= count) refuse(text("names operand {} of {}", operand, count));
+  }
+  const auto slides = [](const Dim& dim) { return dim.reach.has_value(); };
+  const auto has_sliding = [&](const Term& term) { return std::ranges::any_of(term, slides); };
+  if (pinned_ && (std::ranges::any_of(operands_, has_sliding) ||
+                  std::ranges::any_of(results_, has_sliding, &Result::term))) {
+    refuse("has a sliding window, so it cannot pin an operand");
   }
 }
 

@@ -23,9 +23,36 @@ struct Signature {
   Attributes attributes;
 };
 
+/// What a dim has beyond its ends, shown for a b c d.
+enum class PadMode : uint8_t {
+  /// 0 0 | a b c d | 0 0
+  zeros,
+  /// c d | a b c d | a b
+  circular,
+  /// c b | a b c d | c b
+  reflect,
+  /// a a | a b c d | d d
+  replicate,
+};
+
+namespace detail {
+
+/// Which indices of a dim go with each index of a factor. Index i reaches from (i * step + first) /
+/// divisor to (i * step + last) / divisor, both rounded down, and perhaps beyond the dim's ends.
+struct Reach {
+  int64_t extent;
+  int64_t step = 1;
+  int64_t first = 0;
+  int64_t last = 0;
+  int64_t divisor = 1;
+  PadMode edge = PadMode::zeros;
+};
+
+}  // namespace detail
+
 /// An op's index structure, as in einsum. It never mentions a mesh: the engine derives the valid
-/// layouts from it. Each dim of an operand or result is a factor, a product of factors or a window
-/// of one; dims that share a factor are cut alike.
+/// layouts from it. Each dim of an operand or result is a factor, a product of factors, a window
+/// of one, or a dim that one slides over; dims that share a factor are cut alike.
 class Rule {
  public:
   /// Factors are numbered from 0 in the order in which they are made.
@@ -40,6 +67,17 @@ class Rule {
     ReduceOp op;
   };
 
+  /// Index i of a factor reads the `size` indices i * stride - padding + k * dilation of a dim.
+  struct Sliding {
+    /// Of the dim.
+    int64_t extent;
+    int64_t size = 1;
+    int64_t stride = 1;
+    int64_t dilation = 1;
+    int64_t padding = 0;
+    PadMode edge = PadMode::zeros;
+  };
+
   struct Dim {
     Dim(Factor factor) : factors{factor} {}
     /// The row-major product of `factors`.
@@ -47,8 +85,15 @@ class Rule {
     /// The indices start, start + step, ... of `factor`.
     static Dim window(Factor factor, Window window);
 
+    /// A dim that `factor` slides over. A kernel has one run of that factor. Of an operand it gets
+    /// all from the run's first read to its last, padding and other ranks' indices included. Of a
+    /// result it makes the same stretch, and overlaps are added up on the ranks that own them.
+    static Dim sliding(Factor factor, const Sliding& window);
+
     Dims factors;
     std::optional<Window> part;
+    /// The library's own.
+    std::optional<detail::Reach> reach = {};
   };
   using Term = std::vector<Dim>;
 
@@ -128,6 +173,9 @@ class Rule {
   /// the target has not.
   Rule& updates(int operand);
   bool is_in_place() const { return in_place_; }
+  /// The library's ops refuse complex tensors, unless they say this or `rearranges`.
+  Rule& allow_complex();
+  bool allows_complex() const { return allows_complex_; }
 
  private:
   Factor add(FactorInfo factor);
@@ -138,6 +186,7 @@ class Rule {
   std::vector<Permission> permissions_;
   bool widens_ = false;
   bool in_place_ = false;
+  bool allows_complex_ = false;
   std::optional<int> pinned_;
   double work_ = 16;
 };

@@ -30,6 +30,7 @@ inline DLDataType dlpack_type(DType dtype) {
   const int code = traits.kind == DTypeKind::boolean ? kBool
                    : dtype == DType::bfloat16        ? int{kDLBfloat}
                    : is_floating(dtype)              ? int{kDLFloat}
+                   : is_complex(dtype)               ? int{kDLComplex}
                    : traits.is_signed                ? int{kDLInt}
                                                      : int{kDLUInt};
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * item_size(dtype)), 1};
@@ -44,7 +45,8 @@ inline DType dtype_of_dlpack(DLDataType type) {
   }
   throw Error("from_dlpack: there is no dtype of code " + std::to_string(type.code) + ", " +
               std::to_string(type.bits) + " bits and " + std::to_string(type.lanes) +
-              " lanes; convert it to bool, uint8, int32, int64 or a float of 16 to 64 bits");
+              " lanes; convert it to bool, uint8, int32, int64, a float of 16 to 64 bits, or a "
+              "complex of 64 or 128");
 }
 
 inline Device device_of_dlpack(DLDevice device) {

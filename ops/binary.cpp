@@ -87,6 +87,7 @@ const MapDefinition& quotient_of(const TensorOrScalar& a, const TensorOrScalar& 
 }
 
 DTensor add_term(const DTensor& total, const DTensor& term) {
+  if (is_complex(total.dtype()) || is_complex(term.dtype())) return total + term;
   return map(kAddTerm, {total, term}, result_type({total, term}));
 }
 
@@ -175,6 +176,9 @@ const BuiltIn<Bounds> kClamp({
 });
 
 [[gnu::flatten]] DTensor binary(const MapDefinition& definition, const Pair& in) {
+  if (is_complex(in.dtype)) [[unlikely]] {
+    return complex_binary(definition, in.a, in.b, in.dtype);
+  }
   return map(definition, {in.a, in.b},
              needs_floats(definition.kernel()) ? floating_type(in.dtype) : in.dtype);
 }
@@ -182,7 +186,7 @@ const BuiltIn<Bounds> kClamp({
 DTensor division(const MapDefinition& definition, const Pair& in) {
   const std::string_view op = definition.name();
   if (in.dtype == DType::boolean) fail("{}: it is not defined for bool; convert with to()", op);
-  if (!is_floating(in.dtype)) {
+  if (!is_inexact(in.dtype)) {
     refuse_any(in.b == 0, text("{}: an integer divisor is 0; mask it first, or divide floats", op));
   }
   return binary(definition, in);
@@ -223,7 +227,7 @@ DTensor pow(const TensorOrScalar& base, const TensorOrScalar& exponent) {
   if (!exponent.tensor()) {
     const double power = exponent.scalar().real();
     if (power == 2 && in.a.dtype() == in.dtype) return in.a * in.a;
-    if (power < 0 && !is_floating(in.dtype)) {
+    if (power < 0 && !is_inexact(in.dtype)) {
       fail("pow: {} has no negative powers such as {}; convert with to()", in.dtype, power);
     }
   }

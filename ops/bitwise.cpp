@@ -14,7 +14,7 @@ const MapDefinition kBitwiseOr("bitwise_or", MapOp::bitwise_or, elementwise_rule
 const MapDefinition kBitwiseXor("bitwise_xor", MapOp::bitwise_xor, elementwise_rule);
 
 void require_bits(std::string_view op, DType dtype) {
-  if (is_floating(dtype)) {
+  if (is_inexact(dtype)) {
     fail(
         "{}: it needs bool or integers, not {}; convert with to(), or put comparisons in "
         "parentheses, as in (a > 0) & (b > 0)",

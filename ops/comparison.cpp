@@ -4,6 +4,8 @@
 
 #include "tessera/dtensor/detail/composition.h"
 #include "tessera/ops/binary.h"
+#include "tessera/ops/complex_numbers.h"
+#include "tessera/ops/detail/complex_math.h"
 #include "tessera/ops/detail/elementwise.h"
 #include "tessera/ops/factories.h"
 #include "tessera/ops/reductions.h"
@@ -73,20 +75,26 @@ DTensor logical_xor(const TensorOrScalar& a, const TensorOrScalar& b) {
   return compare(kXor, a, b);
 }
 DTensor logical_not(const DTensor& x) { return kNot({x}, {x.dtype(), DType::boolean}); }
-DTensor isnan(const DTensor& x) { return kIsNan({x}, {x.dtype(), DType::boolean}); }
+DTensor isnan(const DTensor& x) {
+  if (is_complex(x.dtype())) return any(isnan(view_as_real(x)), -1);
+  return kIsNan({x}, {x.dtype(), DType::boolean});
+}
 
 DTensor isinf(const DTensor& x) {
+  if (is_complex(x.dtype())) return any(isinf(view_as_real(x)), -1);
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   return logical_or(x == kInfinity, x == -kInfinity);
 }
 
 DTensor isfinite(const DTensor& x) {
+  if (is_complex(x.dtype())) return all(isfinite(view_as_real(x)), -1);
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   return logical_and(x > -kInfinity, x < kInfinity);
 }
 
 DTensor where(const DTensor& condition, const TensorOrScalar& a, const TensorOrScalar& b) {
   const Pair in("where", a, b, &condition);
+  if (is_complex(in.dtype)) return complex_where(condition, in.a, in.b, in.dtype);
   return map(kWhere, {condition, in.a, in.b}, in.dtype);
 }
 
@@ -112,10 +120,14 @@ bool allclose(const DTensor& a, const DTensor& b, const CloseOptions& options) {
   const Composition steps("allclose");
   broadcast_shapes("allclose", a.shape(), b.shape());
   const NoGrad scope;
-  const DTensor wanted = as_type(b, DType::float64);
-  const DTensor gap = abs(as_type(a, DType::float64) - wanted);
+  const DType wide = promote_types(promote_types(a.dtype(), b.dtype()), DType::float64);
+  const DTensor wanted = as_type(b, wide);
+  const DTensor found = as_type(a, wide);
+  const DTensor gap = abs(found - wanted);
+  const DTensor is_equal =
+      is_complex(wide) ? all(view_as_real(found) == view_as_real(wanted), -1) : a == b;
   DTensor close = logical_or(
-      a == b, logical_and(isfinite(gap), gap <= options.atol + options.rtol * abs(wanted)));
+      is_equal, logical_and(isfinite(gap), gap <= options.atol + options.rtol * abs(wanted)));
   if (options.equal_nan) close = logical_or(close, logical_and(isnan(a), isnan(b)));
   return all(close).item<bool>();
 }

@@ -49,7 +49,7 @@ const BuiltIn<> kArange({
 Rule detail::factory_rule(const Signature& call) {
   Rule rule;
   const Rule::Term term = rule.free(call.shapes[0]);
-  return rule.operand(term).pin(0).result(term, attribute_as<DType>(call, 0));
+  return rule.operand(term).pin(0).result(term, attribute_as<DType>(call, 0)).allow_complex();
 }
 
 DTensor detail::make_placed(std::string_view op, const Shape& shape, const DeviceMesh& mesh,

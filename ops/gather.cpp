@@ -59,7 +59,7 @@ Rule scatter_reduce_rule(const Signature& call) {
       .operand(terms.index)
       .operand(terms.index)
       .result(terms.tensor, call.dtypes[2]);
-  return op == ReduceOp::sum ? rule.linear_in({2}) : rule;
+  return op == ReduceOp::sum ? rule.linear_in({2}).allow_complex() : rule;
 }
 
 // The picks are whole, since only a rank that sees them all knows which is the last.

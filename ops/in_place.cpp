@@ -103,8 +103,7 @@ void check_target(std::string_view op, const DTensor& x, const Shape& other, DTy
   if (broadcast_shapes(op, x.shape(), other) != x.shape()) {
     fail("{}: the shape {} does not broadcast to the target's, {}", op, other, x.shape());
   }
-  if ((is_floating(result) && !is_floating(x.dtype())) ||
-      (result != DType::boolean && x.dtype() == DType::boolean)) {
+  if (traits_of(result).kind > traits_of(x.dtype()).kind) {
     fail(
         "{}: the result is {}, which a target of {} cannot hold; use the op without the underscore",
         op, result, x.dtype());
@@ -153,7 +152,8 @@ DTensor& update(std::string_view op, const MapDefinition& definition, Arithmetic
   const DType dtype = needs_floats(definition.kernel()) ? floating_type(in.dtype) : in.dtype;
   check_target(op, x, in.b.shape(), dtype);
   if (should_record({x, in.b}) || in.b.mesh() != x.mesh() ||
-      stage_of(in.b.mesh()) != stage_of(x.mesh()) || dtype == DType::boolean || current_capture()) {
+      stage_of(in.b.mesh()) != stage_of(x.mesh()) || dtype == DType::boolean || is_complex(dtype) ||
+      current_capture()) {
     return replace(op, x, arithmetic(x, other));
   }
   assign(x, definition.in_place({x, in.b}, {dtype, x.dtype(), true}));

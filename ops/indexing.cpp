@@ -54,6 +54,7 @@ Rule put_rule(const Signature& call) {
   const Rule::Term after = rule.free(source.slice(dim + call.shapes[1].size(), source.size()));
   rule.operand({indexed}).pin(0).operand(index).operand(spliced(before, index, after));
   return rule.result(spliced(before, {indexed}, after), call.dtypes[2])
+      .allow_complex()
       .linear_in({2})
       .work(16.0 / static_cast<double>(std::max<int64_t>(extent, 1)));
 }

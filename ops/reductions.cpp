@@ -2,6 +2,7 @@
 
 #include "tessera/ops/binary.h"
 #include "tessera/ops/comparison.h"
+#include "tessera/ops/complex_numbers.h"
 #include "tessera/ops/detail/reducing.h"
 #include "tessera/ops/shapes.h"
 
@@ -107,7 +108,7 @@ const BuiltIn<Reducing> kProd({"prod",
                                prod_gradient,
                                {{.operands = {0}}}});
 
-DType total_type(DType dtype) { return is_floating(dtype) ? dtype : DType::int64; }
+DType total_type(DType dtype) { return is_inexact(dtype) ? dtype : DType::int64; }
 
 DTensor extreme(std::string_view name, ReduceOp op, const DTensor& x, const DimList& list,
                 bool keepdim) {
@@ -124,6 +125,8 @@ DTensor truth(std::string_view name, ReduceOp op, const DTensor& x, const DimLis
 }  // namespace
 
 DTensor detail::reduce(ReduceOp op, const DTensor& x, const Dims& dims, bool keepdim, DType dtype) {
+  if (is_complex(x.dtype()) && (op == ReduceOp::sum || op == ReduceOp::avg))
+    return view_as_complex(reduce(op, view_as_real(x), dims, keepdim, real_type(dtype)));
   // In the order of ReduceOp.
   const BuiltIn<Reducing>* const ops[] = {&kSum, &kMean, &kMax, &kMin, &kProd};
   return (*ops[static_cast<size_t>(op)])({x}, {dtype, keepdim, dims});
@@ -150,12 +153,14 @@ void detail::require_elements(std::string_view op, const DTensor& x, const Dims&
 }
 
 DTensor sum(const DTensor& x, const DimList& dims, const ReduceOptions& options) {
-  return kSum({x}, {total_type(x.dtype()), options.keepdim, resolve("sum", dims, x.ndim())});
+  return detail::reduce(ReduceOp::sum, x, resolve("sum", dims, x.ndim()), options.keepdim,
+                        total_type(x.dtype()));
 }
 
 DTensor mean(const DTensor& x, const DimList& dims, const ReduceOptions& options) {
-  require_floating("mean", x);
-  return kMean({x}, {x.dtype(), options.keepdim, resolve("mean", dims, x.ndim())});
+  if (!is_complex(x.dtype())) require_floating("mean", x);
+  return detail::reduce(ReduceOp::avg, x, resolve("mean", dims, x.ndim()), options.keepdim,
+                        x.dtype());
 }
 
 DTensor prod(const DTensor& x, const DimList& dims, const ReduceOptions& options) {

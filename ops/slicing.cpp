@@ -40,7 +40,8 @@ Rule slice_backward_rule(const Signature& call) {
       .pin(0)
       .operand(windowed(term, call))
       .result(term, call.dtypes[1])
-      .linear_in({1});
+      .linear_in({1})
+      .allow_complex();
 }
 
 Rule split_rule(const Signature& call) {

@@ -6,6 +6,7 @@
 #include "tessera/dtensor/detail/composition.h"
 #include "tessera/ops/binary.h"
 #include "tessera/ops/comparison.h"
+#include "tessera/ops/complex_numbers.h"
 #include "tessera/ops/detail/elementwise.h"
 #include "tessera/ops/unary.h"
 
@@ -85,7 +86,7 @@ DTensor rounded(const MapDefinition& definition, const DTensor& x) {
   if (x.dtype() == DType::boolean) {
     fail("{}: it is not defined for bool; convert with to()", definition.name());
   }
-  return is_floating(x.dtype()) ? unary(definition, x) : to(x, x.dtype());
+  return is_inexact(x.dtype()) ? unary(definition, x) : to(x, x.dtype());
 }
 
 DTensor of_two(const MapDefinition& definition, const TensorOrScalar& a, const TensorOrScalar& b) {
@@ -129,6 +130,7 @@ DTensor logaddexp(const TensorOrScalar& a, const TensorOrScalar& b) {
 
 DTensor nan_to_num(const DTensor& x, const NanToNumOptions& options) {
   const Composition steps("nan_to_num");
+  if (is_complex(x.dtype())) return view_as_complex(nan_to_num(view_as_real(x), options));
   if (!is_floating(x.dtype())) return to(x, x.dtype());
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   const double greatest = greatest_finite(x.dtype());

@@ -123,6 +123,8 @@ DTensor gelu(const DTensor& x, const GeluOptions& options) {
 }
 
 DTensor to(const DTensor& x, DType dtype) {
+  if (is_complex(x.dtype()) && !is_complex(dtype))
+    fail("to: {} cannot hold {}; take real() or abs() first", dtype, x.dtype());
   return dtype == x.dtype() ? kAlias({x}) : kTo({x}, {dtype, dtype});
 }
 

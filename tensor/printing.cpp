@@ -40,6 +40,13 @@ std::vector<std::string> float_texts(const std::vector<double>& values) {
 std::vector<std::string> element_texts(const Tensor& tensor) {
   if (is_floating(tensor.dtype())) return float_texts(tensor.to_vector<double>());
   std::vector<std::string> texts;
+  if (is_complex(tensor.dtype())) {
+    const std::vector<std::string> parts = element_texts(tensor.view_as_real());
+    for (size_t i = 0; i < parts.size(); i += 2)
+      texts.push_back(
+          detail::text("{}{}{}j", parts[i], parts[i + 1][0] == '-' ? "" : "+", parts[i + 1]));
+    return texts;
+  }
   for (const int64_t value : tensor.to_vector<int64_t>()) {
     texts.push_back(tensor.dtype() == DType::boolean ? detail::text("{}", value != 0)
                                                      : std::to_string(value));

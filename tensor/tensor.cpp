@@ -25,6 +25,8 @@ Tensor Tensor::empty(const Shape& shape, DType dtype, Device device) {
 }
 
 Tensor Tensor::full(const Shape& shape, Scalar value, DType dtype, Device device) {
+  if (is_complex(dtype))
+    return full({}, value, real_type(dtype), device).to(dtype).expand(shape).clone();
   Tensor made = empty(shape, dtype, device);
   if (const auto* run = kernels(made)) run->fill(value, made);
   return made;
@@ -83,6 +85,18 @@ Tensor Tensor::clone() const {
 
 Tensor Tensor::to(DType dtype) const {
   if (dtype == dtype_ || !defined()) return *this;
+  if (is_complex(dtype_)) {
+    if (!is_complex(dtype))
+      fail("to: {} cannot hold {}; take real() or abs() first", dtype, dtype_);
+    return view_as_real().to(real_type(dtype)).view_as_complex();
+  }
+  if (is_complex(dtype)) {
+    Shape paired = shape_;
+    paired.push_back(2);
+    const Tensor pairs = zeros(paired, real_type(dtype), device_);
+    if (const auto* run = kernels(pairs)) run->copy(*this, pairs.narrow(-1, 0, 1).reshape(shape_));
+    return pairs.view_as_complex();
+  }
   Tensor converted = empty(shape_, dtype, device_);
   if (const auto* run = kernels(converted)) run->copy(*this, converted);
   return converted;

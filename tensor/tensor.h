@@ -16,6 +16,12 @@
 
 namespace tessera {
 
+class Tensor;
+namespace detail {
+/// Any view that starts at the first element of `x`. The caller keeps it inside the storage.
+Tensor strided_view(const Tensor& x, const Shape& shape, const Shape& strides);
+}  // namespace detail
+
 /// One device's data, without gradients. A tensor is a value: copies and views share storage until
 /// one of them is written to.
 class Tensor {
@@ -124,6 +130,11 @@ class Tensor {
   /// The selected elements: a view if each dim has one run, else a copy.
   Tensor select(const Selection& selection) const;
 
+  /// A complex tensor as pairs of reals along one more dim; and the reverse, which copies unless
+  /// the pairs lie as complex numbers do.
+  Tensor view_as_real() const;
+  Tensor view_as_complex() const;
+
   Tensor contiguous() const { return is_contiguous() ? *this : clone(); }
   /// A contiguous copy in storage of its own.
   Tensor clone() const;
@@ -131,6 +142,7 @@ class Tensor {
   Tensor compact() const {
     return is_contiguous() && storage_.bytes() == nbytes() ? *this : clone();
   }
+  /// It refuses to drop an imaginary part.
   Tensor to(DType dtype) const;
   Tensor to(Device device) const;
 
@@ -139,6 +151,8 @@ class Tensor {
   void write(const Selection& selection, const Tensor& source) &;
 
  private:
+  friend Tensor detail::strided_view(const Tensor& x, const Shape& shape, const Shape& strides);
+
   static Tensor for_values(int64_t count, const Shape& shape, DType dtype);
   Tensor host_values(DType dtype) const;
   void check_has_values() const;

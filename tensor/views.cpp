@@ -97,6 +97,41 @@ Tensor Tensor::expand(const Shape& shape) const {
   return view;
 }
 
+Tensor detail::strided_view(const Tensor& x, const Shape& shape, const Shape& strides) {
+  Tensor view = x;
+  view.shape_ = shape;
+  view.strides_ = strides;
+  return view;
+}
+
+Tensor Tensor::view_as_real() const {
+  if (!is_complex(dtype_)) fail("view_as_real: the tensor is {}, not complex", dtype_);
+  Tensor view = *this;
+  view.dtype_ = real_type(dtype_);
+  for (int64_t& stride : view.strides_) stride *= 2;
+  view.shape_.push_back(2);
+  view.strides_.push_back(1);
+  return view;
+}
+
+Tensor Tensor::view_as_complex() const {
+  if (!is_floating(dtype_) || detail::is_half(dtype_) || ndim() == 0 || shape_.back() != 2) {
+    fail("view_as_complex: the tensor is {}{}; it must be float32 or float64, with a last dim of 2",
+         dtype_, shape_);
+  }
+  const DType dtype = promote_types(dtype_, DType::complex64);
+  const int last = ndim() - 1;
+  const bool fits =
+      strides_[last] == 1 && reinterpret_cast<uintptr_t>(data_) % item_size(dtype) == 0 &&
+      std::ranges::all_of(strides_.slice(0, last), [](int64_t stride) { return stride % 2 == 0; });
+  Tensor view = fits ? *this : clone();
+  view.dtype_ = dtype;
+  view.shape_ = shape_.slice(0, last);
+  view.strides_ = view.strides_.slice(0, last);
+  for (int64_t& stride : view.strides_) stride /= 2;
+  return view;
+}
+
 Tensor Tensor::select(const Selection& selection) const {
   detail::check_selection("select", selection, shape_);
   const auto scattered = [](const Runs& runs) { return runs.run_count() > 1; };

@@ -8,6 +8,7 @@
 #include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/detail/recipe.h"
 #include "tessera/mesh/detail/common_mesh.h"
+#include "tessera/ops/complex_numbers.h"
 #include "tessera/ops/detail/support.h"
 #include "tessera/ops/factories.h"
 #include "tessera/ops/unary.h"
@@ -29,7 +30,7 @@ Gradients gradient_with_history(const Node& node, const Backward& backward) {
   Gradients grads = node.gradient(backward);
   if (!node.once_differentiable && !has_read_raw) return grads;
   for (DTensor& grad : grads) {
-    if (!grad.defined() || !is_floating(grad.dtype())) continue;
+    if (!grad.defined() || !is_inexact(grad.dtype())) continue;
     const DTensor depends = std::exchange(grad, grad.detach());
     Node& guard = add_node(Node::Kind::op, node.name, {grad}, backward.grads);
     guard.operands.push_back(state_of(depends).history);
@@ -205,6 +206,7 @@ bool Pass::adds_while_widening(Node& node, const DTensor& grad) const {
 void Pass::contribute(std::string_view op, const Edge& edge, const DTensor& grad) {
   const Node::Result& value = edge.node->results[edge.result];
   DTensor fitted = with_shape_of(op, value, grad);
+  if (is_complex(fitted.dtype()) && !is_complex(value.dtype)) fitted = real(fitted);
   // On its way to a wider leaf it stays wide: rounding a pending sum would reduce it at once.
   const bool passes = edge.node->kind == Node::Kind::parameter_view ||
                       edge.node->kind == Node::Kind::redistribution;

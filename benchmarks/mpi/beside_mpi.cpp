@@ -82,7 +82,8 @@ Result all_reduce_beside_mpi(const Bench& bench) {
 Workloads collective_workloads() { return {{std::string(kName), all_reduce_beside_mpi}}; }
 
 std::shared_ptr<void> start_mpi_if_needed(int argc, char** argv) {
-  if (!find_launcher() || std::find(argv, argv + argc, kName) == argv + argc) return nullptr;
+  const auto calls_mpi = [](std::string_view name) { return name.ends_with("_mpi"); };
+  if (!find_launcher() || std::none_of(argv, argv + argc, calls_mpi)) return nullptr;
   int level = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level);
   return {nullptr, [](void*) { MPI_Finalize(); }};

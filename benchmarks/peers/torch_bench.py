@@ -348,6 +348,22 @@ def experts(_: DeviceMesh) -> float:
     return median_seconds(passes, rounds=3)
 
 
+def convolution(_: DeviceMesh) -> float:
+    """DTensor cannot cut overlapping windows, so each rank convolves its rows without a halo."""
+    model = nn.Sequential()
+    for _layer in range(4):
+        model.extend([nn.Conv2d(32, 32, 3, padding=1), nn.ReLU()])
+    model = model.to(memory_format=torch.channels_last)
+    image = torch.randn(1, 512 // RANKS, 512, 32).permute(0, 3, 1, 2).requires_grad_()
+    return median_seconds(lambda: model(image).sum().backward(), rounds=3)
+
+
+def fft(_: DeviceMesh) -> float:
+    """DTensor cannot cut a transform, so each rank transforms its slab, with no communication."""
+    slab = torch.randn(256 // RANKS, 256, 256, dtype=torch.complex64)
+    return median_seconds(lambda: torch.fft.fftn(slab))
+
+
 WORKLOADS: dict[str, Workload] = {
     "dispatch": dispatch,
     "all_reduce_4k": moving(32, Partial(), Replicate(), 200),
@@ -360,6 +376,8 @@ WORKLOADS: dict[str, Workload] = {
     "train_fsdp": training("fsdp"),
     "train_pp": train_pp,
     "experts": experts,
+    "convolution": convolution,
+    "fft": fft,
     "decode": decode,
     "embedding_bag": embedding_bag,
     "simulate": simulated(simulate),

@@ -24,6 +24,7 @@ struct Summer {
     if (item == 1) return sum_stretch<uint8_t>(data, positions);
     if (item == 2) return sum_stretch<uint16_t>(data, positions);
     if (item == 4) return sum_stretch<uint32_t>(data, positions);
+    if (item == 16) return sum_stretch<uint64_t>(data, {2 * positions.begin, 2 * positions.end});
     return sum_stretch<uint64_t>(data, positions);
   }
 

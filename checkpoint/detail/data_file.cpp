@@ -34,7 +34,7 @@ void write_data_file(const std::string& path, uint64_t save_id, int rank, int64_
   for (const auto& [name, piece] : pieces) sources[&(tensors[name] = piece.data)] = &piece;
   // The widest dtype and the lowest name put it first.
   Tensor& table = tensors[""] = Tensor::empty({1 + tensor_count, 2}, DType::int64);
-  const SafetensorsPlan plan = plan_safetensors(path, tensors);
+  const SafetensorsPlan plan = plan_safetensors(path, tensors, true);
   std::byte* rows = table.mutable_bytes();
   std::memset(rows, 0, table.nbytes());
   uint64_t offset = 0;

@@ -21,10 +21,11 @@ constexpr size_t kMostDims = 64;
 constexpr const char* kMetadata = "__metadata__";
 
 using TypeName = std::pair<DType, std::string_view>;
-constexpr TypeName kTypes[] = {{DType::boolean, "BOOL"}, {DType::uint8, "U8"},
-                               {DType::int32, "I32"},    {DType::int64, "I64"},
-                               {DType::float16, "F16"},  {DType::bfloat16, "BF16"},
-                               {DType::float32, "F32"},  {DType::float64, "F64"}};
+constexpr TypeName kTypes[] = {{DType::boolean, "BOOL"},  {DType::uint8, "U8"},
+                               {DType::int32, "I32"},     {DType::int64, "I64"},
+                               {DType::float16, "F16"},   {DType::bfloat16, "BF16"},
+                               {DType::float32, "F32"},   {DType::float64, "F64"},
+                               {DType::complex64, "C64"}, {DType::complex128, "C128"}};
 static_assert(std::size(kTypes) == kDTypeCount);
 
 std::optional<DType> dtype_named(std::string_view type) {
@@ -150,7 +151,7 @@ SafetensorsHeader read_safetensors_header(const InputFile& file) {
 }
 
 SafetensorsPlan plan_safetensors(const std::string& path,
-                                 const std::map<std::string, Tensor>& tensors) {
+                                 const std::map<std::string, Tensor>& tensors, bool is_checkpoint) {
   // transformers looks for the format.
   Json json = {{kMetadata, {{"format", "pt"}}}};
   SafetensorsPlan plan;
@@ -158,7 +159,13 @@ SafetensorsPlan plan_safetensors(const std::string& path,
   // Wide types first, after a padded header: so each tensor is aligned for readers that map it.
   for (const int64_t width : {8, 4, 2, 1}) {
     for (const auto& [name, tensor] : tensors) {
-      if (item_size(tensor.dtype()) != width) continue;
+      if (std::min<int64_t>(item_size(tensor.dtype()), 8) != width) continue;
+      if (tensor.dtype() == DType::complex128 && !is_checkpoint) {
+        fail(
+            "{}: the tensor '{}' is complex128, which safetensors lacks; save its view_as_real, or "
+            "a checkpoint",
+            path, name);
+      }
       check_savable(path, name, tensor);
       json[name] = {{"dtype", std::ranges::find(kTypes, tensor.dtype(), &TypeName::first)->second},
                     {"shape", std::vector<int64_t>(tensor.shape().begin(), tensor.shape().end())},

@@ -35,6 +35,7 @@ struct SafetensorsPlan {
 
 /// What to write into the file `path` so that it holds `tensors`.
 SafetensorsPlan plan_safetensors(const std::string& path,
-                                 const std::map<std::string, Tensor>& tensors);
+                                 const std::map<std::string, Tensor>& tensors,
+                                 bool is_checkpoint = false);
 
 }  // namespace tessera::detail

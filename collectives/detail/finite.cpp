@@ -21,7 +21,8 @@ double first_offender(const Region& region, const Description& description) {
     const int64_t count = std::min(kChunk, region.numel() - first);
     const Tensor chunk = Tensor::empty({count}, description.dtype, region.tensor().device());
     kernels(chunk)->pack(region, first, count, output_bytes(chunk));
-    for (const double value : chunk.to_vector<double>()) {
+    const Tensor reals = is_complex(chunk.dtype()) ? chunk.view_as_real() : chunk;
+    for (const double value : reals.to_vector<double>()) {
       if (!may_pass(value, description)) return value;
     }
   }
@@ -32,7 +33,7 @@ double first_offender(const Region& region, const Description& description) {
 
 void check_finite(const Collective& collective, int member, const std::vector<int>& ranks) {
   const Description& description = collective.description;
-  if (!is_floating(description.dtype) || collective.is_control) return;
+  if (!is_inexact(description.dtype) || collective.is_control) return;
   const auto check = [&](const Region& region) {
     const double value = first_offender(region, description);
     if (value == 0) return;

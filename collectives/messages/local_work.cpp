@@ -52,10 +52,11 @@ void combine_terms(const Combination& how, std::span<const std::byte*> terms, co
       cpu_kernels().combine(op, out, terms, now, rounded.data());
     } else {
       combine_unrounded(op, how.dtype, terms, now, total.data());
-      if (divides && compute == DType::float32)
-        divide_values<float>(total.data(), now, how.members);
-      if (divides && compute == DType::float64)
-        divide_values<double>(total.data(), now, how.members);
+      const int64_t reals = is_complex(compute) ? 2 * now : now;
+      if (divides && real_type(compute) == DType::float32)
+        divide_values<float>(total.data(), reals, how.members);
+      if (divides && real_type(compute) == DType::float64)
+        divide_values<double>(total.data(), reals, how.members);
       cpu::convert(total.data(), compute, 1, rounded.data(), out, 1, now);
     }
     // Into a large tensor, unpacking writes past the caches.

@@ -23,6 +23,8 @@ ncclDataType_t type_of(DType dtype) {
   switch (dtype) {
     case DType::boolean:
     case DType::uint8:
+    case DType::complex64:
+    case DType::complex128:
       return ncclUint8;
     case DType::int32:
       return ncclInt32;

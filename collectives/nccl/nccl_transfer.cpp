@@ -84,7 +84,8 @@ void NcclTransfer::unpack() const {
 
 bool NcclTransfer::nccl_may_reduce(bool any_order) const {
   const Description& call = description();
-  if (!is_floating(call.dtype)) return true;
+  // NCCL has no complex types.
+  if (!is_floating(call.dtype)) return !is_complex(call.dtype);
   // Two terms have one order, and their sum is rounded once.
   return (call.op == ReduceOp::sum || call.op == ReduceOp::avg) && (any_order || size_ == 2);
 }

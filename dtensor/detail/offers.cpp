@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "tessera/dtensor/detail/reach.h"
+
 namespace tessera::detail {
 namespace {
 
@@ -67,6 +69,12 @@ std::vector<std::vector<DimLayout>> collect_offers(const Rule& rule,
       const Rule::Dim& dim = rule.operands()[i][d];
       const DimLayout& layout = operands[i].dims()[d];
       if (!layout.is_cut() || dim.factors.empty()) continue;
+      if (dim.reach) {
+        const DimLayout offer =
+            factor_following(*dim.reach, layout, rule.factors()[dim.factors[0]].extent, mesh);
+        if (offer.is_cut()) add_once(offers[dim.factors[0]], offer);
+        continue;
+      }
       if (dim.part) {
         windows[dim.factors[0]].push_back({*dim.part, layout});
         continue;
@@ -112,13 +120,18 @@ std::vector<DimLayout> layouts_along(const std::vector<DimLayout>& offers, MeshD
   return layouts;
 }
 
-std::vector<DimLayout> lay_out_term(const Rule::Term& term, const std::vector<DimLayout>& factors) {
+std::vector<DimLayout> lay_out_term(const Rule::Term& term, const std::vector<DimLayout>& factors,
+                                    const Shape& mesh_shape, const Layout* source) {
   std::vector<DimLayout> dims;
   dims.reserve(term.size());
   for (const Rule::Dim& dim : term) {
     DimLayout layout = dim.factors.empty() ? DimLayout() : factors[dim.factors[0]];
     for (int i = 1; i < dim.factors.size(); ++i) {
       layout = DimLayout::merge(layout, factors[dim.factors[i]]);
+    }
+    if (dim.reach) {
+      layout = source ? source->dims()[dims.size()].keeping(layout.mesh_dims())
+                      : dim_following(*dim.reach, layout, mesh_shape);
     }
     dims.push_back(dim.part ? layout.window(*dim.part) : layout);
   }

@@ -17,6 +17,7 @@ namespace tessera::detail {
 ///   0:4 | 4:6 are no products, so a is offered in chunks, and one element will move.
 /// - For the windows 0:2 and 2:4 of `cat`, each held as 0:1 | 1:2, the offer is 0:1+2:3 | 1:2+3:4,
 ///   in which nothing moves.
+/// - A dim that a factor slides over offers what `factor_following` makes of its cut.
 std::vector<std::vector<DimLayout>> collect_offers(const Rule& rule,
                                                    const std::vector<Layout>& operands);
 
@@ -24,7 +25,9 @@ std::vector<std::vector<DimLayout>> collect_offers(const Rule& rule,
 std::vector<DimLayout> layouts_along(const std::vector<DimLayout>& offers, MeshDimSet dims,
                                      const Shape& mesh_shape);
 
-/// The dims of a tensor whose factors are laid out as `factors`.
-std::vector<DimLayout> lay_out_term(const Rule::Term& term, const std::vector<DimLayout>& factors);
+/// The dims of a tensor whose factors are laid out as `factors`. An operand gives its `source`: a
+/// sliding dim stays as it lies there, since the halo brings what is missing.
+std::vector<DimLayout> lay_out_term(const Rule::Term& term, const std::vector<DimLayout>& factors,
+                                    const Shape& mesh_shape, const Layout* source = nullptr);
 
 }  // namespace tessera::detail

@@ -6,6 +6,7 @@
 #include "tessera/base/detail/format.h"
 #include "tessera/base/rank_context.h"
 #include "tessera/dtensor/detail/engine_mode.h"
+#include "tessera/dtensor/detail/halo.h"
 #include "tessera/dtensor/detail/recipe.h"
 #include "tessera/dtensor/detail/tensor_state.h"
 #include "tessera/mesh/detail/common_mesh.h"
@@ -24,6 +25,34 @@ Candidate choose_layouts(const OpPlan& plan, const Rule& rule, std::string* expl
   return chosen;
 }
 
+void refuse_complex(const Signature& call, const Rule& rule) {
+  std::vector<DType> dtypes = call.dtypes;
+  for (const Rule::Result& result : rule.results()) dtypes.push_back(result.dtype);
+  const auto found = std::ranges::find_if(dtypes, is_complex);
+  if (found == dtypes.end() || rule.allows_complex()) return;
+  fail("{}: it does not take {}; apply it to real() and imag(), or to abs()", call.op, *found);
+}
+
+/// A kernel makes the window of a sliding result, and not its shard.
+void plan_halos(OpPlan& plan, const Rule& rule) {
+  const size_t operands = rule.operands().size();
+  for (size_t i = 0; i < operands + rule.results().size(); ++i) {
+    const bool is_operand = i < operands;
+    const Rule::Term& term = is_operand ? rule.operands()[i] : rule.results()[i - operands].term;
+    std::vector<Halo::SlidingDim> sliding;
+    for (int dim = 0; dim < std::ssize(term); ++dim) {
+      if (const std::optional<Reach>& reach = term[dim].reach)
+        sliding.push_back({dim, *reach, plan.chosen.factors[term[dim].factors[0]]});
+    }
+    if (sliding.empty()) continue;
+    plan.halos.resize(operands + rule.results().size());
+    plan.halos[i] = std::make_shared<const Halo>(
+        plan.mesh, is_operand ? plan.chosen.operands[i] : plan.chosen.results[i - operands],
+        std::move(sliding));
+    if (!is_operand) plan.shapes[i - operands] = plan.halos[i]->window_shape();
+  }
+}
+
 OpPlan make_plan(const PlannedOp& op, const Operands& operands, const Attributes& attributes,
                  bool strict, std::string* explanation) {
   OpPlan plan{op,
@@ -39,6 +68,7 @@ OpPlan make_plan(const PlannedOp& op, const Operands& operands, const Attributes
   }
   const Rule rule = op.op->rule()(call);
   rule.check(call);
+  if (op.is_built_in) refuse_complex(call, rule);
   plan.composes = op.has_composition && !op.planner && cuts_a_whole_factor(rule, plan.sources);
   if (plan.composes) return plan;
 
@@ -55,6 +85,7 @@ OpPlan make_plan(const PlannedOp& op, const Operands& operands, const Attributes
     plan.shapes.push_back(shard_shape(plan.mesh, plan.chosen.results[i]));
     plan.dtypes.push_back(rule.results()[i].dtype);
   }
+  plan_halos(plan, rule);
   const auto is_reduced = [](const Rule::FactorInfo& factor) {
     return factor.role == Rule::Role::reduced;
   };

@@ -10,11 +10,14 @@
 
 namespace tessera::detail {
 
+class Halo;
+
 /// An op with what, beside its rule, decides how it is planned.
 struct PlannedOp {
   const Op* op;
   OpTraits::Planner planner = nullptr;
   bool has_composition = false;
+  bool is_built_in = false;
 };
 
 /// What one rank does for every call with the same key. It holds no values.
@@ -32,6 +35,8 @@ struct OpPlan {
   Candidate chosen = {};
   /// Null for an operand that stays as it is.
   std::vector<std::shared_ptr<const Route>> routes = {};
+  /// For each operand and then each result; null where no dim slides, and none if that is in all.
+  std::vector<std::shared_ptr<const Halo>> halos = {};
   std::vector<Shape> shapes = {};
   std::vector<DType> dtypes = {};
   Device device = Device::meta;

@@ -1,10 +1,12 @@
 #include "tessera/dtensor/detail/propagation.h"
 
+#include <cmath>
 #include <map>
 #include <optional>
 
 #include "tessera/base/detail/format.h"
 #include "tessera/dtensor/detail/offers.h"
+#include "tessera/dtensor/detail/reach.h"
 #include "tessera/placements/detail/overlaps.h"
 #include "tessera/placements/planner.h"
 
@@ -29,6 +31,9 @@ namespace {
 
 /// For each local step, so that an operand is left as it is where prices are otherwise equal.
 constexpr double kLocalStepSeconds = 1e-12;
+
+/// Cuts along the same mesh dims whose prices are within this ratio are told apart by balance.
+constexpr double kNearTie = 1.25;
 
 using Guard = Rule::Guard;
 
@@ -120,7 +125,7 @@ class Search {
 
   /// Integers add up and multiply exactly, and in strict mode the user has ruled reductions out.
   Guard guard_of(const Rule::Permission& permission) const {
-    return strict_ || !is_floating(rule_.results()[0].dtype) ? Guard::none : permission.guard;
+    return strict_ || !is_inexact(rule_.results()[0].dtype) ? Guard::none : permission.guard;
   }
 
   bool can_carry(const Rule::Permission& permission, int mesh_dim) const {
@@ -201,6 +206,15 @@ class Search {
     return false;
   }
 
+  bool slides(int factor) const {
+    const auto has_it = [factor](const Rule::Term& term) {
+      return std::ranges::any_of(
+          term, [&](const Rule::Dim& dim) { return dim.reach && dim.factors[0] == factor; });
+    };
+    return std::ranges::any_of(rule_.operands(), has_it) ||
+           std::ranges::any_of(rule_.results(), has_it, &Rule::Result::term);
+  }
+
   void lay_out_from(int factor) {
     if (factor == std::ssize(factors_)) return consider();
     if (cutting_[factor].empty()) {
@@ -210,13 +224,14 @@ class Search {
     const auto [known, is_new] = layouts_.try_emplace({factor, cutting_[factor].bits()});
     if (is_new) known->second = layouts_along(offers_[factor], cutting_[factor], mesh_);
     for (const DimLayout& layout : known->second) {
-      factors_[factor] = layout;
+      factors_[factor] = slides(factor) ? in_single_runs(layout, mesh_) : layout;
       lay_out_from(factor + 1);
     }
   }
 
   const Price& price(size_t operand) {
-    Layout target(mesh_, lay_out_term(rule_.operands()[operand], factors_),
+    Layout target(mesh_,
+                  lay_out_term(rule_.operands()[operand], factors_, mesh_, &sources_[operand]),
                   operand_pending_[operand]);
     const auto known = prices_[operand].find(target.identity());
     if (known != prices_[operand].end()) return known->second;
@@ -234,12 +249,39 @@ class Search {
         .first->second;
   }
 
-  bool loses(const Candidate& candidate) const {
+  bool loses(const Candidate& candidate, double allowance = 1) const {
     return best_ && std::pair(candidate.communicates, candidate.seconds) >=
-                        std::pair(best_->communicates, best_->seconds);
+                        std::pair(best_->communicates, best_->seconds * allowance);
+  }
+
+  /// Above 1 if the pieces of `factors_` are less even than those of the best candidate so far, and
+  /// 1 if the two do not compare. Two shifted slices of a tensor cost the same to bring together at
+  /// either's cut. Always taking the first would move the cut one way, sweep after sweep.
+  double relative_imbalance() const {
+    const auto squares = [&](const DimLayout& layout) {
+      double total = 0;
+      for_each_along(mesh_, layout.mesh_dims(), origin(mesh_),
+                     [&](const Coordinate& at) { total += std::pow(layout.size(at), 2); });
+      return total;
+    };
+    if (!best_ || !best_->communicates ||
+        !std::ranges::equal(factors_, best_->factors, {}, &DimLayout::mesh_dims,
+                            &DimLayout::mesh_dims) ||
+        !std::ranges::equal(operand_pending_, best_->operands, {}, &Pending::dims,
+                            [](const Layout& x) { return x.pending().dims; })) {
+      return 1;
+    }
+    double ratio = 1;
+    for (size_t i = 0; i < factors_.size(); ++i) {
+      if (factors_[i] != best_->factors[i])
+        ratio *= squares(factors_[i]) / squares(best_->factors[i]);
+    }
+    return ratio;
   }
 
   void consider() {
+    const double imbalance = relative_imbalance();
+    const double allowance = imbalance < 1 ? kNearTie : imbalance > 1 ? 1 / kNearTie : 1;
     Candidate candidate;
     double work = rule_.work();
     for (const DimLayout& factor : factors_) {
@@ -252,17 +294,17 @@ class Search {
       candidate.operands.push_back(moving.target);
       candidate.communicates = candidate.communicates || moving.communicates;
       candidate.seconds += moving.seconds;
-      if (!all_ && loses(candidate)) return;
+      if (!all_ && loses(candidate, allowance)) return;
     }
     for (size_t i = 0; i < result_pending_.size(); ++i) {
       const Rule::Result& result = rule_.results()[i];
       const Layout& layout = candidate.results.emplace_back(
-          mesh_, lay_out_term(result.term, factors_), result_pending_[i]);
+          mesh_, lay_out_term(result.term, factors_, mesh_), result_pending_[i]);
       candidate.seconds += direct_plan(layout, layout.reduced(), result.dtype, links_).seconds();
     }
     candidate.factors = factors_;
     if (all_) all_->push_back(candidate);
-    if (!loses(candidate)) best_ = std::move(candidate);
+    if (!loses(candidate, allowance)) best_ = std::move(candidate);
   }
 
   const Rule& rule_;

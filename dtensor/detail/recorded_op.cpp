@@ -80,7 +80,7 @@ DTensor RecordedOp::restore(size_t position, const Edge& history) const {
   }
   DTensor x = value.saved.get();
   if (!x.defined()) return x;
-  const bool has_history = is_grad_enabled() && history.node && is_floating(x.dtype());
+  const bool has_history = is_grad_enabled() && history.node && is_inexact(x.dtype());
   if (!has_history && state_of(x).captured == value.type.captured) return x;
   x = x.detach();
   state_of(x).captured = value.type.captured;

@@ -97,7 +97,10 @@ void check_layout(std::string_view op, const Layout& layout, const DeviceMesh& m
     fail("{}: the layout {} is for a mesh of shape {}, not for {}", op, layout, layout.mesh_shape(),
          mesh);
   }
-  if (!layout.pending().empty() && layout.pending().op == ReduceOp::avg && !is_floating(dtype)) {
+  const ReduceOp pending = layout.pending().empty() ? ReduceOp::sum : layout.pending().op;
+  if (is_complex(dtype) && pending != ReduceOp::sum && pending != ReduceOp::avg)
+    fail("{}: {} can be Partial(sum) or Partial(avg), not Partial({})", op, dtype, pending);
+  if (pending == ReduceOp::avg && !is_inexact(dtype)) {
     fail("{}: Partial(avg) needs a floating dtype, not {}; convert it, or use Partial(sum)", op,
          dtype);
   }

@@ -19,6 +19,7 @@ std::string first_mismatch(const Tensor& found, const std::vector<T>& wanted, co
 }  // namespace
 
 double rounding_of(DType dtype) {
+  dtype = real_type(dtype);
   if (!is_floating(dtype)) return 0;
   if (is_half(dtype)) return dtype == DType::float16 ? 2e-2 : 1e-1;
   return dtype == DType::float32 ? 1e-4 : 1e-10;
@@ -29,6 +30,8 @@ std::string difference(const Tensor& found, const Tensor& wanted, double toleran
   if (found.dtype() != wanted.dtype() || found.shape() != wanted.shape()) {
     return text("is {}{}, not {}{}", found.dtype(), found.shape(), wanted.dtype(), wanted.shape());
   }
+  if (is_complex(found.dtype()))
+    return difference(found.view_as_real(), wanted.view_as_real(), tolerance, absolute);
   if (!is_floating(found.dtype())) {
     return first_mismatch(found, wanted.to_vector<int64_t>(), std::equal_to<>());
   }

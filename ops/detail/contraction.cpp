@@ -4,10 +4,13 @@
 
 #include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/detail/engine_mode.h"
+#include "tessera/ops/binary.h"
+#include "tessera/ops/complex_numbers.h"
 #include "tessera/ops/factories.h"
 #include "tessera/ops/indexing.h"
 #include "tessera/ops/reductions.h"
 #include "tessera/ops/shapes.h"
+#include "tessera/ops/unary.h"
 
 namespace tessera::detail {
 namespace {
@@ -176,7 +179,8 @@ DTensor spread(const DTensor& subtotals, const DTensor& like, int dim) {
 template <class Needed>
 void sum_before_product(Labelled& x, const Needed& needed, Dims& summed_last) {
   // In strict mode a product lets the sum through, and a captured shape must not follow a layout.
-  const bool can_wait = x.tensor.layout().pending().empty() && !is_strict() && !current_capture();
+  const bool can_wait = x.tensor.layout().pending().empty() && !is_complex(x.tensor.dtype()) &&
+                        !is_strict() && !current_capture();
   for (int dim = 0; can_wait && dim < x.labels.size(); ++dim) {
     if (needed(x.labels[dim]) || x.tensor.layout().cut_dims(dim).empty()) continue;
     x.tensor = kSubtotals({x.tensor}, {dim});
@@ -242,7 +246,16 @@ void check_dtypes(std::string_view op, DType a, DType b) {
 }
 
 DTensor contract(const Labelled& a, const Labelled& b, const Dims& result) {
-  return kProduct({a.tensor, b.tensor}, {a.labels, b.labels, result});
+  const auto times = [&](const DTensor& x, const DTensor& y) {
+    return kProduct({x, y}, {a.labels, b.labels, result});
+  };
+  if (!is_complex(a.tensor.dtype())) return times(a.tensor, b.tensor);
+  const DTensor p = contiguous(real(a.tensor));
+  const DTensor q = contiguous(imag(a.tensor));
+  const DTensor r = contiguous(real(b.tensor));
+  const DTensor s = contiguous(imag(b.tensor));
+  const DTensor real_part = times(p, r) - times(q, s);
+  return make_complex(real_part, times(p, s) + times(q, r));
 }
 
 DTensor contract_all(std::string_view op, std::vector<Labelled> operands, const Dims& result) {

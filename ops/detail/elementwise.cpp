@@ -127,7 +127,9 @@ DType result_type(std::initializer_list<TensorOrScalar> arguments) {
   }
   DType result = DType::boolean;
   for (const std::optional<DType>& dtype : by_priority) {
-    if (dtype && traits_of(*dtype).kind > traits_of(result).kind) result = *dtype;
+    if (!dtype || traits_of(*dtype).kind <= traits_of(result).kind) continue;
+    result = is_complex(*dtype) && is_floating(result) ? promote_types(result, DType::complex64)
+                                                       : *dtype;
   }
   return result;
 }

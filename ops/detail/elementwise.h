@@ -63,7 +63,13 @@ inline DTensor map(const MapDefinition& definition, const OpOperands& operands, 
   return definition(operands, {dtype, dtype});
 }
 
+/// A pointwise op of one or two operands, in real ops on their parts.
+DTensor complex_unary(const MapDefinition& definition, const DTensor& z);
+DTensor complex_binary(const MapDefinition& definition, const DTensor& a, const DTensor& b,
+                       DType dtype);
+
 inline DTensor unary(const MapDefinition& definition, const DTensor& x) {
+  if (is_complex(x.dtype())) return complex_unary(definition, x);
   const DType dtype = needs_floats(definition.kernel()) ? floating_type(x.dtype()) : x.dtype();
   if (dtype == DType::boolean && definition.kernel() != MapOp::sign) {
     fail("{}: it is not defined for bool; convert with to()", definition.name());

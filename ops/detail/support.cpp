@@ -15,7 +15,7 @@ namespace {
 Rule pinned_rule(const Signature& call) {
   Rule rule;
   const Rule::Term term = rule.free(call.shapes[0]);
-  return rule.operand(term).result(term, call.dtypes[0]).pin(0);
+  return rule.operand(term).result(term, call.dtypes[0]).pin(0).allow_complex();
 }
 
 const BuiltIn<> kReducePending({
@@ -113,7 +113,7 @@ void check_range(std::string_view op, const DTensor& indices, int64_t extent) {
 
 void require_fits(std::string_view op, Scalar value, DType dtype) {
   const bool is_real = is_floating(value.dtype());
-  if (is_floating(dtype) || dtype == DType::boolean || (dtype == DType::int64 && !is_real)) return;
+  if (is_inexact(dtype) || dtype == DType::boolean || (dtype == DType::int64 && !is_real)) return;
   const int bits = 8 * static_cast<int>(item_size(dtype));
   const double end = std::ldexp(1.0, dtype == DType::uint8 ? bits : bits - 1);
   const double least = dtype != DType::uint8 ? -end : is_real ? 0 : 1 - end;

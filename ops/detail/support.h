@@ -14,7 +14,7 @@
 namespace tessera::detail {
 
 /// The type in which a function such as exp gives its result.
-constexpr DType floating_type(DType dtype) { return is_floating(dtype) ? dtype : DType::float32; }
+constexpr DType floating_type(DType dtype) { return is_inexact(dtype) ? dtype : DType::float32; }
 
 /// An attribute as the enum or the narrower integer that it stands for.
 template <class Enum>

@@ -28,7 +28,9 @@ void with_stored_type(DType dtype, Body body) {
 
 template <class To, class From>
 To cast(From value) {
-  if constexpr (std::is_class_v<From>) {
+  if constexpr (std::is_same_v<From, Bytes16>) {
+    return value;
+  } else if constexpr (std::is_class_v<From>) {
     return cast<To>(static_cast<float>(value));
   } else if constexpr (std::is_class_v<To>) {
     return To(static_cast<float>(value));

@@ -30,6 +30,7 @@ class CpuKernels final : public Kernels, public FusedKernels {
                const Tensor& out) const override;
   void reduce_bags(const Bags& bags, const Tensor& out) const override;
   void gemm(const Tensor& a, const Tensor& b, bool adds, const Tensor& out) const override;
+  void fft(const Tensor& x, bool inverse, double scale, const Tensor& out) const override;
   void random(const Distribution& distribution, GeneratorState state, const Shape& global_shape,
               const Selection& held, const Tensor& out) const override;
   const FusedKernels& fused() const override { return *this; }

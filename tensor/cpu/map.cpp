@@ -95,6 +95,8 @@ void CpuKernels::map(MapOp op, DType compute, std::span<const Tensor* const> inp
 
 void CpuKernels::combine(ReduceOp op, DType dtype, std::span<const std::byte* const> terms,
                          int64_t count, std::byte* out) const {
+  // Complex terms are only summed, part by part.
+  if (is_complex(dtype)) return combine(op, real_type(dtype), terms, 2 * count, out);
   with_compute_type(compute_type(dtype),
                     [&]<class T>(T) { combine_as<T>(op, dtype, terms, count, out); });
 }

@@ -34,6 +34,7 @@ class CudaKernels final : public Kernels, public FusedKernels {
   void reduce_bags(const Bags& bags, const Tensor& out) const override;
   void gemm(const Tensor& a, const Tensor& b, bool adds, const Tensor& out) const override;
   void grouped_gemm(std::span<const MatrixProduct> products, bool adds) const override;
+  void fft(const Tensor& x, bool inverse, double scale, const Tensor& out) const override;
   void random(const Distribution& distribution, GeneratorState state, const Shape& global_shape,
               const Selection& held, const Tensor& out) const override;
   DType operand_type(DType dtype) const override { return dtype; }

@@ -57,6 +57,7 @@ Gpu::~Gpu() {
   const DeviceScope scope(index_);
   cudaStreamSynchronize(stream());
   blas_.reset();
+  fft_plans_.reset();
 }
 
 Blas& Gpu::blas() {

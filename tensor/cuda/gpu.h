@@ -9,6 +9,7 @@
 namespace tessera::detail::cuda {
 
 class Blas;
+class FftPlans;
 
 /// A rank's hold on its GPU: one stream for all ops, and what is ordered by that stream.
 class Gpu : public std::enable_shared_from_this<Gpu> {
@@ -30,6 +31,8 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   CachingAllocator& memory() const { return *memory_; }
   DeferredChecks& checks() { return checks_; }
   Blas& blas();
+  /// Null until the first transform.
+  std::shared_ptr<FftPlans>& fft_plans() { return fft_plans_; }
 
   /// Where work on the rank's stream finds the tensor; null for an undefined one. It refuses a
   /// tensor on another device, and waits for one that has passed between ranks of this process.
@@ -62,6 +65,7 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   CachingAllocator::Owner pinned_;
   DeferredChecks checks_;
   std::unique_ptr<Blas> blas_;
+  std::shared_ptr<FftPlans> fft_plans_;
   std::deque<Upload> uploads_;
   int64_t uploading_bytes_ = 0;
   std::mutex mutex_;

@@ -79,6 +79,9 @@ void CudaKernels::reduce(ReduceOp op, Scalar identity, const Tensor& x, const Te
 
 void combine_rows(ReduceOp op, const Tensor& terms, std::byte* out, cudaStream_t stream) {
   const int64_t count = terms.shape()[1];
+  if (is_complex(terms.dtype()))
+    return combine_rows(op, terms.view_as_real().reshape({terms.shape()[0], 2 * count}), out,
+                        stream);
   with_compute_type(compute_type(terms.dtype()), [&]<class T>(T) {
     launch(combine_kernel<T>, thread_each(count),
            {op, Elements(terms), terms.shape()[0], count, Elements(out, terms.dtype())}, stream);

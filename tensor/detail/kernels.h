@@ -116,6 +116,10 @@ class Kernels {
     for (const auto& [a, b, out] : products) gemm(a, b, adds, out);
   }
 
+  /// The Fourier transform along the middle of a contiguous complex [outer, n, inner], times
+  /// `scale`. Neither direction divides by n. `out` may be `x`.
+  virtual void fft(const Tensor& x, bool inverse, double scale, const Tensor& out) const = 0;
+
   /// The elements `held` of a draw of `global_shape`.
   virtual void random(const Distribution& distribution, GeneratorState state,
                       const Shape& global_shape, const Selection& held,

@@ -4,6 +4,7 @@
 
 #include "tessera/base/detail/format.h"
 #include "tessera/tensor/cuda/device.h"
+#include "tessera/tensor/detail/with_type.h"
 
 namespace tessera::detail::local {
 namespace {
@@ -12,6 +13,11 @@ namespace {
 Shape around(const Shape& shape, int first, int last) {
   return {numel(shape.slice(0, first)), numel(shape.slice(first, last + 1)),
           numel(shape.slice(last + 1, shape.size()))};
+}
+
+Shape with_one_more(Shape values, int64_t last) {
+  values.push_back(last);
+  return values;
 }
 
 template <class T>
@@ -42,6 +48,7 @@ Scalar identity(ReduceOp op, DType dtype) {
 Tensor map(MapOp op, DType dtype, std::initializer_list<const Tensor*> inputs) {
   Shape shape;
   for (const Tensor* x : inputs) shape = broadcast_shapes("map", shape, x->shape());
+  for (const Tensor* x : inputs) require_real(x->dtype());
   Tensor out = Tensor::empty(shape, dtype, (*inputs.begin())->device());
   if (const auto* run = kernels(out)) run->map(op, compute_type(dtype), inputs, out);
   return out;
@@ -108,6 +115,16 @@ void scatter(Tensor& target, int dim, const Tensor& positions, const Tensor& sou
   const Kernels* run = kernels(source);
   if (run == nullptr) return;
   const DType dtype = target.dtype();
+  if (is_complex(dtype) && op == ReduceOp::sum) {
+    Tensor pairs = std::exchange(target, {}).view_as_real();
+    const Tensor places = positions.expand(source.shape());
+    scatter(
+        pairs, dim,
+        strided_view(places, with_one_more(places.shape(), 1), with_one_more(places.strides(), 0)),
+        source.to(dtype).view_as_real(), op);
+    target = pairs.view_as_complex();
+    return;
+  }
   const DType compute = op ? compute_type(dtype) : dtype;
   const Shape flat = around(source.shape(), dim, dim);
   const Tensor terms = source.to(op && is_half(dtype) ? run->operand_type(dtype) : compute)
@@ -134,6 +151,7 @@ void refuse_any(const Tensor& faults, std::string_view message) {
 Tensor batched_matmul(const Tensor& a, const Tensor& b) {
   const Shape shape = {a.shape()[0], a.shape()[1], b.shape()[2]};
   const DType dtype = promote_types(a.dtype(), b.dtype());
+  require_real(dtype);
   if (a.shape()[2] == 0) return Tensor::zeros(shape, dtype, a.device());
   if (!is_floating(dtype) && dtype != DType::int64) {
     return batched_matmul(a.to(DType::int64), b.to(DType::int64)).to(dtype);
@@ -147,6 +165,24 @@ void add_batched_matmul(Tensor& total, const Tensor& a, const Tensor& b) {
   total.mutable_bytes();
   const Kernels* run = kernels(total);
   if (run != nullptr && a.shape()[2] > 0) run->gemm(a, b, true, total);
+}
+
+void copy_into(const Tensor& view, const Tensor& source) {
+  if (const auto* run = kernels(view)) run->copy(source, view);
+}
+
+void add_into(const Tensor& view, const Tensor& term) {
+  if (is_complex(view.dtype())) return add_into(view.view_as_real(), term.view_as_real());
+  copy_into(view, map(MapOp::add, view.dtype(), {&view, &term}));
+}
+
+Tensor fft(Tensor x, int dim, bool inverse, double scale) {
+  const Shape lines = around(x.shape(), dim, dim);
+  x = x.contiguous();
+  Tensor out = x.is_writable() ? x : Tensor::empty(x.shape(), x.dtype(), x.device());
+  if (const auto* run = kernels(out))
+    run->fft(x.reshape(lines), inverse, scale, out.reshape(lines));
+  return out;
 }
 
 Tensor index_tensor(const Runs& indices, Device device) {

@@ -51,6 +51,14 @@ Tensor batched_matmul(const Tensor& a, const Tensor& b);
 /// Adds that product to `total`, which has its shape and floating dtype.
 void add_batched_matmul(Tensor& total, const Tensor& a, const Tensor& b);
 
+/// Both write through a strided `view` of a tensor that nobody else can see.
+void copy_into(const Tensor& view, const Tensor& source);
+void add_into(const Tensor& view, const Tensor& term);
+
+/// The Fourier transform of a complex `x` along `dim`, times `scale`. It works in place if nobody
+/// else has `x`.
+Tensor fft(Tensor x, int dim, bool inverse, double scale);
+
 /// The members of `indices`, as int64.
 Tensor index_tensor(const Runs& indices, Device device);
 /// 0, 1, ..., count - 1

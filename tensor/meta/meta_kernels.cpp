@@ -1,6 +1,7 @@
 #include "tessera/tensor/meta/meta_kernels.h"
 
 #include <array>
+#include <cmath>
 #include <optional>
 
 #include "tessera/base/detail/events.h"
@@ -127,6 +128,10 @@ class MetaKernels final : public Kernels, public FusedKernels {
       all.flops += 2 * static_cast<double>(out.numel()) * static_cast<double>(a.size(2));
     }
     count(all);
+  }
+  void fft(const Tensor& x, bool /*inverse*/, double /*scale*/, const Tensor& out) const override {
+    count({bytes_of(x, out), 5 * static_cast<double>(x.numel()) * std::log2(x.size(1)),
+           real_type(x.dtype())});
   }
   void random(const Distribution&, GeneratorState, const Shape&, const Selection&,
               const Tensor& out) const override {

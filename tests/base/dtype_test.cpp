@@ -25,14 +25,16 @@ TEST_CASE("dtypes keep the numbers that files store, and their traits") {
 TEST_CASE("promotion is that of PyTorch for all pairs") {
   // This is what torch.promote_types gives.
   std::istringstream table(R"(
-    bool     uint8    int32    int64    float16  bfloat16 float32  float64
-    uint8    uint8    int32    int64    float16  bfloat16 float32  float64
-    int32    int32    int32    int64    float16  bfloat16 float32  float64
-    int64    int64    int64    int64    float16  bfloat16 float32  float64
-    float16  float16  float16  float16  float16  float32  float32  float64
-    bfloat16 bfloat16 bfloat16 bfloat16 float32  bfloat16 float32  float64
-    float32  float32  float32  float32  float32  float32  float32  float64
-    float64  float64  float64  float64  float64  float64  float64  float64)");
+    bool     uint8    int32    int64    float16  bfloat16 float32  float64  complex64  complex128
+    uint8    uint8    int32    int64    float16  bfloat16 float32  float64  complex64  complex128
+    int32    int32    int32    int64    float16  bfloat16 float32  float64  complex64  complex128
+    int64    int64    int64    int64    float16  bfloat16 float32  float64  complex64  complex128
+    float16  float16  float16  float16  float16  float32  float32  float64  complex64  complex128
+    bfloat16 bfloat16 bfloat16 bfloat16 float32  bfloat16 float32  float64  complex64  complex128
+    float32  float32  float32  float32  float32  float32  float32  float64  complex64  complex128
+    float64  float64  float64  float64  float64  float64  float64  float64  complex128 complex128
+    complex64 complex64 complex64 complex64 complex64 complex64 complex64 complex128 complex64 complex128
+    complex128 complex128 complex128 complex128 complex128 complex128 complex128 complex128 complex128 complex128)");
   for (const detail::DTypeTraits& a : detail::kDTypeTraits) {
     for (const detail::DTypeTraits& b : detail::kDTypeTraits) {
       std::string wanted;

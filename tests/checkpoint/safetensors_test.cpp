@@ -196,3 +196,13 @@ TEST_CASE("a save that fails leaves the folder as it was") {
   CHECK(read_file(folder / "f") == "old");
   CHECK(std::distance(fs::directory_iterator(folder.path()), {}) == 1);
 }
+
+TEST_CASE("complex64 is saved as C64, and complex128, which the format lacks, is refused") {
+  const TemporaryFolder folder;
+  const Tensor z = iota({3, 2}).view_as_complex();
+  save_safetensors(folder / "f", {{"z", z}});
+  CHECK(read_file(folder / "f").find("\"C64\"") != std::string::npos);
+  CHECK(identical(SafetensorsReader::open(folder / "f").read("z"), z));
+  CHECK_ERROR(save_safetensors(folder / "f", {{"z", z.to(DType::complex128)}}), "'z'",
+              "view_as_real");
+}

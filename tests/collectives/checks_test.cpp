@@ -21,7 +21,7 @@ TEST_CASE("the finite check names the rank that holds the value, in every way of
         return group.permute(x, {1, 2, 0});
       }};
   for (const Call& call : calls) {
-    for (const DType dtype : {DType::bfloat16, DType::float64}) {
+    for (const DType dtype : {DType::bfloat16, DType::float64, DType::complex64}) {
       const auto program = [&](World& world) {
         const CheckMode checks({.finite = true});
         std::vector<float> values(70000, 1);

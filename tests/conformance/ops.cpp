@@ -173,6 +173,7 @@ std::vector<DTensor> results_of(const std::string& op, S s) {
   if (op == "topk") return both(topk(s[0], s("k"), s.dim(), {.largest = s("largest")}));
   if (op == "sort") return both(sort(s[0], s.dim(), {.descending = s("descending")}));
   if (std::vector<DTensor> results = indexing_results(op, s); !results.empty()) return results;
+  if (std::vector<DTensor> results = field_results(op, s); !results.empty()) return results;
   if (op == "manual_seed") {
     manual_seed(s("seed"));
   } else if (op == "backward") {

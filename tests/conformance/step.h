@@ -64,6 +64,9 @@ std::vector<DTensor> indexing_results(const std::string& op, const Step& s);
 /// The results of an op of the suite `math`; none for any other op.
 std::vector<DTensor> math_results(const std::string& op, const Step& s);
 
+/// The same for the suites `spatial` and `spectral`.
+std::vector<DTensor> field_results(const std::string& op, const Step& s);
+
 /// Runs a step, and keeps its results under their names.
 void run_step(const Json& step, Tensors& tensors);
 

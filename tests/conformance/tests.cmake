@@ -1,5 +1,6 @@
 add_library(tessera-runner OBJECT conformance/main.cpp conformance/ops.cpp conformance/step.cpp
-                                  conformance/indexing_steps.cpp conformance/math_steps.cpp)
+                                  conformance/field_steps.cpp conformance/indexing_steps.cpp
+                                  conformance/math_steps.cpp)
 tessera_configure_target(tessera-runner)
 target_compile_options(tessera-runner PRIVATE -O0)
 target_include_directories(tessera-runner PUBLIC "${PROJECT_SOURCE_DIR}")

@@ -6,10 +6,11 @@ using namespace tessera;
 using namespace tessera::testing;
 
 TEST_CASE("every dtype goes through DLPack without a copy, with the standard's codes") {
-  const std::tuple<DType, int, int> types[] = {{DType::boolean, 6, 8},  {DType::uint8, 1, 8},
-                                               {DType::int32, 0, 32},   {DType::int64, 0, 64},
-                                               {DType::float16, 2, 16}, {DType::bfloat16, 4, 16},
-                                               {DType::float32, 2, 32}, {DType::float64, 2, 64}};
+  const std::tuple<DType, int, int> types[] = {
+      {DType::boolean, 6, 8},     {DType::uint8, 1, 8},    {DType::int32, 0, 32},
+      {DType::int64, 0, 64},      {DType::float16, 2, 16}, {DType::bfloat16, 4, 16},
+      {DType::float32, 2, 32},    {DType::float64, 2, 64}, {DType::complex64, 5, 64},
+      {DType::complex128, 5, 128}};
   for (const auto& type : types) {
     const Tensor x = iota({3, 4}, std::get<0>(type)).transpose(0, 1).narrow(0, 1, 2);
     DLManagedTensor* managed = to_dlpack(x);

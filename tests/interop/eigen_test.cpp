@@ -19,6 +19,13 @@ TEST_CASE("a view for Eigen shares the data, and is a snapshot") {
   CHECK_ERROR(to_eigen<float>(iota({1, 2, 3})), "to_eigen", "[1, 2, 3]");
 }
 
+TEST_CASE("complex matrices pass to Eigen and back") {
+  using Number = std::complex<float>;
+  const Tensor z = Tensor::from<Number>({{1, 2}, {0, -1}}, {1, 2});
+  const Tensor adjoint = from_eigen(Eigen::MatrixXcf(to_eigen<Number>(z).adjoint()));
+  CHECK(identical(adjoint, Tensor::from<Number>({{1, -2}, {0, 1}}, {2, 1})));
+}
+
 TEST_CASE("Eigen writes in place, and no other tensor sees it") {
   Tensor x = iota({2, 2});
   const float* own = x.data<float>();

@@ -277,6 +277,26 @@ std::vector<Sample> expert_samples() {
   };
 }
 
+std::vector<Sample> field_samples() {
+  const CheckRuleOptions on_one_mesh = {.meshes = {{2, 3}}};
+  return {
+      {OF(conv1d(x[0], x[1], x[2], {.stride = 2, .padding = 2, .groups = 2})),
+       {reals({2, 2, 5}), reals({2, 1, 3}), reals({2})},
+       on_one_mesh},
+      {OF(conv_transpose1d(x[0], x[1], {}, {.stride = 3, .dilation = 2})),
+       {reals({1, 2, 3}), reals({2, 2, 2})},
+       on_one_mesh},
+      {OF(max_pool1d(x[0], 3, {2, 1}), adaptive_avg_pool1d(x[0], 3), interpolate(x[0], 8),
+          interpolate(x[0], 3, Interpolation::linear)),
+       {reals({1, 2, 5})},
+       on_one_mesh},
+      {OF(view_as_real(fft::fftn(make_complex(x[0], x[1]))),
+          fft::irfft(exp(view_as_complex(x[0])))),
+       {reals({3, 2}), reals({3, 2})},
+       on_one_mesh},
+  };
+}
+
 std::vector<Sample> attention_samples() {
   return {
       {OF(attention(x[0], x[1], x[2], {.causal = true})),
@@ -299,8 +319,9 @@ TEST_CASE("every op passes the rule checker") {
   // Under a sanitizer all cases would take a quarter of an hour, so its presets ask for a sample.
   const bool is_brief = std::getenv("TESSERA_TEST_BRIEF") != nullptr;
   std::set<std::string> reached;
-  for (const auto family : {elementwise_samples, reduction_samples, movement_samples,
-                            indexing_samples, expert_samples, attention_samples, math_samples}) {
+  for (const auto family :
+       {elementwise_samples, reduction_samples, movement_samples, indexing_samples, expert_samples,
+        field_samples, attention_samples, math_samples}) {
     for (Sample& sample : family()) {
       INFO(std::string(sample.text));
       sample.options.drawn_cases = seed_count(is_brief ? 3 : 24);
