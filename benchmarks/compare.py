@@ -59,7 +59,16 @@ NEIGHBOURS = {
     "fft_prime": "fft",
 }
 ONE_PROCESS = {"first_plan", "simulate", "floor_first_plan", "floor_simulate", "floor_swap"}
-NOT_IN_JAX = {"first_plan", "simulate", "attention", "train_pp", "experts", "embedding_bag", "convolution", "fft"}
+NOT_IN_JAX = {
+    "first_plan",
+    "simulate",
+    "attention",
+    "train_pp",
+    "experts",
+    "embedding_bag",
+    "convolution",
+    "fft",
+}
 
 
 @dataclass(frozen=True, order=True)

@@ -101,7 +101,9 @@ def main() -> int:
     parser.add_argument("folders", metavar="MODEL_DIR", nargs="+", type=Path)
     parser.add_argument("--prompt", action="append", help="in place of the built-in ones")
     parser.add_argument("--program", type=Path, default=ROOT / "build/bin/tessera-generate")
-    parser.add_argument("--mesh", help="run only this mesh of two ranks, such as ep=2, under mpirun")
+    parser.add_argument(
+        "--mesh", help="run only this mesh of two ranks, such as ep=2, under mpirun"
+    )
     flags = parser.parse_args()
     if not flags.program.is_file():
         parser.error(f"there is no {flags.program}; build it with ./run build")
