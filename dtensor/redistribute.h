@@ -22,7 +22,7 @@ class [[nodiscard]] PendingDTensor {
                                            const Placements& placements);
   struct State;
 
-  PendingDTensor(const DTensor& x, const DeviceMesh& mesh, const Layout& layout,
+  PendingDTensor(const DTensor& source, const DeviceMesh& target, const Layout& layout,
                  std::shared_ptr<const Placements> given = nullptr);
 
   static constexpr char kType[] = "PendingDTensor";

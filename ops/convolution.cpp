@@ -104,6 +104,7 @@ DTensor make_y(const DTensor& x, const DTensor& w, const ConvGeometry& geometry)
 
 void check_conv_operands(std::string_view op, int dims, bool transposed, const DTensor& x,
                          const DTensor& weight, const DTensor& bias, int64_t groups) {
+  check_defined(op, {x, weight});
   require_floating(op, x);
   const bool has_dims = weight.ndim() == dims + 2 && (x.ndim() == dims + 1 || x.ndim() == dims + 2);
   if (!has_dims || weight.numel() == 0 || groups < 1 || weight.size(0) % groups != 0 ||

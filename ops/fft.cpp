@@ -56,11 +56,15 @@ DTensor transformed(const DTensor& x, const Transform& transform) {
 
 DTensor frequencies(std::string_view op, int64_t n, bool is_halved, const DeviceMesh& mesh,
                     double spacing, const TensorOptions& options) {
-  if (n < 1) fail("{}: {} points; give 1 or more", op, n);
+  const DType dtype = options.dtype.value_or(DType::float32);
+  if (n < 1 || !std::isnormal(spacing) || !is_inexact(dtype))
+    fail(
+        "{}: {} points at a spacing of {}, as {}; give 1 or more, a finite spacing other than 0, "
+        "and a floating dtype",
+        op, n, spacing, dtype);
   const DTensor index = arange(is_halved ? n / 2 + 1 : n, mesh);
   const DTensor cycles = is_halved ? index : where(2 * index < n, index, index - n);
-  return to(to(cycles, DType::float64) / (static_cast<double>(n) * spacing),
-            options.dtype.value_or(DType::float32));
+  return to(to(cycles, DType::float64) / (static_cast<double>(n) * spacing), dtype);
 }
 
 }  // namespace

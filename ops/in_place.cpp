@@ -35,7 +35,7 @@ const BuiltIn<Carrying> kKeepCuts({
     .rule = [](const Signature& call) -> Rule {
       Rule rule;
       const Rule::Term term = rule.free(call.shapes[0]);
-      rule.operand(term).pin(0).operand(term).result(term, call.dtypes[1]);
+      rule.operand(term).pin(0).operand(term).result(term, call.dtypes[1]).allow_complex();
       return call.attributes[0] != 0 ? rule.rearranges({1}) : rule;
     },
     .kernel = [](const Call& call, const Carrying& /*attributes*/) { return call[1].compact(); },

@@ -102,7 +102,8 @@ DTensor pad(const DTensor& x, int dim, int64_t before, int64_t after, PadMode mo
           extent + before + after})[0];
 }
 
-DTensor with_halo(const DTensor& x, const Shape& widths, PadMode edge) {
+DTensor with_halo(const DTensor& x, const Shape& widths, PadMode edge,
+                  const Placements& grad_placements) {
   refuse_capture("with_halo", "local values depend on the layout; define an op with a sliding dim");
   if (widths.size() != x.ndim())
     fail("with_halo: the widths are {}; give one for each dim of the shape {}", widths, x.shape());
@@ -113,7 +114,16 @@ DTensor with_halo(const DTensor& x, const Shape& widths, PadMode edge) {
   key.append(widths);
   const auto plan = RankContext::current().state<BoundedCache<HaloPlan>>().get(
       key, [&] { return plan_halo(x.mesh(), source, widths, edge); });
-  return kWithHalo({x}, {plan}).to_local();
+  const DTensor windows = kWithHalo({x}, {plan});
+  if (grad_placements.empty()) return windows.to_local();
+  if (std::ssize(grad_placements) != x.mesh().ndim())
+    fail("with_halo: grad_placements are {}; give one for each dim of {}", grad_placements,
+         x.mesh());
+  // The windows have other sizes than the shards that the caller knows of.
+  Placements of_windows = windows.placements();
+  for (const int dim : (MeshDimSet::all(x.mesh().ndim()) - windows.layout().cut_dims()).list())
+    of_windows[dim] = grad_placements[dim];
+  return windows.to_local(of_windows);
 }
 
 }  // namespace tessera

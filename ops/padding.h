@@ -10,7 +10,9 @@ DTensor pad(const DTensor& x, int dim, int64_t before, int64_t after, PadMode mo
 
 /// This rank's shard as a local value, with `widths[d]` more indices at both ends of each dim d.
 /// Those come from the other ranks, or from `edge` beyond the tensor's ends, and their gradients go
-/// back there. All ranks call it together. An empty shard gets zeros around it.
-DTensor with_halo(const DTensor& x, const Shape& widths, PadMode edge = PadMode::zeros);
+/// back there. All ranks call it together. An empty shard gets zeros around it. Where a mesh dim
+/// does not cut `x`, backward needs `grad_placements`, as for `to_local`.
+DTensor with_halo(const DTensor& x, const Shape& widths, PadMode edge = PadMode::zeros,
+                  const Placements& grad_placements = {});
 
 }  // namespace tessera

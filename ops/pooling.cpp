@@ -19,15 +19,22 @@ void check_pooled(std::string_view op, const DTensor& x, int dims) {
          x.shape(), dims);
 }
 
-DTensor first_maximum(const Tensors& taps) {
+DTensor first_maximum(const Tensors& taps, const Taps& of) {
   DTensor best = taps[0];
-  for (const DTensor& tap : std::span(taps).subspan(1)) {
+  for (int64_t k = 1; k < std::ssize(taps); ++k) {
+    const DTensor& tap = taps[k];
     if (!should_record({tap})) {
       best = maximum(best, tap);
       continue;
     }
     const DTensor is_greater = tap > best;
-    best = where(logical_or(is_greater, isnan(tap)), tap, best);
+    DTensor wins = logical_or(is_greater, isnan(tap));
+    // The first element behind the padding wins even if it is -infinity too.
+    const int64_t before = of.window.padding - k;
+    if (before >= 0 && before % of.window.stride == 0)
+      wins = logical_or(
+          wins, along(arange_like(tap, of.dim), of.dim, tap.ndim()) == before / of.window.stride);
+    best = where(wins, tap, best);
   }
   return best;
 }
@@ -58,11 +65,12 @@ DTensor pool(std::string_view op, const DTensor& x, int dims, const PerDim& kern
           "most",
           op, size, x.shape(), padding);
     }
-    const Tensors taps = taps_of(y, {dim,
-                                     {x.size(dim), size[i], stride[i], 1, padding[i]},
-                                     room / stride[i] + 1,
-                                     local::identity(kind, y.dtype())});
-    y = kind == ReduceOp::avg ? mean_of_taps(taps) : first_maximum(taps);
+    const Taps windows{dim,
+                       {x.size(dim), size[i], stride[i], 1, padding[i]},
+                       room / stride[i] + 1,
+                       local::identity(kind, y.dtype())};
+    const Tensors taps = taps_of(y, windows);
+    y = kind == ReduceOp::avg ? mean_of_taps(taps) : first_maximum(taps, windows);
   }
   return as_type(y, x.dtype());
 }

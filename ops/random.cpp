@@ -33,7 +33,8 @@ void check_bounds(std::string_view op, int64_t low, int64_t high, DType dtype) {
 DTensor draw(std::string_view op, const Distribution& distribution, const DTensor& model,
              DType dtype) {
   if (distribution.kind <= Kind::normal && !is_floating(dtype)) {
-    fail("{}: it needs a floating dtype, not {}; use randint", op, dtype);
+    fail("{}: it needs a floating dtype, not {}; {}", op, dtype,
+         is_complex(dtype) ? "draw the parts, and use make_complex" : "use randint");
   }
   if (distribution.kind == Kind::integers) {
     check_bounds(op, distribution.a.integer(), distribution.b.integer(), dtype);

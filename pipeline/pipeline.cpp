@@ -58,6 +58,7 @@ DTensor run_pipeline(const Module& model, const PipelineSchedule& schedule,
     detail::fail("run_pipeline: it is called inside another; call the model directly there");
   }
   std::vector<MicroBatch> parts;
+  parts.reserve(rows.size());
   int64_t first = 0;
   for (const int64_t count : rows) {
     parts.push_back({static_cast<int>(parts.size()), std::exchange(first, first + count), count});

@@ -1,5 +1,7 @@
 #include <fftw3-mpi.h>
 
+#include "tessera/base/error.h"
+
 #include "benchmarks/fields.h"
 
 namespace tessera::benchmarks {

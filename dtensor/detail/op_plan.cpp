@@ -30,7 +30,9 @@ void refuse_complex(const Signature& call, const Rule& rule) {
   for (const Rule::Result& result : rule.results()) dtypes.push_back(result.dtype);
   const auto found = std::ranges::find_if(dtypes, is_complex);
   if (found == dtypes.end() || rule.allows_complex()) return;
-  fail("{}: it does not take {}; apply it to real() and imag(), or to abs()", call.op, *found);
+  const std::string_view called = RankContext::current().state<EngineMode>().composition;
+  fail("{}: it does not take {}; apply it to real() and imag(), or to abs()",
+       called.empty() ? call.op : called, *found);
 }
 
 /// A kernel makes the window of a sliding result, and not its shard.

@@ -54,10 +54,45 @@ DTensor complex_product(const DTensor& a, const DTensor& b) {
   return make_complex(re, ps + q * r);
 }
 
-/// The divisor is scaled to the unit circle first, so that its square cannot overflow.
+/// Both are first divided by the divisor's larger part, so that no square can overflow.
 DTensor complex_quotient(const DTensor& a, const DTensor& b) {
-  const DTensor size = magnitude_of(b);
-  return complex_product(a, conj(b) / size) / size;
+  const auto [re, im] = ComplexParts(b);
+  const DTensor re_size = abs(re.detach());
+  const DTensor scale = maximum(re_size, abs(im.detach()));
+  const auto scaled = [&](const DTensor& part) {
+    const DTensor plain = part / scale;
+    return where(isinf(part), sign(part.detach()), plain);
+  };
+  const DTensor p = scaled(re);
+  const DTensor q = scaled(im);
+  const DTensor squared = p * p;
+  const DTensor inverse_size = reciprocal(squared + q * q);
+  const DTensor dividend = a / scale;
+  const DTensor quotient = complex_product(dividend, make_complex(p, -q) * inverse_size);
+  return where(scale == 0, dividend, quotient);
+}
+
+/// A real number's exponential is real, even where it overflows.
+DTensor complex_exp(const DTensor& z) {
+  const auto [re, im] = ComplexParts(z);
+  const DTensor size = exp(re);
+  const DTensor real_part = size * cos(im);
+  const DTensor is_real = im == 0;
+  const DTensor overflows = logical_and(is_real, isinf(size));
+  return make_complex(real_part, where(overflows, im, size * sin(im)));
+}
+
+/// The root's larger part comes from a sum without cancellation, and the other from the two parts'
+/// product, which is half of imag(z).
+DTensor complex_sqrt(const DTensor& z) {
+  const auto [re, im] = ComplexParts(z);
+  const DTensor is_left = re < 0;
+  const DTensor half_size = magnitude_of(z) / 2;
+  const DTensor larger = sqrt(half_size + where(is_left, -re, re) / 2);
+  const DTensor smaller = im / (2 * where(larger == 0, 1, larger));
+  const DTensor side = where(angle(z.detach()) < 0, -1, 1);
+  const DTensor real_part = where(is_left, side * smaller, larger);
+  return make_complex(real_part, where(is_left, side * larger, smaller));
 }
 
 DTensor complex_log(const DTensor& z) {
@@ -81,16 +116,12 @@ DTensor complex_unary(const MapDefinition& definition, const DTensor& z) {
       return magnitude_of(z);
     case MapOp::reciprocal:
       return 1 / z;
-    case MapOp::exp: {
-      const auto [re, im] = ComplexParts(z);
-      return polar(exp(re), im);
-    }
+    case MapOp::exp:
+      return complex_exp(z);
     case MapOp::log:
       return complex_log(z);
-    case MapOp::sqrt: {
-      const DTensor size = sqrt(magnitude_of(z));
-      return polar(size, angle(z) / 2);
-    }
+    case MapOp::sqrt:
+      return complex_sqrt(z);
     default:
       refuse_complex_map(definition, z.dtype());
   }
@@ -125,7 +156,8 @@ DTensor complex_where(const DTensor& condition, const DTensor& a, const DTensor&
 
 DTensor angle(const DTensor& z) {
   const detail::Composition steps("angle");
-  return detail::ComplexParts(detail::as_type(z, detail::floating_type(z.dtype())))
+  // Adding zero makes a real -0 positive.
+  return detail::ComplexParts(is_complex(z.dtype()) ? z : z + 0.0)
       .flat_at_zero([](const DTensor& re, const DTensor& im) { return atan2(im, re); });
 }
 

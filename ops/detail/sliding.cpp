@@ -46,6 +46,7 @@ const BuiltIn<Taps> kTaps({
           const HaloedOperand x(call, 0);
           const Tensor window = x.read(x.window(), a.fill);
           std::vector<Tensor> taps;
+          taps.reserve(a.window.size);
           for (int k = 0; k < a.window.size; ++k)
             taps.push_back(tap_in(window, a, k, call.shape()[a.dim]));
           return taps;

@@ -73,7 +73,9 @@ Rule::Term with_whole_dims(Rule& rule, const Shape& shape, const Dims& dims) {
 
 void require_floating(std::string_view op, const DTensor& x) {
   if (!is_floating(x.dtype())) {
-    fail("{}: it needs a floating dtype, not {}; convert with to()", op, x.dtype());
+    fail(
+        "{}: it needs a floating dtype, not {}; {}", op, x.dtype(),
+        is_complex(x.dtype()) ? "apply it to real() and imag(), or to abs()" : "convert with to()");
   }
 }
 

@@ -29,6 +29,6 @@ Selection window_selection(const Shape& shard, int dim, const Runs& held, const 
 void write_window(std::string_view op, DTensor& x, const Slicing& slicing, const DTensor& values);
 
 /// An operand of an in-place `op`, on the mesh of its target.
-DTensor brought_to_target(std::string_view op, const DTensor& target, const DTensor& operand);
+DTensor brought_to_target(std::string_view op, const DTensor& target, const DTensor& source);
 
 }  // namespace tessera::detail

@@ -290,6 +290,19 @@ RANKS_TEST("layers for images train as on one rank, with plans, full sharding an
   });
 }
 
+TEST_CASE("no gradient is lost to a max pool's padding, or doubled by replicas under with_halo") {
+  simulate(4, [](World& world) {
+    const DeviceMesh mesh(world, {2, 2});
+    const Placements rows = {Shard(0), Replicate()};
+    const DTensor x = full({5}, -INFINITY, mesh, rows).requires_grad();
+    CHECK_EQ(grad(sum(max_pool1d(x, 4, {.stride = 2, .padding = 2})), {x})[0].to_vector<float>(),
+             std::vector<float>{2, 0, 1, 0, 0});
+    const DTensor wide = with_halo(x, {1}, PadMode::circular, rows);
+    CHECK_EQ(grad(sum(from_local(wide, mesh, rows)), {x})[0].to_vector<float>(),
+             std::vector<float>{2, 1, 2, 2, 2});
+  });
+}
+
 TEST_CASE("BatchNorm keeps running statistics as PyTorch does") {
   simulate(2, [](World& world) {
     const DeviceMesh mesh(world, {2});

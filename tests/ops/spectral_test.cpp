@@ -115,6 +115,10 @@ TEST_CASE("complex arithmetic is that of std::complex") {
     DTensor updated = clone(a);
     updated *= b;
     check(updated, std::multiplies<>());
+    DTensor pending = clone(b);
+    pending += a;
+    check(pending, std::plus<>());
+    check(copy_(updated, b), [](Number, Number y) { return y; });
     CHECK_EQ((to(real(a), DType::float32) * to(a, DType::complex64)).dtype(), DType::complex64);
     CHECK_EQ((real(a) * to(sum(a), DType::complex64)).dtype(), DType::complex128);
 
@@ -122,6 +126,28 @@ TEST_CASE("complex arithmetic is that of std::complex") {
     backward(sum(abs(origin) + angle(origin)));
     CHECK_EQ(origin.grad().to_vector<Number>(), std::vector<Number>(2));
     CHECK_EQ(to_string(Tensor::from<Number>({{1, -2}, {0, 3}})), "complex128[2] [1.-2.j, 0.+3.j]");
+  });
+}
+
+TEST_CASE(
+    "complex quotients, exponentials and roots are right at the edges, and have gradients there") {
+  simulate(1, [](World& world) {
+    const DeviceMesh mesh(world, {1});
+    const auto number = [&](double re, double im) { return make_complex(full({}, re, mesh), im); };
+    CHECK_EQ((number(3e38, 3e38) / number(3e38, 3e38)).item<Number>(), Number(1));
+    CHECK_EQ(reciprocal(number(INFINITY, 2)).item<Number>(), Number(0));
+    CHECK_EQ(reciprocal(number(0, 0)).item<Number>().real(), INFINITY);
+    CHECK_EQ(exp(number(100, 0)).item<Number>(), Number(INFINITY, 0));
+    CHECK_EQ(sqrt(number(-4, 0)).item<Number>(), Number(0, 2));
+    CHECK_EQ(sqrt(number(-INFINITY, 0)).item<Number>(), Number(0, INFINITY));
+    CHECK_EQ(sqrt(number(0, 0)).item<Number>(), Number(0));
+    CHECK_EQ(angle(full({}, -0.0, mesh)).item<float>(), 0);
+    for (const Number at : {Number(0, 2), Number(-4, 0), Number(3, 0)}) {
+      const DTensor z = number(at.real(), at.imag()).requires_grad();
+      backward(imag(sqrt(z) + exp(z) + 1 / z));
+      const Number slope = 0.5 / std::sqrt(at) + std::exp(at) - 1.0 / (at * at);
+      CHECK_LT(std::abs(z.grad().item<Number>() - Number(0, 1) * std::conj(slope)), 1e-5);
+    }
   });
 }
 

@@ -122,6 +122,7 @@ PipelineSchedule drawn_schedule(const std::vector<int>& ranks, int micro_batches
   const int last = static_cast<int>(ranks.size()) - 1;
   std::vector<std::vector<PipelineAction>> lists(std::ranges::max(ranks) + 1);
   std::vector<PipelineAction> ready;
+  ready.reserve(micro_batches);
   for (int part = 0; part < micro_batches; ++part) ready.push_back({forward, 0, part});
   while (!ready.empty()) {
     std::swap(ready[dice() % ready.size()], ready.back());

@@ -153,7 +153,7 @@ TEST_CASE("a schedule is drawn along the time, with its idle share and its peaks
                           "rank 1  .  F0 B0--- F1 B1--- F2 B2--- .  .   peak 1\n"));
   const PipelineSchedule large = PipelineSchedule::zero_bubble(4, 500, 2);
   CHECK(draw(large).find("0F0") != std::string::npos);
-  CHECK(draw(large).find("~") != std::string::npos);
+  CHECK(draw(large).find('~') != std::string::npos);
   CHECK(draw(large).find("0W499") != std::string::npos);
   CHECK(draw(large).size() < 2000);
   const std::string svg = draw_svg(PipelineSchedule::zero_bubble(2, 3));

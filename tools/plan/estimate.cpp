@@ -198,7 +198,7 @@ Estimate Estimator::estimate(const Candidate& candidate, const StepSample& sampl
         own.peak_bytes - schedule.peak_activations(rank) * stages[rank].activation_bytes();
   }
   // A pass that counts the loads fills the pipeline once more.
-  const auto passes = static_cast<double>(candidate.micro_batches * candidate.stages() / pp);
+  const auto passes = static_cast<double>(candidate.micro_batches * candidate.stages()) / pp;
   estimate.seconds += slowest_update + slowest_forwards * (1 + (pp - 1) / passes);
   // A stored weight and its two moments are resident, and its gradient is as large as one of them.
   if (tied_weights > 0) {
