@@ -64,10 +64,9 @@ std::vector<DTensor> local_map(const LocalFunction& function, const std::vector<
       for (const Communicator& group : groups)
         refuse_replicas_in(group, mesh, i, options.results[i]);
     }
-    if (!groups.empty()) results[i] = ties.tie(results[i]);
     FromLocalOptions known;
     if (i < options.result_shapes.size()) known.shape = options.result_shapes[i];
-    results[i] = from_local(results[i], mesh, options.results[i], known);
+    results[i] = from_local(ties.tie(results[i]), mesh, options.results[i], known);
   }
   return results;
 }

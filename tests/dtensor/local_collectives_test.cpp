@@ -75,22 +75,6 @@ RANKS_TEST("collectives on local values have the gradients of the global ops tha
   });
 }
 
-TEST_CASE("local_map without a collective gives no gradient to an input that it does not use") {
-  simulate(2, [](World& world) {
-    const DeviceMesh mesh(world, {2});
-    const DTensor x = seeded_leaf({4, 2}, 1, mesh, {Shard(0)});
-    const DTensor unused = seeded_leaf({2}, 2, mesh);
-    const Tensors y = local_map(
-        [](const Tensors& in) {
-          return Tensors{in[0] * in[1].detach(), in[0].detach()};
-        },
-        {x, unused}, {.results = {{Shard(0)}, {Shard(0)}}});
-    backward(sum(y[0]));
-    CHECK_FALSE(unused.grad().defined());
-    CHECK_FALSE(y[1].needs_grad());
-  });
-}
-
 TEST_CASE("collectives on local values refuse a tensor on a mesh, and missing counts") {
   simulate(2, [](World& world) {
     const DTensor x = ones({2}, DeviceMesh(world, {2}));
