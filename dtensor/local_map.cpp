@@ -20,8 +20,8 @@ void refuse_replicas_in(const Communicator& group, const DeviceMesh& mesh, size_
       continue;
     fail(
         "local_map: result {} is replicated along mesh dim {}, along which a collective ran, so "
-        "its "
-        "gradient would count once for each rank; place it as Partial(ReduceOp::avg), or detach it",
+        "its gradient would count once for each rank; place it as Partial(ReduceOp::avg), or "
+        "detach it",
         result, dim);
   }
 }

@@ -21,12 +21,12 @@ void check_pooled(std::string_view op, const DTensor& x, int dims) {
 
 DTensor first_maximum(const Tensors& taps, const Taps& of) {
   DTensor best = taps[0];
+  if (!should_record({best})) {
+    for (const DTensor& tap : std::span(taps).subspan(1)) best = maximum(best, tap);
+    return best;
+  }
   for (int64_t k = 1; k < std::ssize(taps); ++k) {
     const DTensor& tap = taps[k];
-    if (!should_record({tap})) {
-      best = maximum(best, tap);
-      continue;
-    }
     const DTensor is_greater = tap > best;
     DTensor wins = logical_or(is_greater, isnan(tap));
     // The first element behind the padding wins even if it is -infinity too.

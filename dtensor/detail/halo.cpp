@@ -10,8 +10,7 @@ namespace tessera::detail {
 namespace {
 
 Run stretch_at(const Halo::SlidingDim& sliding, const Coordinate& at) {
-  const Runs own = sliding.factor.indices(at);
-  return reached(sliding.reach, {own.first(), own.first() + own.size()});
+  return reached(sliding.reach, only_run(sliding.factor.indices(at)));
 }
 
 Selection in_both(Selection a, const Selection& b) {

@@ -38,8 +38,8 @@ DimLayout with_moved_boundaries(const DimLayout& from, int64_t extent, int64_t s
     return std::clamp<int64_t>(image(index), 0, extent);
   };
   const DimLayout moved(mesh, extent, dims, [&](const Coordinate& at) {
-    const Runs held = source.indices(at);
-    return Runs::range(boundary(held.first()), boundary(held.first() + held.size()));
+    const Run held = only_run(source.indices(at));
+    return Runs::range(boundary(held.begin), boundary(held.end));
   });
   if (moved == source) return moved;
   int64_t largest = 0;

@@ -8,6 +8,9 @@
 
 namespace tessera::detail {
 
+/// The indices of a rank that has one run, or none.
+inline Run only_run(const Runs& indices) { return indices.empty() ? Run() : *indices.begin(); }
+
 /// All that the factor's `indices` reach, which may lie beyond the dim's ends.
 Run reached(const Reach& reach, Run indices);
 

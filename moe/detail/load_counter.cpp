@@ -29,8 +29,10 @@ void LoadCounter::add(const DTensor& picks) {
         "of its function; place it in one stage");
   }
   const DeviceMesh& whole = whole_mesh_of(mesh);
-  if (whole_ != whole) term_ = {};
-  has_lost_picks_ = has_lost_picks_ || (has_picks_ && whole_ != whole);
+  if (whole_ != whole) {
+    term_ = {};
+    has_lost_picks_ = has_lost_picks_ || has_picks_;
+  }
   has_picks_ = true;
   whole_ = whole;
   if (!mesh.is_member()) return;

@@ -100,11 +100,6 @@ DTensor complex_log(const DTensor& z) {
   return make_complex(re, angle(z));
 }
 
-[[noreturn]] void refuse_complex_map(const MapDefinition& definition, DType dtype) {
-  fail("{}: it does not take {}; apply it to real() and imag(), or to abs()", definition.name(),
-       dtype);
-}
-
 }  // namespace
 
 DTensor complex_unary(const MapDefinition& definition, const DTensor& z) {
@@ -123,7 +118,8 @@ DTensor complex_unary(const MapDefinition& definition, const DTensor& z) {
     case MapOp::sqrt:
       return complex_sqrt(z);
     default:
-      refuse_complex_map(definition, z.dtype());
+      // The engine refuses it by name, as it does every op that takes no complex numbers.
+      return map(definition, {z}, z.dtype());
   }
 }
 
@@ -133,7 +129,7 @@ DTensor complex_binary(const MapDefinition& definition, const DTensor& a, const 
   broadcast_shapes(definition.name(), a.shape(), b.shape());
   const MapOp op = definition.kernel();
   if (op != MapOp::add && op != MapOp::sub && op != MapOp::mul && op != MapOp::div)
-    refuse_complex_map(definition, dtype);
+    return map(definition, {a, b}, dtype);
   if (op == MapOp::mul && !is_complex(a.dtype())) return by_parts(definition, as_type(b, dtype), a);
   const DTensor left = operand_as(a, dtype);
   if ((op == MapOp::mul || op == MapOp::div) && !is_complex(b.dtype()))

@@ -45,7 +45,7 @@ struct Resample {
 struct Samples {
   Samples(const Resample& a, const Runs& held, DType dtype, const Tensor& like) {
     const Reach reach = a.reach();
-    const Run own{held.first(), held.first() + held.size()};
+    const Run own = only_run(held);
     const int64_t start = reached(reach, own).begin;
     count = a.method == Resampling::average  ? ceil_div(a.from, a.to) + (a.from % a.to == 0 ? 0 : 1)
             : a.method == Resampling::linear ? 2
