@@ -51,4 +51,5 @@
 #include "tessera/pipeline/schedule_picture.h"
 #include "tessera/pipeline/stages.h"
 #include "tessera/placements/printing.h"
+#include "tessera/search/find_plan.h"
 #include "tessera/tensor/cuda.h"

@@ -1,6 +1,7 @@
 #include "tessera/autograd/recompute.h"
 
 #include "tessera/autograd/detail/costly_results.h"
+#include "tessera/autograd/detail/recomputed_op.h"
 #include "tessera/base/detail/format.h"
 #include "tessera/base/detail/scoped.h"
 #include "tessera/dtensor/detail/capturing.h"
@@ -14,16 +15,22 @@ namespace tessera {
 namespace {
 
 using namespace detail;
-using Function = std::function<DTensor(const std::vector<DTensor>&)>;
 using Saver = decltype(Recording::saver);
 using KernelRunner = decltype(Recording::kernel_runner);
+
+struct RecomputedOp {
+  bool is_running = false;
+};
 
 /// One call. The graph is that of the first run; the second only supplies the saved tensors, which
 /// are told apart by the order in which they were saved.
 class Frame : public std::enable_shared_from_this<Frame> {
  public:
-  Frame(Function function, const std::vector<DTensor>& inputs, const RecomputeOptions& options)
+  Frame(OpFunction function, const std::vector<DTensor>& inputs, const RecomputeOptions& options,
+        bool remakes_results)
       : function_(std::move(function)),
+        remakes_results_(remakes_results),
+        is_in_steered_op_(RankContext::current().state<Recording>().is_in_steered_op),
         generator_(RankContext::current().generator),
         rows_(RankContext::current().state<Recording>().rows),
         strict_(is_strict()),
@@ -32,26 +39,22 @@ class Frame : public std::enable_shared_from_this<Frame> {
     if (options.cheap_ops_only) costly_.emplace();
   }
 
-  DTensor run_first(const std::vector<DTensor>& inputs) {
+  std::vector<DTensor> run_first(const std::vector<DTensor>& inputs) {
     Recording& state = RankContext::current().state<Recording>();
     const Scoped<KernelRunner> keeping(state.kernel_runner, first_runner());
     Staging::Mover& mover = Staging::current().mover;
     const Scoped<Staging::Mover> noting(mover, first_mover(mover));
-    const Scoped<Saver> saving(state.saver, [this](const DTensor& x) {
+    const Scoped<Saver> saving(state.saver, [&](const DTensor& x) {
       if (costly_) costly_->note_saved(x);
-      // The value lives as long as its recipe, so backward frees it as it would a saved tensor.
-      const auto value = std::make_shared<DTensor>();
-      slots_.push_back({value, x.shape(), x.dtype()});
-      return std::make_shared<const Recipe>(Recipe{[frame = shared_from_this(), value] {
-        if (!value->defined()) frame->run_again();
-        return *value;
-      }});
+      return is_kept(x, inputs) ? nullptr : recipe_for(x, slots_);
     });
-    DTensor result = function_(inputs);
+    std::vector<DTensor> results = function_(inputs);
+    for (size_t i = 0; remakes_results_ && i < results.size(); ++i)
+      state_of(results[i]).recipe = recipe_for(results[i], result_slots_);
     if (costly_) costly_->finish_first();
     generator_after_ = RankContext::current().generator;
     writes_ = next_write();
-    return result;
+    return results;
   }
 
  private:
@@ -59,11 +62,13 @@ class Frame : public std::enable_shared_from_this<Frame> {
     explicit Input(const DTensor& x)
         : value(x),
           needs_grad(x.defined() && x.needs_grad()),
-          has_recipe(x.defined() && state_of(x).recipe) {}
+          has_recipe(x.defined() && state_of(x).recipe),
+          site(x.defined() ? state_of(x).site : nullptr) {}
 
     SavedTensor value;
     bool needs_grad;
     bool has_recipe;
+    std::shared_ptr<const Site> site;
   };
   struct Slot {
     std::weak_ptr<DTensor> value;
@@ -71,12 +76,33 @@ class Frame : public std::enable_shared_from_this<Frame> {
     DType dtype;
   };
 
+  /// The value lives as long as its recipe, so backward frees it as it would a saved tensor.
+  std::shared_ptr<const Recipe> recipe_for(const DTensor& x, std::vector<Slot>& slots) {
+    const auto value = std::make_shared<DTensor>();
+    slots.push_back({value, x.shape(), x.dtype()});
+    const auto make = [frame = shared_from_this(), value] {
+      if (!value->defined()) frame->run_again();
+      return *value;
+    };
+    return std::make_shared<const Recipe>(Recipe{.make = make, .made = value});
+  }
+
+  /// An op need not run again to give back its own operand.
+  bool is_kept(const DTensor& x, const std::vector<DTensor>& inputs) const {
+    return remakes_results_ && std::ranges::any_of(inputs, [&](const DTensor& input) {
+             return &state_of(input) == &state_of(x);
+           });
+  }
+
   /// An input as the first run had it, so that the ops save the same things.
   static DTensor restore(const Input& input) {
     DTensor value = input.value.get();
     if (!value.defined()) return value;
     const GradMode recording(true);
-    const DTensor x = to(value.detach().requires_grad(input.needs_grad), value.dtype());
+    DTensor leaf = value.detach();
+    state_of(leaf).site = nullptr;
+    const DTensor x = to(leaf.requires_grad(input.needs_grad), value.dtype());
+    state_of(x).site = input.site;
     if (input.has_recipe) {
       state_of(x).recipe = std::make_shared<const Recipe>(Recipe{[value] { return value; }});
     }
@@ -128,6 +154,7 @@ class Frame : public std::enable_shared_from_this<Frame> {
     const GradMode recording(true);
     const Scoped<Run> unchanged(state.forbidden_writes, {writes_, next_write()});
     const Scoped<bool> again(state.recomputes, true);
+    const Scoped<bool> as_steered(state.is_in_steered_op, is_in_steered_op_);
     const Scoped<bool> as_captured(state.recomputes_captured, captured_);
     const Scoped<GeneratorState> same_draws(context.generator, generator_);
     const Scoped<BatchRows> same_rows(state.rows, rows_);
@@ -138,17 +165,24 @@ class Frame : public std::enable_shared_from_this<Frame> {
     const Scoped<bool> careful(mode.passes_all_sums, false);
     size_t next = 0;
     const Scoped<Saver> saving(state.saver, [&](const DTensor& x) {
+      if (is_kept(x, inputs)) return nullptr;
       if (next == slots_.size() || slots_[next].shape != x.shape() ||
           slots_[next].dtype != x.dtype()) {
         refuse(next);
       }
       if (const auto value = slots_[next++].value.lock()) *value = kept_for_backward(x);
       // Nobody uses what follows, so it need not reduce the sum at the end of a block.
-      mode.passes_all_sums = next == slots_.size();
+      mode.passes_all_sums = next == slots_.size() && !remakes_results_;
       return nullptr;
     });
-    function_(inputs);
+    const std::vector<DTensor> results = function_(inputs);
     if (next != slots_.size() || context.generator != generator_after_) refuse(next);
+    for (size_t i = 0; i < result_slots_.size(); ++i) {
+      const auto value = result_slots_[i].value.lock();
+      if (value && !value->defined()) *value = kept_for_backward(results[i]);
+    }
+    // All that can still be asked for is there now, and the operands may go.
+    if (remakes_results_) inputs_.clear();
   }
 
   [[noreturn]] void refuse(size_t at) const {
@@ -158,7 +192,9 @@ class Frame : public std::enable_shared_from_this<Frame> {
         at, slots_.size());
   }
 
-  Function function_;
+  OpFunction function_;
+  bool remakes_results_;
+  bool is_in_steered_op_;
   GeneratorState generator_;
   GeneratorState generator_after_;
   BatchRows rows_;
@@ -168,6 +204,7 @@ class Frame : public std::enable_shared_from_this<Frame> {
   int64_t writes_ = 0;
   std::vector<Input> inputs_;
   std::vector<Slot> slots_;
+  std::vector<Slot> result_slots_;
   std::optional<CostlyResults> costly_;
   std::vector<Input> moved_;
   size_t next_moved_ = 0;
@@ -175,14 +212,38 @@ class Frame : public std::enable_shared_from_this<Frame> {
 
 }  // namespace
 
-DTensor recompute(const Function& function, const std::vector<DTensor>& inputs) {
+DTensor recompute(const std::function<DTensor(const std::vector<DTensor>&)>& function,
+                  const std::vector<DTensor>& inputs) {
   return recompute(function, inputs, {});
 }
 
-DTensor recompute(const Function& function, const std::vector<DTensor>& inputs,
-                  const RecomputeOptions& options) {
+DTensor recompute(const std::function<DTensor(const std::vector<DTensor>&)>& function,
+                  const std::vector<DTensor>& inputs, const RecomputeOptions& options) {
   if (!is_grad_enabled()) return function(inputs);
-  return std::make_shared<Frame>(function, inputs, options)->run_first(inputs);
+  const auto as_list = [function](const std::vector<DTensor>& given) {
+    return std::vector<DTensor>{function(given)};
+  };
+  return std::make_shared<Frame>(as_list, inputs, options, false)->run_first(inputs)[0];
+}
+
+std::vector<DTensor> detail::recompute_with_results(const OpFunction& op,
+                                                    const std::vector<DTensor>& operands) {
+  const auto marked = [op](const std::vector<DTensor>& given) {
+    const Scoped<bool> inside(RankContext::current().state<RecomputedOp>().is_running, true);
+    return op(given);
+  };
+  return std::make_shared<Frame>(marked, operands, RecomputeOptions(), true)->run_first(operands);
+}
+
+bool detail::is_in_recomputed_op() {
+  return RankContext::current().state<RecomputedOp>().is_running;
+}
+
+void detail::keep_for_backward(const DTensor& x) {
+  std::shared_ptr<const Recipe>& recipe = state_of(x).recipe;
+  if (!recipe || !recipe->made) return;
+  *recipe->made = kept_for_backward(x);
+  recipe = nullptr;
 }
 
 }  // namespace tessera

@@ -23,3 +23,13 @@ add_executable(tessera-ring-memory ring_memory/main.cpp)
 tessera_configure_target(tessera-ring-memory)
 target_link_libraries(tessera-ring-memory PRIVATE tessera)
 tessera_group_sources(tessera-bench)
+
+# It only calls the library, so it is not optimised.
+add_executable(tessera-bench-plans plans/jobs.cpp plans/main.cpp)
+tessera_configure_target(tessera-bench-plans)
+tessera_group_sources(tessera-bench-plans)
+target_link_libraries(tessera-bench-plans PRIVATE tessera-models tessera-command-line)
+target_compile_options(tessera-bench-plans PRIVATE -O0)
+target_compile_definitions(tessera-bench-plans PRIVATE
+                           TESSERA_BERT_CONFIG="${CMAKE_CURRENT_SOURCE_DIR}/plans/bert-large.json")
+tessera_link_library_first(tessera-bench-plans tessera-models)

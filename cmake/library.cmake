@@ -1,6 +1,6 @@
 # The folders of the library, lowest first. Each may include only those before it.
 set(TESSERA_FOLDERS base tensor placements collectives mesh dtensor ops autograd context_parallel
-                    nn moe checkpoint inspect pipeline launch interop testing)
+                    nn moe checkpoint inspect pipeline search launch interop testing)
 
 # Links give the build tree the same <tessera/...> paths as an installed copy.
 set(include_root "${PROJECT_BINARY_DIR}/include")

@@ -8,6 +8,7 @@
 #include "tessera/dtensor/detail/layout_ops.h"
 #include "tessera/dtensor/detail/op_plan.h"
 #include "tessera/dtensor/detail/recorded_op.h"
+#include "tessera/dtensor/detail/site.h"
 #include "tessera/dtensor/detail/stages.h"
 #include "tessera/dtensor/grad_mode.h"
 
@@ -26,6 +27,7 @@ class AnyOp::Application {
     for (const DTensor* x : operands) {
       const TensorState& state = state_of(*x);
       remembers_ |= state.reduced.defined();
+      if (state.site) site_ = state.site.get();
       spans_stages_ |= stage_of(state.mesh) != stage_of(state_of(*operands[0]).mesh);
       records_ |= position++ != parts_.traits.layout_operand && state.history.node;
     }
@@ -36,6 +38,9 @@ class AnyOp::Application {
 
   /// Whether the operands may have to come to one stage of a pipeline first.
   bool spans_stages() const { return spans_stages_ && parts_.traits.role != Role::redistribution; }
+
+  /// The site of an operand, if a plan is to steer the op.
+  const Site* steering_site() const { return site_ && recording_->steers() ? site_ : nullptr; }
 
   /// Without a gradient of its own, an op is differentiated step by step.
   bool is_recorded_in_steps() const {
@@ -81,8 +86,8 @@ class AnyOp::Application {
   }
 
   [[gnu::noinline]] OpShards run_through_recomputation(const Call& call) const {
-    const bool is_costly = parts_.traits.is_product || parts_.traits.planner != nullptr;
-    return recording_->kernel_runner(call, is_costly, [&] { return run_own_kernel(call); });
+    return recording_->kernel_runner(call, parts_.traits.is_costly(),
+                                     [&] { return run_own_kernel(call); });
   }
 
   [[gnu::always_inline]] OpShards run_own_kernel(const Call& call) const {
@@ -196,6 +201,7 @@ class AnyOp::Application {
   /// Whether an operand remembers a reduction.
   bool remembers_ = false;
   bool spans_stages_ = false;
+  const Site* site_ = nullptr;
   const Recording* recording_;
   Capture* capture_;
   std::vector<CapturedValue> captured_;
@@ -221,6 +227,9 @@ DTensor AnyOp::apply(const Operands& operands, const void* attributes, std::vect
   if (application.spans_stages()) [[unlikely]] {
     const std::vector<DTensor> together = on_latest_stage(operands, parts_.traits.layout_operand);
     if (!together.empty()) return apply(together, attributes, all);
+  }
+  if (const Site* site = application.steering_site()) [[unlikely]] {
+    return hand_out(site->steer({*this, operands, attributes, in_place}));
   }
   if (application.is_recorded_in_steps()) return hand_out(application.run_recorded_steps());
   application.capture_operands();

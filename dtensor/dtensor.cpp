@@ -19,6 +19,8 @@ using detail::state_of;
 namespace {
 
 void refuse_stored_gradient(std::string_view op) {
+  // A plan, unlike a graph, does not have to do this again.
+  if (detail::current_capture() == nullptr) return;
   detail::refuse_capture(op,
                          "it uses the gradient that a leaf has stored, as optimizers and clipping "
                          "do; do that outside, or compute with grad(output, inputs)");
@@ -142,6 +144,7 @@ DTensor DTensor::detach() const {
   copy.state_->reduced = state_->reduced;
   copy.state_->provenance = state_->provenance;
   copy.state_->captured = state_->captured;
+  copy.state_->site = state_->site;
   copy.state_->version = state_->version;
   return copy;
 }

@@ -120,6 +120,9 @@ struct OpTraits {
   bool is_product = false;
   /// Its kernel is called on `meta` too, where a dry run counts its work, and is trusted.
   bool is_built_in = false;
+
+  /// Whether a recomputation of the cheap ops alone keeps its results.
+  bool is_costly() const { return is_product || planner != nullptr; }
 };
 
 /// An op, whatever the type of its attributes.

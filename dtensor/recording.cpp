@@ -106,9 +106,13 @@ bool has_floating(const Operands& tensors) {
 }
 
 void refuse_capture(std::string_view op, std::string_view why) {
-  if (current_capture() == nullptr) return;
+  const Recording& recording = RankContext::current().state<Recording>();
+  const bool is_listed = recording.lists_ops && recording.steers();
+  if (recording.capture == nullptr && !is_listed) return;
   const std::string_view called = RankContext::current().state<EngineMode>().composition;
-  fail("capture: {} cannot be captured, since {}", called.empty() ? op : called, why);
+  if (!called.empty()) op = called;
+  if (is_listed) fail("find_plan: {} cannot be planned, since {}", op, why);
+  fail("capture: {} cannot be captured, since {}", op, why);
 }
 
 void note_raw_read(const DTensor& x) {

@@ -7,6 +7,7 @@
 #include "tessera/dtensor/detail/built_in.h"
 #include "tessera/dtensor/detail/layout_ops.h"
 #include "tessera/dtensor/detail/route.h"
+#include "tessera/dtensor/detail/site.h"
 #include "tessera/dtensor/detail/stages.h"
 #include "tessera/dtensor/detail/tensor_state.h"
 
@@ -95,6 +96,7 @@ PendingDTensor::PendingDTensor(const DTensor& source, const DeviceMesh& target,
     detail::state_of(result).provenance = detail::state_of(x).provenance;
   }
   kRedistribute.adopt({x}, {layout}, result);
+  if (const auto& site = detail::state_of(x).site) site->follow(x, result);
   state_ = std::make_shared<State>(std::move(transfer), result);
 }
 

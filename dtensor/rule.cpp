@@ -115,6 +115,11 @@ Rule& Rule::rearranges(const Dims& operands) {
   return allow_complex();
 }
 
+Rule& Rule::cuts_together(JointCut cut) {
+  joint_cuts_.push_back(std::move(cut));
+  return *this;
+}
+
 Rule& Rule::allow_complex() {
   allows_complex_ = true;
   return *this;

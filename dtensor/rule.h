@@ -177,6 +177,15 @@ class Rule {
   Rule& allow_complex();
   bool allows_complex() const { return allows_complex_; }
 
+  /// Factors that the op's own planner lets one mesh dim cut at once, whatever their roles. With
+  /// `zigzag`, later indices have more work. Only the search for a plan reads this.
+  struct JointCut {
+    Dims factors;
+    bool zigzag = false;
+  };
+  Rule& cuts_together(JointCut cut);
+  const std::vector<JointCut>& joint_cuts() const { return joint_cuts_; }
+
  private:
   Factor add(FactorInfo factor);
 
@@ -184,6 +193,7 @@ class Rule {
   std::vector<Term> operands_;
   std::vector<Result> results_;
   std::vector<Permission> permissions_;
+  std::vector<JointCut> joint_cuts_;
   bool widens_ = false;
   bool in_place_ = false;
   bool allows_complex_ = false;

@@ -42,6 +42,23 @@ struct PresentNames : detail::BlockNames {
   std::string shared_down;
 };
 
+void place_by_names(const Decoder& model, const DeviceMesh& mesh, const ShardOptions& options) {
+  const DecoderConfig& config = model.config();
+  if (detail::has_dim(mesh, "ep")) nn::parallelize(model, mesh["ep"], expert_parallel_plan(config));
+  if (detail::has_dim(mesh, "tp")) {
+    nn::parallelize(model, mesh["tp"], tensor_parallel_plan(config));
+    if (options.sequence_parallel)
+      nn::parallelize(model, mesh["tp"], sequence_parallel_plan(config));
+  }
+  const nn::FullyShardOptions by_block{
+      .units = {detail::family_of(config.model_type).in_blocks("")}};
+  if (detail::has_dim(mesh, "fsdp")) nn::fully_shard(model, mesh["fsdp"], by_block);
+  std::vector<std::string> replicas = {"dp", "ep", "cp"};
+  std::erase_if(replicas, [&](const std::string& name) { return !detail::has_dim(mesh, name); });
+  if (options.shard_optimizer && !replicas.empty())
+    nn::shard_optimizer(model, mesh.slice(replicas), by_block);
+}
+
 void place_on_stages(const Decoder& model, const DeviceMesh& mesh, const ShardOptions& options) {
   const int64_t stages = mesh.size("pp") * options.stages_per_rank;
   if (options.stages_per_rank < 1 || stages > nn::kMaxPipelineForwards) {
@@ -141,20 +158,11 @@ nn::StagePlan stage_plan(const DecoderConfig& config, int stages, const StagePla
 }
 
 void shard(const Decoder& model, const DeviceMesh& mesh, const ShardOptions& options) {
-  const DecoderConfig& config = model.config();
-  if (detail::has_dim(mesh, "ep")) nn::parallelize(model, mesh["ep"], expert_parallel_plan(config));
-  if (detail::has_dim(mesh, "tp")) {
-    nn::parallelize(model, mesh["tp"], tensor_parallel_plan(config));
-    if (options.sequence_parallel)
-      nn::parallelize(model, mesh["tp"], sequence_parallel_plan(config));
+  if (options.searched && (options.sequence_parallel || options.shard_optimizer)) {
+    detail::fail(
+        "shard: a searched plan decides on sequence_parallel and shard_optimizer; leave them out");
   }
-  const nn::FullyShardOptions by_block{
-      .units = {detail::family_of(config.model_type).in_blocks("")}};
-  if (detail::has_dim(mesh, "fsdp")) nn::fully_shard(model, mesh["fsdp"], by_block);
-  std::vector<std::string> replicas = {"dp", "ep", "cp"};
-  std::erase_if(replicas, [&](const std::string& name) { return !detail::has_dim(mesh, name); });
-  if (options.shard_optimizer && !replicas.empty())
-    nn::shard_optimizer(model, mesh.slice(replicas), by_block);
+  options.searched ? options.searched->apply(model, mesh) : place_by_names(model, mesh, options);
   if (detail::has_dim(mesh, "pp")) place_on_stages(model, mesh, options);
   if (options.bfloat16) nn::mixed_precision(model);
   for (const nn::NamedParameter& named : model.named_parameters())

@@ -3,6 +3,7 @@
 #include "tessera/models/decoder.h"
 #include "tessera/nn/parallelize.h"
 #include "tessera/pipeline/stages.h"
+#include "tessera/search/plan.h"
 
 namespace tessera::models {
 
@@ -43,6 +44,8 @@ struct ShardOptions {
   int64_t length = 0;
   /// If there is one, it takes the place of the balanced plan.
   nn::StagePlan stages = {};
+  /// If there is one, it takes the place of all plans but that of the stages.
+  std::optional<search::Plan> searched = {};
 };
 
 /// Places a model that has no weights yet. The mesh dims "tp" and "ep" cut them by the plans above,

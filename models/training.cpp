@@ -12,6 +12,7 @@
 #include "tessera/moe/load_balancing.h"
 #include "tessera/nn/clipping.h"
 #include "tessera/ops/ops.h"
+#include "tessera/search/plan.h"
 
 namespace tessera::models {
 namespace {
@@ -63,15 +64,35 @@ Tensor up_to_last_labels(const Tensor& labels) {
   return Tensor::from(mask, labels.shape()).to(DType::boolean);
 }
 
+PlacedBatch placed_by_names(const DeviceMesh& mesh, const Batch& batch) {
+  PlaceBatchOptions cuts{.sequence_dim = has_dim(mesh, "cp") ? "cp" : ""};
+  for (const char* name : {"dp", "fsdp", "ep"}) {
+    if (has_dim(mesh, name)) cuts.batch_dims.emplace_back(name);
+  }
+  return place_batch(batch, mesh, cuts);
+}
+
+/// Only some batches have positions and documents, so those are no inputs of the plan. Their rows
+/// follow the tokens'.
+PlacedBatch placed_by_plan(const Decoder& model, const Batch& batch) {
+  const DTensor tokens = search::input(model, "tokens", batch.tokens);
+  PlacedBatch placed;
+  if (batch.positions.defined() || batch.documents.defined()) {
+    PlaceBatchOptions cuts;
+    for (const int dim : tokens.layout().cut_dims(0).list())
+      cuts.batch_dims.push_back(tokens.mesh().names()[dim]);
+    placed = place_batch(batch, tokens.mesh(), cuts);
+  }
+  placed.tokens = tokens;
+  placed.labels = search::input(model, "labels", batch.labels);
+  return placed;
+}
+
 /// A batch as the model takes it.
 struct ModelBatch {
   ModelBatch(const Decoder& model, const Batch& batch) {
     const DeviceMesh& mesh = model.mesh();
-    PlaceBatchOptions cuts{.sequence_dim = has_dim(mesh, "cp") ? "cp" : ""};
-    for (const char* name : {"dp", "fsdp", "ep"}) {
-      if (has_dim(mesh, name)) cuts.batch_dims.emplace_back(name);
-    }
-    placed = place_batch(batch, mesh, cuts);
+    placed = search::has_plan(model) ? placed_by_plan(model, batch) : placed_by_names(mesh, batch);
     if (batch.positions.defined() || batch.documents.defined()) inputs.positions = placed.positions;
     if (batch.documents.defined()) {
       // Else every layer's attention would gather them along the sequence.
@@ -193,14 +214,22 @@ Trainer::Trainer(const Decoder& model, const TrainerOptions& options)
       optimizer_(parameters_, {.lr = options.lr}) {}
 
 DTensor Trainer::step(const Batch& batch, double lr_factor) {
-  const DTensor loss = accumulate_gradients(
+  DTensor loss = take_gradients(batch);
+  update(lr_factor);
+  return loss;
+}
+
+DTensor Trainer::take_gradients(const Batch& batch) const {
+  return accumulate_gradients(
       model_, batch,
       schedule_for(model_, at_most_rows(options_.micro_batches, batch), options_.schedule),
       options_.pipeline);
+}
+
+void Trainer::update(double lr_factor) {
   if (options_.clip > 0) nn::clip_grad_norm_async_(parameters_, options_.clip);
   optimizer_.step(lr_factor);
   optimizer_.zero_grad();
-  return loss;
 }
 
 }  // namespace tessera::models

@@ -6,7 +6,8 @@
 #include "tessera/pipeline/pipeline.h"
 
 // Every rank passes the same batch, and keeps its own share: the mesh dims "dp", "fsdp" and "ep"
-// cut the rows, and "cp" the sequence. A label is the token that follows, or `kNoLabel`.
+// cut the rows, and "cp" the sequence, unless a searched plan places the inputs "tokens" and
+// "labels". A label is the token that follows, or `kNoLabel`.
 namespace tessera::models {
 
 constexpr int64_t kNoLabel = -100;
@@ -61,6 +62,9 @@ class Trainer {
 
   /// Returns the loss before the step. The host does not wait for a GPU until that is read.
   DTensor step(const Batch& batch, double lr_factor = 1);
+  /// The two halves of a step.
+  DTensor take_gradients(const Batch& batch) const;
+  void update(double lr_factor = 1);
 
   nn::AdamW& optimizer() { return optimizer_; }
 

@@ -1,6 +1,7 @@
 #include "tessera/moe/swiglu_experts.h"
 
 #include "tessera/autograd/backward.h"
+#include "tessera/autograd/detail/recomputed_op.h"
 #include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/detail/op_plan.h"
 #include "tessera/moe/detail/composed_experts.h"
@@ -31,6 +32,8 @@ class KeptActivations {
         recording.saver, recording.kernel_runner ? nullptr : recording.saver);
     const DeviceMesh own = mesh.local();
     const auto& [tokens, weights, gate, up] = activations;
+    // A search for a plan tries the op again and again with the same attributes.
+    saved_.clear();
     for (const Tensor& x : {tokens, weights, gate, up})
       saved_.emplace_back(wrap(x, own, Layout::replicated(x.shape(), own.shape())));
   }
@@ -101,6 +104,7 @@ Rule experts_rule(const Signature& call) {
   Rule::Term tokens;
   for (int dim = 0; dim + 1 < chosen.size(); ++dim)
     tokens.emplace_back(is_backward ? rule.reduced(chosen[dim]) : rule.free(chosen[dim]));
+  for (const Rule::Dim& dim : tokens) rule.cuts_together({{dim.factors[0], experts}});
   Rule::Term picks = tokens;
   tokens.emplace_back(width);
   picks.emplace_back(rule.whole(chosen.back()));
@@ -164,7 +168,7 @@ OpShards run_experts(const Call& call, const ExpertsCall& a) {
   const std::shared_ptr<const RoutingTable> table = table_for(call);
   const LocalExperts experts(*table, call[kGateUp], call[kDown]);
   const ExpertActivations activations = experts.project(call[kTokens], call[kWeights]);
-  if (a.kept) a.kept->keep(table, activations, call.plan().mesh);
+  if (a.kept && !is_in_recomputed_op()) a.kept->keep(table, activations, call.plan().mesh);
   return experts.answer(activations).reshape(call.shape());
 }
 
@@ -232,7 +236,8 @@ Gradients experts_gradient(const OpBackward& backward, const ExpertsCall& a) {
   const auto total = [&](int i) { return is_eager ? backward.plain().totals[i] : nullptr; };
   const ExpertsBackward wanted{backward.needs(kTokens) || backward.needs(kWeights),
                                backward.needs(kGateUp) || backward.needs(kDown),
-                               is_eager ? a.kept : nullptr, total(kGateUp), total(kDown)};
+                               is_eager && a.kept && a.kept->table() ? a.kept : nullptr,
+                               total(kGateUp), total(kDown)};
   const Tensors results = kExpertsBackward.apply(operands, wanted);
   Gradients grads(kGrad);
   if (wanted.of_tokens)

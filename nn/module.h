@@ -12,6 +12,7 @@
 
 namespace tessera::detail {
 struct LowRankAdapter;
+class Steering;
 struct StagePlacer;
 }  // namespace tessera::detail
 
@@ -71,6 +72,7 @@ class Module {
 
  private:
   friend struct detail::LowRankAdapter;
+  friend class detail::Steering;
 
   void check_name(const std::string& name) const;
 
@@ -80,6 +82,8 @@ class Module {
   /// An adapter comes and goes after the constructor.
   mutable std::vector<NamedParameter> parameters_;
   std::vector<std::pair<std::string, const Module*>> parts_;
+  /// Of the model that a searched plan was applied to.
+  mutable std::shared_ptr<detail::Steering> steering_;
 };
 
 /// While it lives, traces and dry runs put what this rank does down to that module, and its

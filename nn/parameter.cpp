@@ -162,6 +162,12 @@ const DTensor& Parameter::stored() const {
 
 DTensor Parameter::value() const {
   if (!defined()) return {};
+  DTensor x = value_without_site();
+  detail::state_of(x).site = state_->site;
+  return x;
+}
+
+DTensor Parameter::value_without_site() const {
   if (state_->quantized) {
     const DTensor wide = dequantize(*state_->quantized);
     return *state_->quantizes_transposed ? wide.t() : wide;

@@ -66,6 +66,7 @@ class Parameter {
   friend struct detail::ParameterState;
 
   detail::ParameterState& state() const;
+  DTensor value_without_site() const;
 
   std::shared_ptr<detail::ParameterState> state_;
 };

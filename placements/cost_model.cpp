@@ -12,15 +12,17 @@ namespace {
 
 struct Prices {
   Prices() {
-    if (const auto named = detail::hardware_setting()) take(*named);
+    if (const auto setting = detail::hardware_setting()) take(*setting);
   }
 
   void take(const Hardware& hardware) {
+    named = hardware;
     if (is_set_by_user) return;
     meta = cost_model_of(hardware);
     (hardware.device == Device::cuda ? cuda : cpu) = meta;
   }
 
+  std::optional<Hardware> named;
   bool is_set_by_user = false;
   CostModel cpu;
   CostModel cuda = cost_model_of(load_hardware("h100"));
@@ -73,6 +75,8 @@ void set_own_hardware(const Hardware& hardware) {
   prices().take(hardware);
   ++prices().version;
 }
+
+const std::optional<Hardware>& own_hardware() { return prices().named; }
 
 double work_rate(const CostModel& model, double work, std::span<const DType> dtypes) {
   // The work of a look-up may come to 2 as well, but its indices are integers.

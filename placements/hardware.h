@@ -52,6 +52,8 @@ std::optional<Hardware> hardware_setting();
 uint64_t hardware_setting_hash();
 /// Makes the calling rank plan for `hardware`, unless it has been given a cost model.
 void set_own_hardware(const Hardware& hardware);
+/// That hardware, or else what `TESSERA_HARDWARE` names, if anything.
+const std::optional<Hardware>& own_hardware();
 /// Errors start with `source`.
 void check_hardware(const Hardware& hardware, const std::string& source);
 }  // namespace detail

@@ -30,6 +30,8 @@ add_test(NAME simulated COMMAND tessera-tests "--source-file-exclude=${second_ha
 add_test(NAME simulated-ops COMMAND tessera-tests "--source-file=${second_half}")
 set(long_pipelines --no-skip --source-file=*/models/pipeline_test.cpp --test-case=twenty*)
 add_test(NAME simulated-pipelines CONFIGURATIONS long COMMAND tessera-tests ${long_pipelines})
+add_test(NAME every-plan-dry-run CONFIGURATIONS long
+         COMMAND tessera-tests --no-skip --source-file=*/search/optimum_test.cpp)
 add_test(NAME custom-op COMMAND tessera-custom-op)
 add_test(NAME bound-threads COMMAND tessera-tests --no-skip "--source-file=*/cores_test.cpp")
 set_tests_properties(bound-threads PROPERTIES ENVIRONMENT OMP_PROC_BIND=true)

@@ -20,6 +20,7 @@ struct Terms {
     const Rule::Dim head = Rule::Dim::product({key_head, rule.reduced(shape[1] / key_heads)});
     const Rule::Factor queries = rule.whole(shape[2]);
     const Rule::Factor keys = rule.whole(call.shapes[1][2]);
+    sequences = {queries, keys};
     const Rule::Factor depth = rule.whole(shape[3]);
     const Rule::Factor value_depth = rule.whole(call.shapes[2][3]);
     operands = {{batch, head, queries, depth},
@@ -45,6 +46,7 @@ struct Terms {
   std::vector<Rule::Term> operands;
   Rule::Term out;
   Rule::Term lse;
+  Dims sequences;
 };
 
 DimLayout outside(const DimLayout& dim, MeshDimSet dims) {
@@ -261,7 +263,8 @@ Rule attention_rule(const Signature& call) {
   const AttentionSettings settings = AttentionSettings::of(call);
   Rule rule;
   const Terms terms(rule, call, settings.extras);
-  return rule.result(terms.out, call.dtypes[0])
+  return rule.cuts_together({terms.sequences, settings.causal})
+      .result(terms.out, call.dtypes[0])
       .result(terms.out, settings.kept_dtype)
       .result(terms.lse, compute_type(call.dtypes[0]));
 }

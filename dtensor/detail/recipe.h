@@ -15,6 +15,8 @@ struct Recipe {
   std::function<DTensor()> make;
   /// If there is one, it is set when an op saves the recipe.
   std::shared_ptr<bool> was_saved = {};
+  /// If there is one, `make` remembers the tensor in it, and makes nothing once it is defined.
+  std::shared_ptr<DTensor> made = {};
 };
 
 /// The number of an in-place write, above that of every earlier one on any thread.
@@ -42,10 +44,18 @@ struct Recording {
   bool recomputes = false;
   /// Whether its first run was captured. The second is not, but must save the same tensors.
   bool recomputes_captured = false;
+  /// Whether a plan has steered the op under way, whose steps are then left to the engine.
+  bool is_in_steered_op = false;
+  /// Whether a search is trying the model, which must keep nothing of that, and whether it is
+  /// listing the step's ops, and so refuses what a capture refuses.
+  bool is_trial = false;
+  bool lists_ops = false;
   /// Whether the gradient function under way has read a tensor without its history.
   bool has_read_raw = false;
   /// While a function is recomputed: the writes since its first run, which it must not see.
   Run forbidden_writes;
+
+  bool steers() const { return !is_in_steered_op && (!in_backward || recomputes); }
 
   void check_unchanged(std::string_view op, const TensorState& state) const {
     if (state.version >= forbidden_writes.begin && state.version < forbidden_writes.end) {

@@ -120,6 +120,9 @@ void assign(DTensor& x, const DTensor& result) {
   TensorState& state = state_of(x);
   if (const Capture* capture = current_capture())
     capture->refuse_constant("the target of an in-place op", x);
+  // Only a plan's steering makes them differ.
+  if (result.layout().dims() != state.layout.dims())
+    return assign(x, result.redistribute(state.mesh, state.layout.reduced()));
   const bool is_laid_out = result.layout() == state.layout || is_strict();
   const DTensor values = is_laid_out ? result : made_pending(result, state.layout);
   const TensorState& next = state_of(values);
@@ -132,6 +135,8 @@ void assign(DTensor& x, const DTensor& result) {
   state.provenance = state_of(result).provenance;
   state.provenance.part_since_seeding = std::max(state.provenance.part_since_seeding, part);
   state.captured = state_of(result).captured;
+  // A buffer, which outlives the step, does not become a part of it.
+  if (state.site || is_grad_enabled()) state.site = state_of(result).site;
   state.version = next_write();
   if (is_grad_enabled()) state.history = state_of(result).history;
 }

@@ -11,6 +11,8 @@
 
 namespace tessera::detail {
 
+class Site;
+
 /// What the handles of one tensor share.
 struct TensorState {
   TensorState(Tensor&& shard, DeviceMesh mesh, Layout layout)
@@ -30,6 +32,7 @@ struct TensorState {
   Provenance provenance;
   Edge history;
   CapturedValue captured;
+  std::shared_ptr<const Site> site;
   /// If set, backward calls it in place of keeping the data.
   std::shared_ptr<const Recipe> recipe;
   /// The number of the last write to it; -1 before any.
@@ -101,7 +104,7 @@ void check_layout(std::string_view op, const Layout& layout, const DeviceMesh& m
 
 /// Refuses an in-place `op` on a leaf while gradients are being recorded.
 void check_in_place(std::string_view op, const DTensor& x);
-/// Gives `x` the values of `result`, which is cut like it, and its history if gradients are being
+/// Gives `x` the values of `result`, in its own cuts, and that history if gradients are being
 /// recorded. Outside strict mode, `x` keeps its pending reduction.
 void assign(DTensor& x, const DTensor& result);
 /// Before its shard is changed in place: forgets what was derived from the old values.

@@ -2,6 +2,8 @@
 
 // BERT, and so all-MiniLM-L6-v2. Its parameters have the names that transformers gives them.
 
+#include "tessera/base/error.h"
+
 #include "examples/encoders/encoder.h"
 
 namespace tessera::examples {

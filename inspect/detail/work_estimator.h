@@ -19,6 +19,8 @@ class WorkEstimator final : public OwnWorkSink {
   void fill_in(DryRunReport& report) const;
   /// The seconds so far.
   double now() const { return now_; }
+  /// Those of them in which it has waited.
+  double waited() const { return earlier_.all.waiting_seconds + current_.all.waiting_seconds; }
 
   void on_kernel(const KernelEvent& kernel) override;
   void on_collective(const CollectiveEvent& collective) override;

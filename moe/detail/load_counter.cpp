@@ -1,5 +1,6 @@
 #include "tessera/moe/detail/load_counter.h"
 
+#include "tessera/dtensor/detail/recipe.h"
 #include "tessera/dtensor/detail/route.h"
 #include "tessera/dtensor/detail/stages.h"
 #include "tessera/ops/detail/support.h"
@@ -22,6 +23,7 @@ const BuiltIn<Counting> kCountPicks({.name = "count_picks",
 }  // namespace
 
 void LoadCounter::add(const DTensor& picks) {
+  if (RankContext::current().state<Recording>().is_trial) return;
   const DeviceMesh& mesh = picks.mesh();
   if (Staging::current().running && is_on_all_stages(mesh)) {
     fail(

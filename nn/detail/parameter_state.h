@@ -9,6 +9,7 @@
 namespace tessera::detail {
 
 class Gatherer;
+class Site;
 
 struct ParameterState {
   Shape shape;
@@ -34,6 +35,9 @@ struct ParameterState {
   DTensor stand_in = {};
   /// Of the value to compute with, once that has been asked for.
   std::optional<Layout> used_layout = {};
+
+  /// Of its values, under a searched plan.
+  std::shared_ptr<const Site> site = {};
 
   /// It gets its value without `requires_grad`, as under an adapter.
   bool starts_frozen = false;

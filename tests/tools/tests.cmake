@@ -13,7 +13,7 @@ if(TESSERA_HAS_MPI)
 endif()
 
 # The programs for models, simulated and under the launcher.
-foreach(script generate train fine_tune resume export warnings bad_input)
+foreach(script generate train fine_tune resume export warnings bad_input automatic)
   set(command "${CMAKE_CURRENT_LIST_DIR}/${script}.sh" $<TARGET_FILE_DIR:tessera-train>)
   add_test(NAME program-${script} COMMAND ${command})
   if(TESSERA_HAS_MPI)

@@ -156,8 +156,12 @@ Estimate Estimator::estimate(const Candidate& candidate, const StepSample& sampl
     }
   }
 
-  const auto tokens = detail::ceil_div(job_.batch, candidate.micro_batches * candidate.replicas()) *
-                      detail::ceil_div(job_.length, candidate.cp * candidate.tp);
+  // A searched plan is taken to spread the tokens evenly.
+  const int64_t rows = detail::ceil_div(job_.batch, candidate.micro_batches);
+  const auto tokens = candidate.searched
+                          ? detail::ceil_div(rows * job_.length, candidate.dp)
+                          : detail::ceil_div(rows, candidate.replicas()) *
+                                detail::ceil_div(job_.length, candidate.cp * candidate.tp);
   const auto stream_bytes =
       static_cast<double>(tokens * job_.config.width * (job_.bfloat16 ? 2 : 4));
   const nn::PipelineTimeline timeline = schedule.timeline(

@@ -2,13 +2,15 @@
 // fit.
 
 #include <algorithm>
+#include <cctype>
 #include <cstdio>
+#include <cstring>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include "tools/common/command_line.h"
-#include "tools/plan/search.h"
+#include "tools/plan/automatic.h"
 
 namespace {
 
@@ -28,6 +30,12 @@ struct Flags {
     parser.add_switch("--print-hardware", prints_hardware,
                       "Print that hardware as such a file, and end");
     parser.add_text("--mesh", mesh, "Report in full on this one mesh, such as fsdp=64,tp=8");
+    parser.add_real("--memory", memory,
+                    "The bytes that a rank may hold, such as 70e9; by default the hardware's");
+    parser.add_switch("--auto", searches,
+                      "Search for a plan too, and show it beside the hand plans or for --mesh");
+    parser.add_path("--plan", plan,
+                    "With --auto: keep the plan in this file, for tessera-train --plan");
     parser.add_number("--micro-batches", given.micro_batches,
                       "The parts in which a step's rows pass through the model", 1, 1 << 16);
     given.flags.add_to(parser);
@@ -43,6 +51,9 @@ struct Flags {
 
   void complete(const FlagParser& parser) {
     given.flags.complete(parser);
+    if (parser.was_given("--memory") && !(memory >= 1 && memory <= 1e18))
+      throw Error(fmt::format("--memory {} must be a number of bytes, such as 70e9", memory));
+    if (!plan.empty() && !searches) throw Error("--plan keeps a searched plan; add --auto");
     given.fixes_schedule = parser.was_given("--schedule");
     given.fixes_stages_per_rank = parser.was_given("--stages-per-rank");
   }
@@ -55,6 +66,9 @@ struct Flags {
   std::string hardware = "h100";
   bool prints_hardware = false;
   std::string mesh;
+  double memory = 0;
+  bool searches = false;
+  std::string plan;
   Constraints given;
   bool json = false;
   bool float32 = false;
@@ -66,21 +80,40 @@ constexpr int64_t kMostBlocksRun = 4096;
 
 double gigabytes(int64_t bytes) { return static_cast<double>(bytes) / 1e9; }
 
-nlohmann::ordered_json as_json(const PlannedJob& job, const Candidate& candidate, double seconds,
-                               int64_t peak_bytes) {
-  return {{"step_seconds", seconds},
-          {"peak_bytes", peak_bytes},
-          {"fits", peak_bytes <= job.hardware.memory_bytes},
-          {"flags", job.flags_for(candidate)}};
+std::string as_shell_word(const std::string& text) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::strchr("_./-", c) != nullptr;
+  };
+  if (std::ranges::all_of(text, is_plain)) return text;
+  std::string word = "'";
+  for (const char c : text) word += c == '\'' ? "'\\''" : std::string(1, c);
+  return word + "'";
 }
 
-void rank_meshes(const PlannedJob& job, const Flags& flags) {
-  std::vector<Outcome> outcomes = search_meshes(job, flags.given);
+std::string flags_for(const PlannedJob& job, const Candidate& candidate, const Flags& flags) {
+  return job.flags_for(candidate) +
+         (candidate.searched ? " --plan " + as_shell_word(flags.plan.empty() ? "FILE" : flags.plan)
+                             : "");
+}
+
+nlohmann::ordered_json as_json(const PlannedJob& job, const Candidate& candidate,
+                               const Flags& flags, double seconds, int64_t peak_bytes) {
+  nlohmann::ordered_json object = {{"step_seconds", seconds},
+                                   {"peak_bytes", peak_bytes},
+                                   {"fits", peak_bytes <= job.hardware.memory_bytes},
+                                   {"flags", flags_for(job, candidate, flags)}};
+  if (candidate.searched)
+    object["plan"] = nlohmann::ordered_json::parse(to_json(*candidate.searched));
+  return object;
+}
+
+/// The quickest few that fit, and with them the searched one.
+void print_ranking(const PlannedJob& job, const Flags& flags, std::vector<Outcome> outcomes) {
   const size_t tried = outcomes.size();
-  const Outcome smallest =
-      *std::ranges::min_element(outcomes, [](const Outcome& a, const Outcome& b) {
-        return a.estimate.peak_bytes() < b.estimate.peak_bytes();
-      });
+  std::ranges::stable_sort(outcomes, [&](const Outcome& a, const Outcome& b) {
+    return is_better(job, a.estimate, b.estimate);
+  });
+  const Outcome first = outcomes[0];
   std::erase_if(outcomes, [&](const Outcome& outcome) {
     return outcome.estimate.peak_bytes() > job.hardware.memory_bytes;
   });
@@ -88,31 +121,52 @@ void rank_meshes(const PlannedJob& job, const Flags& flags) {
     throw Error(
         fmt::format("no mesh fits in {:.3g} GB: the smallest, {}, needs {:.3g} GB; use more "
                     "--ranks, or a smaller --batch or --length",
-                    gigabytes(job.hardware.memory_bytes), smallest.candidate.mesh_text(),
-                    gigabytes(smallest.estimate.peak_bytes())));
+                    gigabytes(job.hardware.memory_bytes), first.candidate.mesh_text(),
+                    gigabytes(first.estimate.peak_bytes())));
   }
-  std::ranges::stable_sort(outcomes, [](const Outcome& a, const Outcome& b) {
-    return a.estimate.seconds < b.estimate.seconds;
-  });
   const size_t fitting = outcomes.size();
-  outcomes.resize(std::min<size_t>(fitting, flags.top));
+  int64_t place = 0;
+  std::erase_if(outcomes, [&](const Outcome& outcome) {
+    return ++place > flags.top && !outcome.candidate.searched;
+  });
   if (flags.json) {
     nlohmann::ordered_json list;
     for (const auto& [candidate, estimate] : outcomes)
-      list.push_back(as_json(job, candidate, estimate.seconds, estimate.peak_bytes()));
-    return print_now(list.dump(2) + "\n");
+      list.push_back(as_json(job, candidate, flags, estimate.seconds, estimate.peak_bytes()));
+    return print_now(list.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
   }
   print_now(
       fmt::format("{} of {} meshes fit in {:.3g} GB. Times are estimates.\n\n{:>10} {:>10} {:>9} "
                   "{:>10}  flags\n",
                   fitting, tried, gigabytes(job.hardware.memory_bytes), "step (s)", "tokens/s",
                   "waiting", "peak (GB)"));
+  std::string searched;
   for (const auto& [candidate, estimate] : outcomes) {
     print_now(fmt::format("{:>10.4g} {:>10.3g} {:>8.0f}% {:>10.3g}  {}\n", estimate.seconds,
                           static_cast<double>(job.batch * job.length) / estimate.seconds,
                           100 * estimate.waiting_share(), gigabytes(estimate.peak_bytes()),
-                          job.flags_for(candidate)));
+                          flags_for(job, candidate, flags)));
+    if (candidate.searched) searched = "\n" + to_string(*candidate.searched);
   }
+  print_now(searched);
+}
+
+Outcome kept(Outcome searched, const Flags& flags) {
+  if (!flags.plan.empty()) save_plan(*searched.candidate.searched, flags.plan);
+  return searched;
+}
+
+void rank_meshes(const PlannedJob& job, const Flags& flags) {
+  std::vector<Outcome> outcomes = search_meshes(job, flags.given);
+  if (flags.searches)
+    outcomes.push_back(kept(search_automatically(job, flags.given, outcomes), flags));
+  if (outcomes.empty()) {
+    throw Error(
+        fmt::format("{} rows of {} tokens cannot keep {} ranks busy; raise --batch or --length, "
+                    "give fewer --micro-batches, or name a --mesh",
+                    job.batch, job.length, job.ranks));
+  }
+  print_ranking(job, flags, outcomes);
 }
 
 std::string by_stage(const PlannedJob& job, const Estimate& estimate) {
@@ -131,10 +185,13 @@ std::string by_stage(const PlannedJob& job, const Estimate& estimate) {
   return text;
 }
 
-void report_on(const PlannedJob& job, const Candidate& candidate, bool json) {
+void report_on(const PlannedJob& job, const Candidate& candidate, const Flags& flags) {
   const auto print = [&](double seconds, int64_t peak_bytes, const std::string& text) {
-    print_now(json ? as_json(job, candidate, seconds, peak_bytes).dump() + "\n"
-                   : job.flags_for(candidate) + "\n" + text);
+    print_now(flags.json ? as_json(job, candidate, flags, seconds, peak_bytes)
+                                   .dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) +
+                               "\n"
+                         : flags_for(job, candidate, flags) + "\n" + text +
+                               (candidate.searched ? "\n" + to_string(*candidate.searched) : ""));
   };
   if (candidate.pp > 1 || candidate.micro_batches * job.config.layers > kMostBlocksRun) {
     const Estimate estimate = Estimator(job).estimate(candidate, StepSample(job, candidate));
@@ -147,7 +204,8 @@ void report_on(const PlannedJob& job, const Candidate& candidate, bool json) {
 }
 
 void plan(const Flags& flags) {
-  const Hardware hardware = load_hardware(flags.hardware);
+  Hardware hardware = load_hardware(flags.hardware);
+  if (flags.memory > 0) hardware.memory_bytes = static_cast<int64_t>(flags.memory);
   if (flags.prints_hardware) return print_now(to_json(hardware));
   if (flags.config.empty() || flags.ranks == 0) {
     throw Error(
@@ -155,17 +213,19 @@ void plan(const Flags& flags) {
   }
   const PlannedJob job(flags.config, hardware, flags.ranks, flags.batch, flags.length,
                        !flags.float32);
-  const std::optional<Candidate> chosen =
-      flags.mesh.empty() ? std::nullopt
-                         : std::optional(job.parse_candidate(flags.mesh, flags.given.micro_batches,
-                                                             flags.given.flags));
+  std::optional<Candidate> chosen;
+  if (!flags.mesh.empty()) {
+    chosen = flags.searches
+                 ? kept(search_automatically(job, flags.given, flags.mesh), flags).candidate
+                 : job.parse_candidate(flags.mesh, flags.given.micro_batches, flags.given.flags);
+  }
   if (!flags.json) {
     print_now(fmt::format("{} weights on {} ranks, in batches of {}x{}\n", job.weights, job.ranks,
                           job.batch, job.length));
     if (job.config.experts.count > 0)
       print_now("Every expert is taken to get equally many tokens.\n");
   }
-  chosen ? report_on(job, *chosen, flags.json) : rank_meshes(job, flags);
+  chosen ? report_on(job, *chosen, flags) : rank_meshes(job, flags);
 }
 
 }  // namespace

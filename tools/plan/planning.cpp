@@ -8,6 +8,7 @@
 #include "tessera/base/error.h"
 #include "tessera/models/plans.h"
 #include "tessera/models/training.h"
+#include "tessera/search/detail/plan_data.h"
 
 #include "tools/common/parallel_flags.h"
 
@@ -38,6 +39,8 @@ int64_t count_weights(const models::DecoderConfig& config, int64_t ep) {
 
 std::string Candidate::mesh_text() const {
   std::string text;
+  if (searched)
+    return (pp > 1 ? fmt::format("pp={},", pp) : "") + detail::PlanData::of(*searched).mesh_text();
   for (const auto& [name, size] :
        {std::pair{"pp", pp}, {"dp", dp}, {"fsdp", fsdp}, {"ep", ep}, {"cp", cp}, {"tp", tp}}) {
     if (size > 1) text += fmt::format("{}{}={}", text.empty() ? "" : ",", name, size);
@@ -95,19 +98,23 @@ void PlannedJob::train(World& world, const Candidate& candidate) const {
   candidate.flags.apply_to(tried);
   const models::Decoder model(tried);
   models::shard(model, mesh,
-                {.sequence_parallel = true,
+                {.sequence_parallel = !candidate.searched,
                  .bfloat16 = bfloat16,
                  .shard_optimizer = candidate.flags.shard_optimizer,
                  .stages_per_rank = static_cast<int>(candidate.flags.stages_per_rank),
-                 .length = length});
+                 .length = length,
+                 .searched = candidate.searched});
   nn::initialize(model, mesh);
   models::Trainer trainer(model, {.clip = 1,
                                   .micro_batches = candidate.micro_batches,
                                   .schedule = candidate.flags.schedule,
                                   .pipeline = {candidate.flags.regather}});
-  // The whole batch would lie on the host, so here it takes no memory.
-  const Tensor rows = Tensor::empty({}, DType::int64, Device::meta).expand({batch, length + 1});
-  trainer.step(models::next_token_batch(rows));
+  trainer.step(batch_without_values());
+}
+
+Batch PlannedJob::batch_without_values() const {
+  return models::next_token_batch(
+      Tensor::empty({}, DType::int64, Device::meta).expand({batch, length + 1}));
 }
 
 }  // namespace tessera::tools

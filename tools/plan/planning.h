@@ -3,9 +3,10 @@
 #include <string>
 #include <vector>
 
+#include "tessera/context_parallel/batch.h"
 #include "tessera/inspect/dry_run.h"
 #include "tessera/models/config.h"
-#include "tessera/nn/module.h"
+#include "tessera/search/plan.h"
 
 #include "tools/common/parallel_flags.h"
 
@@ -22,6 +23,8 @@ struct Candidate {
   int64_t tp = 1;
   int64_t micro_batches = 1;
   ParallelFlags flags = {};
+  /// If there is one, its mesh takes the place of all dims but `pp`, and `dp` counts its ranks.
+  std::optional<search::Plan> searched = {};
 
   int64_t replicas() const { return dp * fsdp * ep; }
   int stages() const { return static_cast<int>(pp > 1 ? pp * flags.stages_per_rank : 1); }
@@ -48,6 +51,9 @@ struct PlannedJob {
 
   /// Whether a step counts the experts' loads in a forward pass of its own.
   bool counts_loads_first(const Candidate& candidate) const;
+
+  /// The whole batch would lie on the host, so this one takes no memory.
+  Batch batch_without_values() const;
 
   /// Makes the model and takes one step, in the world of a dry run.
   void train(World& world, const Candidate& candidate) const;

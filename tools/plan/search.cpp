@@ -8,7 +8,6 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include "tessera/base/error.h"
 #include "tessera/base/rank_context.h"
 
 namespace tessera::tools {
@@ -81,12 +80,6 @@ std::vector<Candidate> sensible_meshes(const PlannedJob& job, const Constraints&
       }
     }
   }
-  if (all.empty()) {
-    throw Error(
-        fmt::format("{} rows of {} tokens cannot keep {} ranks busy; raise --batch or --length, "
-                    "give fewer --micro-batches, or name a --mesh",
-                    job.batch, job.length, job.ranks));
-  }
   return all;
 }
 
@@ -158,24 +151,14 @@ class MeshSearch {
     const StepSample sample(job_, candidate);
     Estimate smallest = consider(candidate, sample);
     if (candidate.pp == 1 || !fits(smallest)) return smallest;
-    for (int64_t stages = 1; stages <= 8 && stages * candidate.pp <= job_.config.layers;
-         stages *= 2) {
-      for (const char* schedule : {stages == 1 ? "1f1b" : "interleaved", "zero-bubble"}) {
-        if (!given_.fixes_schedule) candidate.flags.schedule = schedule;
-        if (!given_.fixes_stages_per_rank) candidate.flags.stages_per_rank = stages;
-        consider(candidate, sample);
-      }
-    }
+    for (const Candidate& other : with_other_schedules(job_, candidate, given_))
+      consider(other, sample);
     return smallest;
   }
 
   Estimate consider(const Candidate& candidate, const StepSample& sample) {
     Estimate estimate = estimator_.estimate(candidate, sample);
-    const auto order = [&](const Estimate& some) {
-      return std::pair(!fits(some),
-                       fits(some) ? some.seconds : static_cast<double>(some.peak_bytes()));
-    };
-    if (best_.estimate.ranks.empty() || order(estimate) < order(best_.estimate))
+    if (best_.estimate.ranks.empty() || is_better(job_, estimate, best_.estimate))
       best_ = {candidate, estimate};
     return estimate;
   }
@@ -187,6 +170,27 @@ class MeshSearch {
 };
 
 }  // namespace
+
+std::vector<Candidate> with_other_schedules(const PlannedJob& job, Candidate candidate,
+                                            const Constraints& given) {
+  std::vector<Candidate> all;
+  for (int64_t stages = 1; stages <= 8 && stages * candidate.pp <= job.config.layers; stages *= 2) {
+    for (const char* schedule : {stages == 1 ? "1f1b" : "interleaved", "zero-bubble"}) {
+      if (!given.fixes_schedule) candidate.flags.schedule = schedule;
+      if (!given.fixes_stages_per_rank) candidate.flags.stages_per_rank = stages;
+      all.push_back(candidate);
+    }
+  }
+  return all;
+}
+
+bool is_better(const PlannedJob& job, const Estimate& a, const Estimate& b) {
+  const auto order = [&](const Estimate& some) {
+    const bool fits = some.peak_bytes() <= job.hardware.memory_bytes;
+    return std::pair(!fits, fits ? some.seconds : static_cast<double>(some.peak_bytes()));
+  };
+  return order(a) < order(b);
+}
 
 std::vector<Outcome> search_meshes(const PlannedJob& job, const Constraints& given) {
   const std::vector<Candidate> meshes = sensible_meshes(job, given);

@@ -21,7 +21,14 @@ struct Outcome {
 };
 
 /// For each sensible mesh, the fastest way to use it that fits in memory, or else the smallest.
-/// There is at least one. It shows its progress on the standard error.
+/// It shows its progress on the standard error.
 std::vector<Outcome> search_meshes(const PlannedJob& job, const Constraints& given);
+
+/// `candidate` with each schedule and number of stages for a rank that `given` leaves open.
+std::vector<Candidate> with_other_schedules(const PlannedJob& job, Candidate candidate,
+                                            const Constraints& given);
+
+/// The faster of two that fit, the one that fits, or the smaller.
+bool is_better(const PlannedJob& job, const Estimate& a, const Estimate& b);
 
 }  // namespace tessera::tools

@@ -15,7 +15,7 @@ constexpr int64_t kSampledMicroBatches = 3;
 
 /// Leaves `config` the blocks at its ends, and between them one of each kind. Returns for each
 /// block the one that stands for it.
-std::vector<int64_t> shorten(models::DecoderConfig& config, const ParallelFlags& flags) {
+std::vector<int64_t> shorten(models::DecoderConfig& config, const Candidate& candidate) {
   const auto window = [&](int64_t layer) {
     return config.windows.empty() ? std::nullopt : config.windows[layer];
   };
@@ -26,7 +26,7 @@ std::vector<int64_t> shorten(models::DecoderConfig& config, const ParallelFlags&
     const auto stands_for_it = [&](int64_t other) {
       return other >= kEndBlocks && window(other) == window(layer) &&
              config.experts.is_in_layer(other) == config.experts.is_in_layer(layer) &&
-             flags.recompute_every == 1;
+             candidate.flags.recompute_every == 1 && !candidate.searched;
     };
     const auto found = layer + kEndBlocks >= config.layers
                            ? kept.end()
@@ -134,7 +134,7 @@ StepSample::StepSample(const PlannedJob& job, const Candidate& candidate) {
   one_stage.flags.regather = candidate.flags.regather.value_or(candidate.pp == 1);
   PlannedJob small = job;
   small.batch = detail::ceil_div(job.batch, candidate.micro_batches) * one_stage.micro_batches;
-  stand_ins_ = shorten(small.config, candidate.flags);
+  stand_ins_ = shorten(small.config, candidate);
   weights_ = count_weights(small.config, candidate.ep);
 
   const detail::Family& family = detail::family_of(job.config.model_type);

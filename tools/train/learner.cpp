@@ -13,16 +13,6 @@
 namespace tessera::tools {
 namespace {
 
-models::DecoderConfig config_for(const TrainFlags& flags,
-                                 const std::optional<models::ModelFolder>& folder) {
-  models::DecoderConfig config = folder ? folder->config : flags.llama();
-  config.dropout = flags.dropout;
-  if (flags.balance_loss >= 0) config.experts.balance_loss = flags.balance_loss;
-  config.experts.z_loss = flags.z_loss;
-  flags.parallel.apply_to(config);
-  return config;
-}
-
 /// The patterns of the layers that `--lora-layers` names by their ends.
 std::vector<std::string> adapted_layers(const std::string& names,
                                         const models::DecoderConfig& config) {
@@ -54,20 +44,35 @@ models::TrainerOptions trainer_options(const TrainFlags& flags, const DeviceMesh
 
 }  // namespace
 
-Learner::Learner(const TrainFlags& flags, const std::optional<models::ModelFolder>& folder,
-                 const DeviceMesh& mesh)
-    : model(config_for(flags, folder)) {
+models::DecoderConfig config_for(const TrainFlags& flags,
+                                 const std::optional<models::ModelFolder>& folder) {
+  models::DecoderConfig config = folder ? folder->config : flags.llama();
+  config.dropout = flags.dropout;
+  if (flags.balance_loss >= 0) config.experts.balance_loss = flags.balance_loss;
+  config.experts.z_loss = flags.z_loss;
+  flags.parallel.apply_to(config);
+  return config;
+}
+
+void adapt(const models::Decoder& model, const TrainFlags& flags) {
   if (flags.lora > 0) {
     nn::add_lora(model, {adapted_layers(flags.lora_layers, model.config()), flags.lora,
                          flags.lora_alpha > 0 ? std::optional(flags.lora_alpha) : std::nullopt});
   }
   if (flags.int8) nn::quantize(model);
+}
+
+Learner::Learner(const TrainFlags& flags, const std::optional<models::ModelFolder>& folder,
+                 const DeviceMesh& mesh, const std::optional<search::Plan>& plan)
+    : model(config_for(flags, folder)) {
+  adapt(model, flags);
   models::shard(model, mesh,
                 {.sequence_parallel = flags.sequence_parallel,
                  .bfloat16 = flags.bfloat16,
                  .shard_optimizer = flags.parallel.shard_optimizer,
                  .stages_per_rank = static_cast<int>(flags.parallel.stages_per_rank),
-                 .length = flags.length});
+                 .length = flags.length,
+                 .searched = plan});
   manual_seed(flags.seed);
   folder ? void(folder->load_weights(model)) : nn::initialize(model, mesh);
   if (!flags.int8) trainer.emplace(model, trainer_options(flags, mesh));

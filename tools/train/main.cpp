@@ -18,6 +18,7 @@
 #include "tools/train/metrics.h"
 #include "tools/train/progress.h"
 #include "tools/train/run_outputs.h"
+#include "tools/train/searched_plan.h"
 
 namespace {
 
@@ -32,14 +33,18 @@ class TrainingRun {
       : world_(world),
         flags_(flags),
         speaks_(world.rank() == 0),
-        mesh_(world, flags.mesh_dims(), {.device = flags.device}),
         tokens_{.batch = flags.batch, .length = flags.length, .vocabulary = 256} {
+    if (!flags.chooses_mesh())
+      mesh_ = DeviceMesh(world, flags.mesh_dims(), {.device = flags.device});
     if (!flags.init.empty()) open_model_folder();
     if (flags.steps > 0) batches_.emplace(flags, tokens_);
     if (!flags.eval.empty()) evaluation_.emplace(flags, tokens_);
     outputs_.emplace(world, flags, folder_);
+    if (flags.has_searched_plan()) plan_ = searched_plan(world, flags, folder_);
+    if (flags.chooses_mesh())
+      mesh_ = DeviceMesh(world, plan_->mesh_dims(), {.device = flags.device});
     if (flags.compare && speaks_) alone_.emplace(flags, folder_, mesh_.local());
-    learner_.emplace(flags, folder_, mesh_);
+    learner_.emplace(flags, folder_, mesh_, plan_);
     if (learner_->trainer) {
       state_.add("model", learner_->model);
       state_.add("optimizer", learner_->trainer->optimizer(), learner_->model);
@@ -121,6 +126,7 @@ class TrainingRun {
         weights, flags_.lora > 0 ? fmt::format(" ({} in adapters)", trained) : "",
         batches_ ? " on " + batches_->size_in_words() : "", flags_.batch, flags_.length,
         find_launcher() ? "the" : "a simulated", to_string(mesh_)));
+    if (plan_) say(to_string(*plan_) + "\n");
     if (!flags_.run.empty() && done_ > 0)
       say(fmt::format("resumed after {} of {} steps from {}\n", done_, flags_.steps, flags_.run));
   }
@@ -214,6 +220,7 @@ class TrainingRun {
   const TrainFlags& flags_;
   bool speaks_;
   DeviceMesh mesh_;
+  std::optional<search::Plan> plan_;
   std::optional<models::ModelFolder> folder_;
   /// How text becomes the model's tokens.
   models::JsonlOptions tokens_;

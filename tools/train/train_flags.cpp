@@ -9,6 +9,7 @@
 
 #include "tessera/checkpoint/checkpoint.h"
 #include "tessera/models/model_folder.h"
+#include "tessera/search/plan.h"
 
 #include "tools/common/command_line.h"
 
@@ -97,7 +98,12 @@ void TrainFlags::add_to(FlagParser& parser) {
   parser.add_text(
       "--mesh", mesh,
       "Of pp, dp, fsdp, ep, cp and tp, such as dp=2,tp=2; simulated unless under mpirun. A "
-      "dim left out is 1, and -1 takes the rest");
+      "dim left out is 1, and -1 takes the rest. With auto, it searches for a mesh and a plan; "
+      "auto=4 simulates 4 ranks");
+  parser.add_real("--memory", memory,
+                  "Search for a plan within so many bytes on each rank, such as 70e9");
+  parser.add_path("--plan", plan,
+                  "Use the plan in this file; if there is none, search for one and keep it there");
   parser.add_device(device);
   parser.add_number("--steps", steps, "Optimizer steps; 0 only evaluates", 0, kMostSteps);
   parser.add_number("--seed", seed, "For the weights, the batches, dropout and the sample", 0,
@@ -168,6 +174,21 @@ void TrainFlags::add_to(FlagParser& parser) {
                   "At the end, write the adapters as a folder that PEFT loads");
 }
 
+void TrainFlags::check_search(const FlagParser& parser) {
+  if (parser.was_given("--memory") && !(memory >= 1 && std::isfinite(memory)))
+    throw Error(fmt::format("--memory {} must be a number of bytes, such as 70e9", memory));
+  if (!has_searched_plan()) return;
+  if (!parser.was_given("--mesh")) mesh = "auto";
+  if (chooses_mesh() && mesh_dims().size() > 1)
+    throw Error("--mesh: auto stands for the whole mesh; give it alone");
+  for (const char* flag : {"--sequence-parallel", "--shard-optimizer", "--recompute",
+                           "--recompute-every", "--recompute-cheap-ops", "--int8"}) {
+    if (parser.was_given(flag))
+      throw Error(
+          fmt::format("{} cannot go with --mesh auto, --memory or --plan; leave it out", flag));
+  }
+}
+
 void TrainFlags::check_data(const FlagParser& parser) {
   if (parser.was_given("--text") && parser.was_given("--data"))
     throw Error("--text cannot go with --data; leave one out");
@@ -208,7 +229,8 @@ void TrainFlags::check_experts(const FlagParser& parser) {
   }
   const bool is_asked = parser.was_given("--top-experts") || parser.was_given("--balance-loss") ||
                         parser.was_given("--z-loss");
-  const bool has_ep = std::ranges::count(mesh_dims(), "ep", &MeshDim::name) > 0;
+  const bool has_ep =
+      !has_searched_plan() && std::ranges::count(mesh_dims(), "ep", &MeshDim::name) > 0;
   if (!is_asked && !has_ep) return;
   if ((init.empty() ? experts : models::ModelFolder(init).config.experts.count) > 0) return;
   if (is_asked) {
@@ -280,6 +302,7 @@ void TrainFlags::complete(FlagParser& parser, int argc, char** argv) {
     parser.parse(argc, argv);
   }
   parallel.complete(parser);
+  check_search(parser);
   has_micro_batches = parser.was_given("--micro-batches") || micro_batches > 1;
   if (std::ranges::count(mesh_dims(), "pp", &MeshDim::name) == 0) {
     for (const char* flag : {"--schedule", "--stages-per-rank"}) {
@@ -317,9 +340,18 @@ void TrainFlags::complete(FlagParser& parser, int argc, char** argv) {
   }
 }
 
-std::vector<MeshDim> TrainFlags::mesh_dims() const { return parse_training_mesh(mesh); }
+std::vector<MeshDim> TrainFlags::mesh_dims() const {
+  // A plan's dims have any names.
+  return has_searched_plan() ? parse_mesh_dims(mesh == "auto" ? "auto=-1" : mesh)
+                             : parse_training_mesh(mesh);
+}
 
-int TrainFlags::simulated_ranks() const { return simulated_ranks_for(mesh, mesh_dims()); }
+int TrainFlags::simulated_ranks() const {
+  const bool follows_plan =
+      mesh == "auto" && !plan.empty() && !find_launcher() && std::filesystem::exists(plan);
+  return simulated_ranks_for(follows_plan ? "of " + plan : mesh,
+                             follows_plan ? search::load_plan(plan).mesh_dims() : mesh_dims());
+}
 
 models::DecoderConfig RunSettings::llama() const {
   const int64_t key_heads = kv_heads > 0 ? kv_heads : heads % 2 == 0 ? heads / 2 : heads;

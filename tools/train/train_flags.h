@@ -71,10 +71,16 @@ struct TrainFlags : RunSettings {
   /// checks them all.
   void complete(FlagParser& parser, int argc, char** argv);
 
+  /// With `chooses_mesh`, it is the one dim "auto".
   std::vector<MeshDim> mesh_dims() const;
+  bool chooses_mesh() const { return mesh == "auto" || mesh.starts_with("auto="); }
+  bool has_searched_plan() const { return chooses_mesh() || memory > 0 || !plan.empty(); }
   int simulated_ranks() const;
 
   std::string mesh = "dp=-1";
+  /// In bytes; zero for the hardware's.
+  double memory = 0;
+  std::string plan;
   Device device = Device::cpu;
   bool sequence_parallel = false;
   ParallelFlags parallel;
@@ -101,6 +107,7 @@ struct TrainFlags : RunSettings {
   std::vector<std::string> warnings;
 
  private:
+  void check_search(const FlagParser& parser);
   void check_data(const FlagParser& parser);
   void check_experts(const FlagParser& parser);
   void check_adapters(const FlagParser& parser) const;

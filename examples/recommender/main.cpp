@@ -4,7 +4,7 @@
 
 #include <cstdio>
 
-#include "tessera/tessera.h"
+#include "examples/recommender/recommender.h"
 
 using namespace tessera;
 
@@ -42,25 +42,9 @@ Clicks draw_clicks(const DeviceMesh& mesh) {
           .clicked = (genre == taste).to(DType::float32)};
 }
 
-struct Recommender : nn::Module {
-  Recommender() {
-    add("history", history);
-    add("item", item);
-    add("score", score);
-  }
-
-  DTensor operator()(const Clicks& batch) const {
-    return score(history(batch.seen, batch.offsets) * item(batch.item)).squeeze(1);
-  }
-
-  nn::EmbeddingBag history{kItems, kWidth, {.sparse = true, .initializer = nn::normal(0.1)}};
-  nn::Embedding item{kItems, kWidth, {.initializer = nn::normal(0.1), .sparse = true}};
-  nn::Linear score{kWidth, 1};
-};
-
 void train(World& world) {
   const DeviceMesh mesh(world, {{"dp", -1}, {"tp", world.size() % 2 == 0 ? 2 : 1}});
-  const Recommender model;
+  const examples::Recommender model(kItems, kWidth);
   nn::parallelize(model, mesh["tp"], {{"history", nn::RowWise()}, {"item", nn::RowWise()}});
   nn::initialize(model, mesh);
   nn::RowWiseAdagrad tables({model.history.weight.stored(), model.item.weight.stored()},
@@ -69,7 +53,8 @@ void train(World& world) {
 
   for (int step = 0; step <= kSteps; ++step) {
     const Clicks batch = draw_clicks(mesh);
-    const DTensor loss = binary_cross_entropy_with_logits(model(batch), batch.clicked);
+    const DTensor loss = binary_cross_entropy_with_logits(
+        model(batch.seen, batch.offsets, batch.item), batch.clicked);
     loss.backward();
     tables.step();
     rest.step();

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+
+#include "tessera/inspect/dry_run.h"
+#include "tessera/search/find_plan.h"
+
+namespace tessera::detail {
+
+/// A model's step on one mesh, to be tried in dry runs. Each borrows the parameters, and gives them
+/// back as they were.
+struct Trial {
+  /// Runs `program` in a dry run, with the parameters unplaced and without values.
+  DryRunReport run(const std::function<void(const DeviceMesh&)>& program) const;
+
+  /// Inside such a program: gives the parameters values, and returns what ends a step.
+  std::function<void()> start_training(const DeviceMesh& mesh) const;
+  /// The same: forward and backward.
+  void take_gradients() const;
+
+  /// So many whole steps under `plan`.
+  DryRunReport judge(const search::Plan& plan, int steps) const;
+
+  const nn::Module& model;
+  const search::Step& step;
+  const search::Options& options;
+  Hardware hardware;
+  int world_size;
+  std::vector<MeshDim> dims;
+  /// Of the mesh. The first, which has the largest pieces, is the one that is run.
+  std::vector<int> ranks;
+};
+
+}  // namespace tessera::detail
