@@ -1,5 +1,6 @@
 // Training and decoding with a Llama.
 
+#include "tessera/models/plan_search.h"
 #include "tessera/models/plans.h"
 #include "tessera/models/training.h"
 #include "tessera/tessera.h"
@@ -18,6 +19,9 @@ int64_t multiplied_weights(const DecoderConfig& c) {
          (c.layers * (2 * (c.heads + c.kv_heads) * c.depth + 3 * c.hidden) + c.vocabulary);
 }
 
+/// Along a mesh dim of this name, the plan is searched for.
+constexpr std::string_view kSearched = "auto";
+
 auto training_step(const char* cut_by, const DecoderConfig& config, int64_t rows, int64_t length,
                    const TrainerOptions& options = {.lr = 1e-4},
                    const ShardOptions& sharding = {}) {
@@ -26,12 +30,13 @@ auto training_step(const char* cut_by, const DecoderConfig& config, int64_t rows
     const models::Decoder model(config);
     ShardOptions cuts = sharding;
     cuts.length = length;
-    shard(model, mesh, cuts);
     manual_seed(0);
-    nn::initialize(model, mesh);
-    Trainer training(model, options);
     const Batch batch = next_token_batch(
         randint(0, config.vocabulary, {rows, length + 1}, mesh).local().to(Device::cpu));
+    if (cut_by == kSearched) cuts.searched = find_plan(model, batch, mesh, options);
+    shard(model, mesh, cuts);
+    nn::initialize(model, mesh);
+    Trainer training(model, options);
     const int64_t for_each_token =
         6 * multiplied_weights(config) + 7 * config.layers * config.heads * config.depth * length;
     return {bench.median_seconds([&] { training.step(batch).item<double>(); }, 1, 3),
@@ -84,6 +89,7 @@ Workloads model_workloads() {
   const auto odd = [](int64_t layers) { return DecoderConfig{4095, layers, 1001, 2047, 9, 9, 64}; };
   return {{"train_tp", training_step("tp", trained, 4, 256)},
           {"train_fsdp", training_step("fsdp", trained, 4, 256)},
+          {"train_auto", training_step("auto", trained, 4, 256)},
           {"train_pp", training_step("pp", staged, 8, 256,
                                      {.lr = 1e-4, .micro_batches = 8, .schedule = "zero-bubble"})},
           {"train_tp_even", training_step("tp", even(1), 4, 256)},

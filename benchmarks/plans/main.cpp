@@ -19,7 +19,8 @@ using namespace tessera::benchmarks;
 using tools::print_now;
 
 constexpr double kLooseBytes = 80e9;
-/// The tight limit is this share of what the best hand plan needs under the loose one.
+/// The tight limit is this share of what the best hand plan needs under the loose one, unless no
+/// hand plan would then fit.
 constexpr double kTightShare = 0.7;
 
 struct PlanFlags {
@@ -86,6 +87,16 @@ class HandPlans {
     return best;
   }
 
+  double least_bytes() const {
+    double least = HUGE_VAL;
+    for (HandResult result : without_recomputing_) {
+      result.plan.recompute_every = 1;
+      least = std::min(
+          {least, result.bytes, job_.can_recompute_by_hand ? run(result.plan).bytes : least});
+    }
+    return least;
+  }
+
  private:
   HandResult run(const HandPlan& plan) const {
     const DryRunReport report = dry_run(ranks_, [&](World& world) {
@@ -127,9 +138,9 @@ void print_row(const PlanJob& job, const Shape& sizes, int64_t rows, double most
   for (const int64_t size : sizes) mesh += fmt::format("{}{}", mesh.empty() ? "" : "x", size);
   print_now(fmt::format(
       "| {} | {} | {} | {:.3g} | {} | {} | {} | {:.1f} |\n", job.name, mesh, rows, most_bytes / 1e9,
-      by_hand ? fmt::format("{} | {:.4g}", in_words(by_hand->plan), by_hand->seconds * 1e3)
+      by_hand ? fmt::format("{} | {:.2f}", in_words(by_hand->plan), by_hand->seconds * 1e3)
               : "none fits | -",
-      plan ? fmt::format("{:.4g} | {:.3g}", plan->step_seconds() * 1e3,
+      plan ? fmt::format("{:.2f} | {:.3g}", plan->step_seconds() * 1e3,
                          static_cast<double>(plan->peak_bytes()) / 1e9)
            : "none fits | -",
       plan && by_hand ? fmt::format("{:.3f}", plan->step_seconds() / by_hand->seconds) : "-",
@@ -153,8 +164,8 @@ void print_table(const PlanFlags& flags) {
       HandPlans by_hand(job, sizes, rows);
       const std::optional<HandResult> loose = by_hand.best_within(kLooseBytes);
       print_row(job, sizes, rows, kLooseBytes, loose, flags);
-      const double tight =
-          std::round(kTightShare * (loose ? loose->bytes : kLooseBytes) / 1e7) * 1e7;
+      const double tight = std::max(kTightShare * (loose ? loose->bytes : kLooseBytes),
+                                    1.01 * by_hand.least_bytes());
       print_row(job, sizes, rows, tight, by_hand.best_within(tight), flags);
     }
   }

@@ -11,7 +11,7 @@ namespace tessera::detail {
 namespace {
 
 /// So that of two equally quick plans, the one with fewer redistributions wins.
-constexpr double kSecondsOfAnyMove = 1e-7;
+constexpr double kSecondsOfAnyMove = 1e-8;
 
 /// The distinct ports at one end of an edge, and each strategy's among them.
 std::pair<std::vector<Port>, std::vector<int>> ports_of(const Strategies& strategies,
@@ -72,7 +72,8 @@ class Choices::Builder {
 
  private:
   using Kind = StepGraph::Node::Kind;
-  enum class Moving : uint8_t { priced, free, only_slices };
+  /// Beside other operands, the engine takes a slice without copying it.
+  enum class Moving : uint8_t { priced, beside_others, only_slices, free };
 
   /// The layout that a pin gives the node's first result, if any.
   std::optional<Layout> pinned(const StepGraph::Node& node) {
@@ -296,9 +297,10 @@ class Choices::Builder {
     // A weight's copy in another layout would stay until backward, which sharded storage avoids.
     const bool is_kept_weight = value.is_weight_view && user.kind == Kind::op && is_saved_by(use) &&
                                 !pinned(graph_.nodes[value.node]);
-    const Moving moving = is_free          ? Moving::free
-                          : is_kept_weight ? Moving::only_slices
-                                           : Moving::priced;
+    const Moving moving = is_free                    ? Moving::free
+                          : is_kept_weight           ? Moving::only_slices
+                          : user.operands.size() > 1 ? Moving::beside_others
+                                                     : Moving::priced;
     return edge_between(shared >= 0 ? shared : choices_.of_node[value.node],
                         shared >= 0 ? 0 : value.result, choices_.of_node[use.node], use.operand,
                         value.dtype, moving);
@@ -329,13 +331,13 @@ class Choices::Builder {
     for (const Port& source : sources) {
       for (const Port& target : targets) {
         const bool moves_value = source.value != target.value;
+        const bool is_slice = prices_.only_slices(*source.value, *target.value);
         const bool is_refused =
-            (moving == Moving::only_slices && !prices_.only_slices(*source.value, *target.value)) ||
-            (target.needs_leaf && moves_value) ||
+            (moving == Moving::only_slices && !is_slice) || (target.needs_leaf && moves_value) ||
             !source.value->layout.pending().dims.contains(target.value->layout.pending().dims);
-        const double forward = moving == Moving::free
-                                   ? 0
-                                   : prices_.redistribution(*source.value, *target.value, dtype);
+        const bool is_free = moving == Moving::free || (is_slice && moving != Moving::priced);
+        const double forward =
+            is_free ? 0 : prices_.redistribution(*source.value, *target.value, dtype);
         moves.forward.push_back(static_cast<float>(
             is_refused ? kSecondsOfRefusal : forward + (moves_value ? kSecondsOfAnyMove : 0)));
         const bool has_gradient = source.gradient != nullptr && target.gradient != nullptr;

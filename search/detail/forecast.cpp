@@ -109,7 +109,7 @@ Forecast::Schedule Forecast::schedule_for(Recomputation recomputation) const {
   return schedule;
 }
 
-SelectionProblem Forecast::problem(Recomputation recomputation, Overlap overlap) const {
+SelectionProblem Forecast::problem(Recomputation recomputation, Contention contention) const {
   const Schedule& schedule = schedules_[index_of(recomputation)];
   const double passes = graph_.micro_batches;
   // What only a running block holds counts once, as for a block of the mean size.
@@ -126,10 +126,11 @@ SelectionProblem Forecast::problem(Recomputation recomputation, Overlap overlap)
     for (const Strategy& strategy : *strategies) {
       const Strategy::Storage& storage = strategy.storage;
       variable.seconds.push_back(
-          passes * (strategy.forward_seconds * (count + variable_repeats[i]) +
-                    (strategy.backward_seconds + (overlap.queued - 1) * strategy.waiting_seconds) *
-                        count) +
-          (storage.seconds + overlap.exposed * storage.overlapped_seconds) * count);
+          passes *
+              (strategy.forward_seconds * (count + variable_repeats[i]) +
+               (strategy.backward_seconds + (contention.queued - 1) * strategy.waiting_seconds) *
+                   count) +
+          (storage.seconds + contention.exposed * storage.overlapped_seconds) * count);
       variable.bytes.push_back(
           (storage.resident_bytes + storage.gradient_bytes +
            once * (storage.gathered_bytes + strategy.working_bytes / kOpsAtPeak)) *
@@ -154,8 +155,8 @@ SelectionProblem Forecast::problem(Recomputation recomputation, Overlap overlap)
   for (size_t i = 0; i < choices_.edges.size(); ++i) {
     const auto [from, to, moves, count] = choices_.edges[i];
     std::vector<float> seconds(moves->forward.size());
-    const auto forward = static_cast<float>(overlap.queued * passes * (count + edge_repeats[i]));
-    const auto backward = static_cast<float>(overlap.queued * passes * count);
+    const auto forward = static_cast<float>(contention.queued * passes * (count + edge_repeats[i]));
+    const auto backward = static_cast<float>(contention.queued * passes * count);
     for (size_t j = 0; j < seconds.size(); ++j)
       seconds[j] = forward * moves->forward[j] + backward * moves->backward[j];
     problem.edges.push_back(
@@ -218,9 +219,9 @@ Forecast::Recomputed Forecast::everywhere(Recomputation recomputation) const {
   return recomputed;
 }
 
-double Forecast::Costs::seconds(const Recomputed& recomputed, Overlap overlap) const {
-  double total =
-      seconds_ + overlap.exposed * overlapped_seconds_ + (overlap.queued - 1) * waiting_seconds_;
+double Forecast::Costs::seconds(const Recomputed& recomputed, Contention contention) const {
+  double total = seconds_ + contention.exposed * overlapped_seconds_ +
+                 (contention.queued - 1) * waiting_seconds_;
   for (size_t i = 0; i < blocks_.size(); ++i)
     total += blocks_[i].added_seconds[index_of(recomputed[i])];
   return total;

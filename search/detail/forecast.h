@@ -8,13 +8,13 @@
 namespace tessera::detail {
 
 /// How collectives get in each other's way. That depends on the whole plan, so it is guessed.
-struct Overlap {
+struct Contention {
   /// The share of the time of gathering weights and reducing gradients that no computing hides.
   double exposed;
   /// The factor on the time of the other collectives, which queue behind those.
   double queued = 1;
 
-  auto operator<=>(const Overlap&) const = default;
+  auto operator<=>(const Contention&) const = default;
 };
 
 /// The time and the memory of a step, from the strategies that are chosen and the blocks that are
@@ -25,7 +25,7 @@ class Forecast {
   Forecast(const StepGraph& graph, const Choices& choices, int blocks);
 
   /// With all blocks recomputed alike.
-  SelectionProblem problem(Recomputation recomputation, Overlap overlap) const;
+  SelectionProblem problem(Recomputation recomputation, Contention contention) const;
 
   /// By block.
   using Recomputed = std::vector<Recomputation>;
@@ -33,7 +33,7 @@ class Forecast {
   /// One assignment's costs, block by block.
   class Costs {
    public:
-    double seconds(const Recomputed& recomputed, Overlap overlap) const;
+    double seconds(const Recomputed& recomputed, Contention contention) const;
     double peak_bytes(const Recomputed& recomputed) const;
     /// Each saving recomputes more of one block, and those that cost least for a byte come first.
     int savings() const { return static_cast<int>(savings_.size()); }

@@ -1,6 +1,7 @@
 #include "tessera/search/detail/frontier.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "tessera/search/detail/elimination.h"
 #include "tessera/search/detail/solver.h"
@@ -36,6 +37,23 @@ Frontier::Point Frontier::smallest(double share) {
   const Point fastest = at_price(0);
   return at_price(share * kHighestPrice * std::max(fastest.seconds, 1e-9) /
                   std::max(fastest.bytes, 1.0));
+}
+
+void Frontier::add_alternatives(int count) {
+  const Assignment fastest = at_price(0).states;
+  std::vector<size_t> longest(fastest.size());
+  std::iota(longest.begin(), longest.end(), 0);
+  std::ranges::stable_sort(longest, std::greater(),
+                           [&](size_t i) { return problem_.variables[i].seconds[fastest[i]]; });
+  longest.resize(std::min<size_t>(longest.size(), 2));
+  for (const size_t variable : longest) {
+    SelectionProblem narrowed = problem_;
+    int state = fastest[variable];
+    for (int i = 0; i < count; ++i) {
+      narrowed.variables[variable].seconds[state] = kSecondsOfRefusal;
+      state = add(solve_by_elimination(narrowed, 0)).states[variable];
+    }
+  }
 }
 
 Frontier::Point Frontier::within(double most_bytes,

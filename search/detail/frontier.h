@@ -27,6 +27,9 @@ class Frontier {
   Point at_price(double price);
   /// The best at this share of a price at which time hardly counts.
   Point smallest(double share = 1);
+  /// For each of the two variables that take longest, adds the fastest solutions with so many other
+  /// states of it.
+  void add_alternatives(int count);
   /// The fastest that it finds whose `peak` is within `most_bytes`, or else the smallest. A peak
   /// rises and falls with the problem's bytes.
   Point within(double most_bytes, const std::function<double(const Assignment&)>& peak);

@@ -15,12 +15,13 @@
 namespace tessera::detail {
 namespace {
 
-constexpr std::array<Overlap, 4> kOverlaps = {{{0.3}, {0.02, 4}, {1}, {0.02}}};
+constexpr std::array<Contention, 4> kContentions = {{{0.3}, {0.02, 4}, {1}, {0.02}}};
 constexpr int kMostProposalsPerGuess = 5;
 constexpr int kMostFittings = 5;
 constexpr std::array kSharesOfHighestPrice = {1.0, 0.03};
 /// A plan that seems slower than the best by less than this factor may still win.
 constexpr double kForecastSlack = 1.15;
+constexpr int kAlternatives = 3;
 constexpr size_t kMostRunnersUp = 24;
 /// As a share of the limit.
 constexpr double kDoubt = 0.15;
@@ -44,24 +45,27 @@ class MeshSearch {
         forecast_(graph_, choices_, static_cast<int>(outline_.blocks.size())) {}
 
   JudgedPlan run() {
-    for (const Overlap overlap : kOverlaps) {
+    for (const Contention contention : kContentions) {
       // The forecast of memory is trusted at first, and then held to what the last plan needed.
       for (int i = 0; i < kMostProposalsPerGuess && may_judge_more(); ++i) {
         const double underestimate = i < 2 ? least_underestimate() : last_underestimate_;
-        explore(overlap, most_bytes_ - underestimate);
-        const Assignment* states = quickest_untried(overlap, underestimate);
+        explore(contention, most_bytes_ - underestimate);
+        const Assignment* states = quickest_untried(contention, underestimate);
         if (states != nullptr && try_to_fit(*states, underestimate)) break;
       }
       try_storing_alike();
     }
+    Frontier& plain = frontier(Recomputation::none, kContentions[0]);
+    if (may_judge_more()) plain.add_alternatives(kAlternatives);
+    for (const Frontier::Point& found : plain.points()) costs_of(found.states);
     // The runners-up get the benefit of the doubt.
     for (size_t i = 0; i < kMostRunnersUp && may_judge_more(); ++i) {
-      const Overlap overlap = kOverlaps[i % kOverlaps.size()];
-      const double underestimate = i / kOverlaps.size() % 2 == 0
+      const Contention contention = kContentions[i % kContentions.size()];
+      const double underestimate = i / kContentions.size() % 2 == 0
                                        ? last_underestimate_
                                        : least_underestimate() - kDoubt * most_bytes_;
-      if (i / kOverlaps.size() == 1) explore(overlap, most_bytes_ - underestimate);
-      if (const Assignment* states = quickest_untried(overlap, underestimate))
+      if (i / kContentions.size() == 1) explore(contention, most_bytes_ - underestimate);
+      if (const Assignment* states = quickest_untried(contention, underestimate))
         try_to_fit(*states, underestimate);
     }
     try_storing_alike();
@@ -94,10 +98,10 @@ class MeshSearch {
            std::ssize(judged_) * std::ssize(graph_.nodes) * graph_.micro_batches < kMostJudgedOps;
   }
 
-  Frontier& frontier(Recomputation recomputation, Overlap overlap) {
-    const std::pair key(recomputation, overlap);
+  Frontier& frontier(Recomputation recomputation, Contention contention) {
+    const std::pair key(recomputation, contention);
     if (!frontiers_.contains(key))
-      frontiers_.try_emplace(key, forecast_.problem(recomputation, overlap));
+      frontiers_.try_emplace(key, forecast_.problem(recomputation, contention));
     return frontiers_.at(key);
   }
 
@@ -113,14 +117,14 @@ class MeshSearch {
   }
 
   /// Has the solver find the trades of time for memory around a limit on the forecast.
-  void explore(Overlap overlap, double most_bytes) {
+  void explore(Contention contention, double most_bytes) {
     using enum Recomputation;
     for (const Recomputation recomputation : {none, cheap_ops, all}) {
       const Forecast::Recomputed recomputed = forecast_.everywhere(recomputation);
       const auto peak = [&](const Assignment& states) {
         return costs_of(states).peak_bytes(recomputed);
       };
-      Frontier& own = frontier(recomputation, overlap);
+      Frontier& own = frontier(recomputation, contention);
       if (peak(own.at_price(0).states) <= most_bytes && recomputation == none) return;
       const Frontier::Point point = own.within(most_bytes, peak);
       // Where only some blocks are recomputed, that sets the price of memory.
@@ -130,15 +134,21 @@ class MeshSearch {
   }
 
   /// Of all that the solver has found, and that may fit and win by the forecast.
-  const Assignment* quickest_untried(Overlap overlap, double underestimate) const {
+  const Assignment* quickest_untried(Contention contention, double underestimate) const {
     const double most_bytes = most_bytes_ - underestimate;
-    const double to_beat = has_fitting() ? best().second.plan.step_seconds : HUGE_VAL;
+    double to_beat = HUGE_VAL;
+    if (has_fitting()) {
+      // Where the forecast of the best is too slow, that of the others is too.
+      const auto& [proposal, judged] = best();
+      to_beat = std::max(judged.plan.step_seconds,
+                         costs_.at(proposal.first).seconds(proposal.second, {0}));
+    }
     const Assignment* quickest = nullptr;
     double least_seconds = HUGE_VAL;
     for (const auto& [states, costs] : costs_) {
       if (underestimates_.contains(states)) continue;
       const Forecast::Recomputed recomputed = costs.with_savings(costs.savings_within(most_bytes));
-      const double seconds = costs.seconds(recomputed, overlap);
+      const double seconds = costs.seconds(recomputed, contention);
       if (costs.peak_bytes(recomputed) > most_bytes || seconds >= least_seconds ||
           costs.seconds(recomputed, {0}) > to_beat * kForecastSlack)
         continue;
@@ -188,7 +198,7 @@ class MeshSearch {
   void try_smallest() {
     std::map<Proposal, JudgedPlan> smallest;
     for (const double share : kSharesOfHighestPrice) {
-      const Assignment base = frontier(Recomputation::all, kOverlaps[0]).smallest(share).states;
+      const Assignment base = frontier(Recomputation::all, kContentions[0]).smallest(share).states;
       std::vector<Assignment> all = with_like_storage(graph_, choices_, base);
       all.push_back(base);
       for (const Assignment& states : all) {
@@ -250,7 +260,7 @@ class MeshSearch {
   Prices prices_;
   Choices choices_;
   Forecast forecast_;
-  std::map<std::pair<Recomputation, Overlap>, Frontier> frontiers_;
+  std::map<std::pair<Recomputation, Contention>, Frontier> frontiers_;
   std::map<Assignment, Forecast::Costs> costs_;
   std::map<Assignment, double> underestimates_;
   double last_underestimate_ = 0;

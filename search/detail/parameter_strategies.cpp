@@ -29,8 +29,9 @@ Strategy::Storage price_storage(const ParameterUse& use, const Prices::Known& va
            static_cast<double>(ceil_div(rows, group_size(mesh, dims)));
   };
   const double stored = part_along(sharded);
-  const double share = sharded.empty() ? std::clamp(used * wide_size / kBytesOfBucket, 1e-9, 1.0)
-                                       : use.share_of_block;
+  const double share = sharded.empty() && !use.comes_first
+                           ? std::clamp(used * wide_size / kBytesOfBucket, 1e-9, 1.0)
+                           : use.share_of_block;
   // A small parameter that is sharded unlike the matrices around it has collectives of its own.
   const double own_latency =
       sharded.empty()
@@ -60,6 +61,10 @@ Strategy::Storage price_storage(const ParameterUse& use, const Prices::Known& va
     // The next block is on its way while this one runs.
     storage.gathered_bytes = 2 * used * size;
   }
+  // An optimizer for such a table keeps a number for each row.
+  if (use.has_row_gradient)
+    storage.resident_bytes +=
+        wide_size * static_cast<double>(value.layout.dims()[0].size(origin(mesh)));
   if (!use.has_gradient || use.has_row_gradient) return storage;
 
   storage.resident_bytes += 2 * stored * wide_size;

@@ -41,8 +41,9 @@ class PlanWriter {
                              !graph_.is_layout_only({number, i}) &&
                              prices_.only_slices(given, wanted) &&
                              offered.contains(wanted.layout.cut_dims());
-      const bool is_reduced = node.operands.size() == 1 && call.op->parts().has_kernel &&
-                              call.rule.permissions().empty() &&
+      const bool is_reduced = (graph_.is_layout_only({number, i}) ||
+                               (node.operands.size() == 1 && call.op->parts().has_kernel &&
+                                call.rule.permissions().empty())) &&
                               given.layout.reduced() == wanted.layout;
       if (is_sliced || is_reduced || prices_.is_as_good(given, wanted)) continue;
       entry.operands[i] = placements_of(wanted);

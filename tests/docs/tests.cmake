@@ -3,7 +3,7 @@
 add_test(NAME docs-links COMMAND "${CMAKE_CURRENT_LIST_DIR}/links.py" "${PROJECT_SOURCE_DIR}")
 
 set(extracted "${CMAKE_CURRENT_BINARY_DIR}/docs")
-set(programs readme tutorial pipelines experts)
+set(programs readme tutorial pipelines experts automatic-plans)
 list(TRANSFORM programs REPLACE "(.+)" "${extracted}/\\1.cpp" OUTPUT_VARIABLE program_sources)
 file(GLOB pages CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/docs/*.md")
 # The test `installed` builds the program of language-models.md.

@@ -162,19 +162,22 @@ TEST_CASE("on drawn graphs, find_plan is within 1% of the best dry run of all as
     CAPTURE(seed);
     with_drawn_graph(seed, 5000, [&](const DrawnGraph& model, const OpenChoices& open) {
       const detail::Trial& trial = open.trial;
-      double best = HUGE_VAL;
+      double least = HUGE_VAL;
+      std::optional<search::Plan> best;
       for_all_assignments(open.problem(), [&](const Assignment& states) {
         const search::Plan plan =
             open.plan_for(states, open.forecast.everywhere(detail::Recomputation::none));
-        best = std::min(best, trial.judge(plan, 1).step.seconds());
+        const double seconds = trial.judge(plan, 1).step.seconds();
+        if (seconds < least) best = plan;
+        least = std::min(least, seconds);
       });
-      double found = 0;
+      std::optional<search::Plan> found;
       dry_run(trial.world_size, [&](World& world) {
         found = search::find_plan(model, trial.step, DeviceMesh(world, trial.dims),
-                                  {.hardware = trial.hardware})
-                    .step_seconds();
+                                  {.hardware = trial.hardware});
       });
-      CHECK_LE(found / best, 1.01);
+      CHECK_MESSAGE(found->step_seconds() <= 1.01 * least, to_json(*found), "is slower than ",
+                    least, " s of\n", to_json(*best));
     });
   }
 }
