@@ -1,13 +1,13 @@
-# The manual's links lead somewhere, its code compiles, and its whole programs run.
+# The manual's links lead somewhere, its code compiles, and its whole programs print what it shows.
 
 add_test(NAME docs-links COMMAND "${CMAKE_CURRENT_LIST_DIR}/links.py" "${PROJECT_SOURCE_DIR}")
 
 set(extracted "${CMAKE_CURRENT_BINARY_DIR}/docs")
-set(programs readme tutorial pipelines experts automatic-plans)
+set(programs tutorial programs)
 list(TRANSFORM programs REPLACE "(.+)" "${extracted}/\\1.cpp" OUTPUT_VARIABLE program_sources)
 file(GLOB pages CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/docs/*.md")
 # The test `installed` builds the program of language-models.md.
-add_custom_command(OUTPUT "${extracted}/fragments.cpp" "${extracted}/language-models.cpp" ${program_sources}
+add_custom_command(OUTPUT "${extracted}/fragments.cpp" "${extracted}/readme.cpp" "${extracted}/language-models.cpp" ${program_sources}
   COMMAND "${CMAKE_CURRENT_LIST_DIR}/extract.py" "${PROJECT_SOURCE_DIR}" "${extracted}"
   DEPENDS "${CMAKE_CURRENT_LIST_DIR}/extract.py" "${PROJECT_SOURCE_DIR}/README.md" ${pages})
 add_custom_target(tessera-docs-sources DEPENDS "${extracted}/fragments.cpp")
@@ -24,8 +24,11 @@ foreach(name IN LISTS programs ITEMS idioms)
   target_link_libraries(tessera-docs-${name} PRIVATE tessera)
   add_dependencies(tessera-docs-${name} tessera-docs-sources)
   set_target_properties(tessera-docs-${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-  add_test(NAME docs-${name} COMMAND tessera-docs-${name})
 endforeach()
+target_link_libraries(tessera-docs-programs PRIVATE tessera-models)
+add_test(NAME docs-idioms COMMAND tessera-docs-idioms)
+add_test(NAME docs-programs COMMAND "${CMAKE_CURRENT_LIST_DIR}/outputs.py" $<TARGET_FILE:tessera-docs-programs>
+                                    "${PROJECT_SOURCE_DIR}/README.md" ${pages})
 
 target_include_directories(tessera-docs-idioms PRIVATE "${PROJECT_SOURCE_DIR}")
 
