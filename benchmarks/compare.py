@@ -16,25 +16,30 @@ from plot import Bar, draw
 
 HERE = Path(__file__).resolve().parent
 
-# The least speed-up over the better peer, and the workload that measures the floor.
+# The least speed-up over the best peer, and the workload that measures the floor.
 TARGETS = {
-    "dispatch": (30, "floor_dispatch"),
-    "first_plan": (200, "floor_first_plan"),
-    "simulate": (20, "floor_simulate"),
-    "all_reduce_4k": (15, "floor_swap"),
-    "all_reduce_16m": (1.0, "floor_memcpy"),
-    "reduce_scatter_16m": (2.5, "floor_memcpy"),
+    "dispatch": (45, "floor_dispatch"),
+    "first_plan": (3000, "floor_first_plan"),
+    "simulate": (30, "floor_simulate"),
+    "all_reduce_4k": (25, "floor_swap"),
+    "all_reduce_16m": (1.2, "floor_memcpy"),
+    "reduce_scatter_16m": (3.5, "floor_memcpy"),
     "all_gather_16m": (1.4, "floor_memcpy"),
-    "all_to_all_16m": (1.8, "floor_memcpy"),
-    "attention": (1.1, "floor_fma"),
-    "train_tp": (1.7, "floor_fma"),
-    "train_fsdp": (1.7, "floor_fma"),
+    "all_to_all_16m": (3.0, "floor_memcpy"),
+    "attention": (1.35, "floor_fma"),
+    "train_tp": (1.8, "floor_fma"),
+    "train_fsdp": (1.8, "floor_fma"),
     "train_pp": (1.6, "floor_fma"),
+    "train_one_rank": (1.0, "floor_fma"),
     "experts": (1.2, "floor_fma"),
     "convolution": (1.5, "floor_fma"),
     "fft": (0.5, "floor_fma"),
-    "decode": (1.25, "floor_read"),
     "embedding_bag": (1.0, "floor_read"),
+    "decode": (1.4, "floor_read"),
+    "decode_bfloat16": (1.5, "floor_read"),
+    "decode_int8": (1.5, "floor_read"),
+    "decode_one_rank": (1.0, "floor_read"),
+    "prefill": (1.7, "floor_fma"),
 }
 RATES = {"floor_fma": "GFLOP/s", "floor_read": "GB/s", "floor_memcpy": "GB/s"}
 # Odd and large sizes, and the workload whose cost for each unit of work they are held against.
@@ -49,7 +54,9 @@ NEIGHBOURS = {
     "attention_1_head_10x": "attention_1_head",
     "train_1_layer_10x": "train_1_layer",
     "decode_10x": "decode",
-    "decode_bfloat16": "decode",
+    "prefill_10x": "prefill",
+    "train_bfloat16": "train_tp",
+    "train_auto": "train_tp",
     "all_reduce_160m": "all_reduce_16m",
     "embedding_bag_10x": "embedding_bag",
     "experts_10x": "experts",
@@ -59,16 +66,11 @@ NEIGHBOURS = {
     "fft_prime": "fft",
 }
 ONE_PROCESS = {"first_plan", "simulate", "floor_first_plan", "floor_simulate", "floor_swap"}
-NOT_IN_JAX = {
-    "first_plan",
-    "simulate",
-    "attention",
-    "train_pp",
-    "experts",
-    "embedding_bag",
-    "convolution",
-    "fft",
-}
+ONE_PROCESS |= {"train_one_rank", "decode_one_rank"}
+ONLY_IN_LLAMA_CPP = {"decode_bfloat16", "decode_int8", "prefill"}
+IN_LLAMA_CPP = ONLY_IN_LLAMA_CPP | {"decode", "decode_one_rank"}
+IN_JAX = {"dispatch", "all_reduce_4k", "train_tp", "train_fsdp", "decode"}
+IN_JAX |= {name for name in TARGETS if name.endswith("_16m")}
 
 
 @dataclass(frozen=True, order=True)
@@ -79,11 +81,12 @@ class Result:
 
 
 Results = dict[str, Result]
+Rounds = dict[str, list[Result]]
 ABSENT = Result(math.inf)
 
 
-def run(command: list[str], names: list[str], best: Results) -> None:
-    """Runs the workloads, and keeps each one's fastest result in `best`."""
+def run(command: list[str], names: list[str], rounds: Rounds) -> None:
+    """Runs the workloads, and adds their results to `rounds`."""
     if not names:
         return
     print("running", *command, *names, file=sys.stderr, flush=True)
@@ -98,12 +101,16 @@ def run(command: list[str], names: list[str], best: Results) -> None:
             sys.exit(f"compare.py: `{' '.join(command)}` gave no time for {name}")
         row = rows[name]
         result = Result(row["seconds"], row.get("work", 0), row.get("peak_bytes", 0))
-        best[name] = min(result, best.get(name, ABSENT))
+        rounds.setdefault(name, []).append(result)
 
 
-def run_on_ranks(command: list[str], names: list[str], best: Results) -> None:
-    run(["mpirun", "-n", "2", *command], [n for n in names if n not in ONE_PROCESS], best)
-    run(command, [n for n in names if n in ONE_PROCESS], best)
+def run_on_ranks(command: list[str], names: list[str], rounds: Rounds) -> None:
+    run(["mpirun", "-n", "2", *command], [n for n in names if n not in ONE_PROCESS], rounds)
+    run(command, [n for n in names if n in ONE_PROCESS], rounds)
+
+
+def medians(rounds: Rounds) -> Results:
+    return {name: sorted(results)[len(results) // 2] for name, results in rounds.items()}
 
 
 def figure(value: float) -> str:
@@ -134,7 +141,7 @@ def compare(names: list[str], ours: Results, peers: list[Results]) -> list[Bar]:
         times = [figure(1e3 * seconds) for seconds in (own, *theirs)]
         ratios = [figure(bars[-1].speed_up), str(target), figure(1e3 * floor), figure(own / floor)]
         rows.append([f"`{name}`", *times, *ratios])
-    sides = ["Tessera, ms", "PyTorch, ms", "JAX, ms"]
+    sides = ["Tessera, ms", "PyTorch, ms", "JAX, ms", "llama.cpp, ms"]
     print_table(["Name", *sides, "Speed-up", "Target", "Floor, ms", "Over floor"], rows)
     rates = [
         f"`{name}` {figure(ours[name].work / ours[name].seconds / 1e9)} {unit}"
@@ -163,7 +170,9 @@ def main() -> int:
     parser.add_argument("--tessera", default=str(HERE.parent / "build/bin/tessera-bench"))
     parser.add_argument("--torch", required=True, help="a Python that has PyTorch")
     parser.add_argument("--jax", required=True, help="a Python that has JAX")
-    parser.add_argument("--rounds", type=int, default=3, help="each side keeps its best round")
+    parser.add_argument("--llama-bench", help="llama.cpp's program; --torch then needs gguf")
+    parser.add_argument("--rounds", type=int, default=5, help="each side counts its median")
+    parser.add_argument("--sizes", action="store_true", help="add the odd and large sizes, once")
     parser.add_argument("--plot", type=Path, default=HERE.parent / "docs/benchmarks.svg")
     args = parser.parse_args()
     if unknown := [name for name in args.names if name not in TARGETS]:
@@ -175,23 +184,30 @@ def main() -> int:
             parser.error(f"--{flag} is {path}, which is no program; give the path of one")
     os.environ.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
 
-    names = args.names or list(TARGETS)
-    own_names = names + [TARGETS[name][1] for name in names]
-    if not args.names:
-        own_names += [name for pair in NEIGHBOURS.items() for name in pair]
-    ours: Results = {}
-    torch: Results = {}
-    jax: Results = {}
+    names = args.names or [n for n in TARGETS if args.llama_bench or n not in ONLY_IN_LLAMA_CPP]
+    if not args.llama_bench and (lone := ONLY_IN_LLAMA_CPP.intersection(names)):
+        parser.error(f"the only peer of {min(lone)} is llama.cpp; add --llama-bench")
+    own_names = list(dict.fromkeys(names + [TARGETS[name][1] for name in names]))
+    sides: list[Rounds] = [{}, {}, {}, {}]
     for _ in range(args.rounds):
-        run_on_ranks([args.tessera], list(dict.fromkeys(own_names)), ours)
-        run_on_ranks([args.torch, str(HERE / "peers/torch_bench.py")], names, torch)
-        in_jax = [name for name in names if name not in NOT_IN_JAX]
-        run([args.jax, str(HERE / "peers/jax_bench.py")], in_jax, jax)
+        run_on_ranks([args.tessera], own_names, sides[0])
+        in_torch = [name for name in names if name not in ONLY_IN_LLAMA_CPP]
+        run_on_ranks([args.torch, str(HERE / "peers/torch_bench.py")], in_torch, sides[1])
+        in_jax = [name for name in names if name in IN_JAX]
+        run([args.jax, str(HERE / "peers/jax_bench.py")], in_jax, sides[2])
+        if args.llama_bench:
+            llama_cpp = [args.torch, str(HERE / "peers/llama_cpp_bench.py"), args.llama_bench]
+            run(llama_cpp, [name for name in names if name in IN_LLAMA_CPP], sides[3])
 
-    bars = compare(names, ours, [torch, jax])
+    ours, *peers = map(medians, sides)
+    bars = compare(names, ours, peers)
     if not args.names:
-        print_neighbours(ours)
         args.plot.write_text(draw(bars), encoding="utf-8")
+    if args.sizes:
+        once: Rounds = {}
+        pairs = [name for pair in NEIGHBOURS.items() for name in reversed(pair)]
+        run_on_ranks([args.tessera], list(dict.fromkeys(pairs)), once)
+        print_neighbours(medians(once))
     short = [bar.name for bar in bars if bar.speed_up < bar.target]
     print(f"Short of the target: {', '.join(short)}." if short else "Every target is met.")
     return 1 if short else 0

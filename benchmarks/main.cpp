@@ -23,8 +23,8 @@ Workloads all_workloads() {
 std::string usage(const Workloads& workloads) {
   std::string text =
       "Start it with `mpirun -n 2`: alone it has one rank, and nothing is communicated.\n"
-      "But first_plan, simulate, their floors, floor_swap and plan_transposition need\n"
-      "no launcher.\n";
+      "But first_plan, simulate, their floors, floor_swap, plan_transposition and those\n"
+      "that end in one_rank need no launcher.\n";
   int count = 0;
   for (const auto& [name, workload] : workloads)
     text += fmt::format("{}  {:24}", count++ % 3 == 0 ? "\n" : "", name);

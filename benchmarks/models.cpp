@@ -45,19 +45,43 @@ auto training_step(const char* cut_by, const DecoderConfig& config, int64_t rows
 }
 
 /// With uint8, the weights are quantised.
+void place_for_inference(const Decoder& model, const DeviceMesh& mesh, DType dtype) {
+  if (dtype == DType::uint8) nn::quantize(model);
+  nn::parallelize(model, mesh, tensor_parallel_plan(model.config()));
+  for (const nn::NamedParameter& named : model.named_parameters()) {
+    const nn::Parameter& weight = named.parameter;
+    weight.place_by_default(mesh);
+    weight.set_value(to(nn::uniform(0.03)(weight.shape(), mesh, weight.placements()),
+                        is_floating(dtype) ? dtype : DType::float32));
+  }
+}
+
+auto prefilling(const DecoderConfig& config, int64_t length) {
+  return [=](const Bench& bench) -> Result {
+    const DeviceMesh mesh = bench.mesh({{"tp", -1}});
+    const models::Decoder model(config);
+    place_for_inference(model, mesh, DType::float32);
+    const NoGrad inference;
+    const DTensor tokens = randint(0, config.vocabulary, {1, length}, mesh);
+    const auto prefill = [&] {
+      KvCache cache;
+      argmax(model.logits(model.features(tokens, {.cache = &cache}).narrow(1, length - 1, 1)))
+          .item<int64_t>();
+    };
+    const int64_t head = config.width * config.vocabulary;
+    const int64_t for_each_token = 2 * (multiplied_weights(config) - head) +
+                                   2 * config.layers * config.heads * config.depth * length;
+    return {bench.median_seconds(prefill, 1, 3),
+            static_cast<double>(for_each_token * length + 2 * head)};
+  };
+}
+
 auto decoding(const DecoderConfig& config, int64_t position, DType dtype = DType::float32) {
   return [=](const Bench& bench) -> Result {
     const DeviceMesh mesh = bench.mesh({{"tp", -1}});
     const models::Decoder model(config);
-    if (dtype == DType::uint8) nn::quantize(model);
+    place_for_inference(model, mesh, dtype);
     const DType floats = is_floating(dtype) ? dtype : DType::float32;
-    nn::parallelize(model, mesh, tensor_parallel_plan(config));
-    for (const nn::NamedParameter& named : model.named_parameters()) {
-      const nn::Parameter& weight = named.parameter;
-      weight.place_by_default(mesh);
-      weight.set_value(to(nn::uniform(0.03)(weight.shape(), mesh, weight.placements()), floats));
-    }
-
     const NoGrad inference;
     KvCache cache;
     model.features(randint(0, config.vocabulary, {1, position}, mesh), {.cache = &cache});
@@ -87,26 +111,32 @@ Workloads model_workloads() {
     return DecoderConfig{4096, layers, 1024, 2048, 8, 8, 64};
   };
   const auto odd = [](int64_t layers) { return DecoderConfig{4095, layers, 1001, 2047, 9, 9, 64}; };
-  return {{"train_tp", training_step("tp", trained, 4, 256)},
-          {"train_fsdp", training_step("fsdp", trained, 4, 256)},
-          {"train_auto", training_step("auto", trained, 4, 256)},
-          {"train_pp", training_step("pp", staged, 8, 256,
-                                     {.lr = 1e-4, .micro_batches = 8, .schedule = "zero-bubble"})},
-          {"train_tp_even", training_step("tp", even(1), 4, 256)},
-          {"train_tp_odd", training_step("tp", odd(1), 4, 255)},
-          {"train_fsdp_even", training_step("fsdp", even(1), 4, 256)},
-          {"train_fsdp_odd", training_step("fsdp", odd(1), 4, 255)},
-          {"train_1_layer", training_step("tp", shallow, 2, 256)},
-          {"train_1_layer_10x", training_step("tp", shallow, 20, 256)},
-          {"decode", decoding(decoded, 128)},
-          {"decode_bfloat16", decoding(decoded, 128, DType::bfloat16)},
-          {"decode_int8", decoding(decoded, 128, DType::uint8)},
-          {"decode_10x", decoding(decoded, 1280)},
-          {"decode_even", decoding(even(10), 128)},
-          {"decode_odd", decoding(odd(10), 127)},
-          {"gpu_train",
-           training_step("fsdp", billion, 8, 2048, {.lr = 1e-4, .clip = 1}, {.bfloat16 = true})},
-          {"gpu_decode", decoding(billion, 1024, DType::bfloat16)}};
+  return {
+      {"train_tp", training_step("tp", trained, 4, 256)},
+      {"train_fsdp", training_step("fsdp", trained, 4, 256)},
+      {"train_bfloat16", training_step("tp", trained, 4, 256, {.lr = 1e-4}, {.bfloat16 = true})},
+      {"train_auto", training_step("auto", trained, 4, 256)},
+      {"train_pp", training_step("pp", staged, 8, 256,
+                                 {.lr = 1e-4, .micro_batches = 8, .schedule = "zero-bubble"})},
+      {"train_tp_even", training_step("tp", even(1), 4, 256)},
+      {"train_tp_odd", training_step("tp", odd(1), 4, 255)},
+      {"train_fsdp_even", training_step("fsdp", even(1), 4, 256)},
+      {"train_fsdp_odd", training_step("fsdp", odd(1), 4, 255)},
+      {"train_1_layer", training_step("tp", shallow, 2, 256)},
+      {"train_1_layer_10x", training_step("tp", shallow, 20, 256)},
+      {"decode", decoding(decoded, 128)},
+      {"decode_bfloat16", decoding(decoded, 128, DType::bfloat16)},
+      {"decode_int8", decoding(decoded, 128, DType::uint8)},
+      {"prefill", prefilling(decoded, 512)},
+      {"prefill_10x", prefilling(decoded, 5120)},
+      {"train_one_rank", training_step("dp", trained, 4, 256)},
+      {"decode_one_rank", decoding(decoded, 128)},
+      {"decode_10x", decoding(decoded, 1280)},
+      {"decode_even", decoding(even(10), 128)},
+      {"decode_odd", decoding(odd(10), 127)},
+      {"gpu_train",
+       training_step("fsdp", billion, 8, 2048, {.lr = 1e-4, .clip = 1}, {.bfloat16 = true})},
+      {"gpu_decode", decoding(billion, 1024, DType::bfloat16)}};
 }
 
 }  // namespace tessera::benchmarks

@@ -8,6 +8,7 @@
 #include "tessera/base/rank_context.h"
 #include "tessera/collectives/detail/backend.h"
 #include "tessera/collectives/detail/rank_list.h"
+#include "tessera/collectives/detail/trial_world.h"
 
 namespace tessera {
 
@@ -35,6 +36,7 @@ int World::host_of(int rank) const {
 }
 
 Communicator World::communicator() const {
+  detail::refuse_outside_trial("a collective", *this);
   if (!state_->everyone) {
     std::vector<int> ranks(size());
     std::iota(ranks.begin(), ranks.end(), 0);
@@ -44,6 +46,7 @@ Communicator World::communicator() const {
 }
 
 Communicator World::group(const std::vector<int>& ranks) const {
+  detail::refuse_outside_trial("a collective", *this);
   const uint64_t id = detail::mix_all(0, ranks);
   const auto has_ranks = [&](const detail::Group& group) { return *group.ranks == ranks; };
   if (auto known = state_->groups.find(id, has_ranks)) return Communicator(std::move(known));

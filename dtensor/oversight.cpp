@@ -55,9 +55,12 @@ void refuse_communication(std::string_view op,
 }
 
 std::string describe_choice(std::string_view op, const Rule& rule,
-                            const std::vector<Layout>& sources, std::vector<Candidate> candidates) {
-  std::ranges::stable_sort(candidates, [](const Candidate& a, const Candidate& b) {
-    return std::pair(a.communicates, a.seconds) < std::pair(b.communicates, b.seconds);
+                            const std::vector<Layout>& sources, const Candidate& chosen,
+                            std::vector<Candidate> candidates) {
+  std::ranges::stable_sort(candidates, {}, [&](const Candidate& candidate) {
+    const bool is_chosen =
+        candidate.operands == chosen.operands && candidate.results == chosen.results;
+    return std::tuple(!is_chosen, candidate.communicates, candidate.seconds);
   });
   std::string lines = text("{}: {}\n  given {}\n", op, rule, placements_of(sources));
   for (const Candidate& candidate : candidates) {

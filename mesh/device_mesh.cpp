@@ -5,6 +5,7 @@
 
 #include "tessera/collectives/detail/backend.h"
 #include "tessera/collectives/detail/rank_list.h"
+#include "tessera/collectives/detail/trial_world.h"
 #include "tessera/mesh/detail/mesh_state.h"
 
 namespace tessera {
@@ -75,6 +76,7 @@ DeviceMesh DeviceMesh::local() const {
 }
 
 Communicator DeviceMesh::communicator(MeshDimSet dims) const {
+  detail::refuse_outside_trial("a collective", world());
   auto& known = grid_of(*this).communicators;
   auto found = known.find(dims.bits());
   if (found == known.end()) {

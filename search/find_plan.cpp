@@ -1,9 +1,11 @@
 #include "tessera/search/find_plan.h"
 
+#include <chrono>
 #include <cmath>
 #include <numeric>
 
 #include "tessera/base/detail/format.h"
+#include "tessera/base/rank_context.h"
 #include "tessera/checkpoint/detail/agreement.h"
 #include "tessera/inspect/detail/table.h"
 #include "tessera/search/detail/mesh_search.h"
@@ -30,9 +32,17 @@ Hardware hardware_for(const Options& options, const World& world, Device device)
 class PlanSearch {
  public:
   PlanSearch(const nn::Module& model, const Step& step, const Options& options, const World& world,
-             Device device)
-      : trial_{model, step, options, hardware_for(options, world, device), world.size(), {}, {}},
+             Device device, std::function<void()> on_progress)
+      : trial_{model,        step, options, hardware_for(options, world, device),
+               world.size(), {},   {},      std::move(on_progress)},
         most_bytes_(options.memory_bytes.value_or(trial_.hardware.memory_bytes)) {
+    for (const nn::NamedParameter& named : model.distinct_parameters()) {
+      if (named.parameter.placements().empty()) continue;
+      fail(
+          "find_plan: \"{}\" is placed already; search with a model that has no plan and no values "
+          "yet",
+          named.name);
+    }
     if (!step) fail("find_plan: the step is empty; pass a function that returns the loss");
     if (!(most_bytes_ >= 1))
       fail("find_plan: memory_bytes is {}; give 1 or more, or leave it out", most_bytes_);
@@ -89,7 +99,8 @@ class PlanSearch {
     PlanData& plan = best_->plan;
     if (!fits(plan)) {
       fail(
-          "find_plan: no plan fits in {}. The smallest, on {}, needs {} ({} bytes): {}. Give it "
+          "find_plan: no plan fits in {}. The smallest that it finds, on {}, needs {} ({} bytes): "
+          "{}. Give it "
           "that memory, more ranks or a smaller batch",
           with_unit(most_bytes_, "B"), plan.mesh_text(),
           with_unit(static_cast<double>(plan.peak_bytes), "B"), plan.peak_bytes,
@@ -118,24 +129,44 @@ class PlanSearch {
   std::vector<std::string> tried_;
 };
 
-/// Only the first rank searches, so no difference in the ranks' arithmetic can give two plans.
-Plan as_on_first_rank(const World& world, const std::function<Plan()>& find) {
-  if (world.is_dry_run() || world.size() == 1) return find();
-  std::string json;
-  on_every_rank(world, [&] {
-    if (world.rank() == 0) json = to_json(find());
-  });
-  return PlanData::wrap(parse_plan(broadcast_text(world, json, 0), "Plan"));
+using Finder = std::function<Plan(std::function<void()> on_progress)>;
+
+/// Only the first rank searches, so no difference in the ranks' arithmetic can give two plans. It
+/// sends an empty text now and then, so that a long search does not look like a rank that hangs.
+Plan as_on_first_rank(const World& world, const Finder& find) {
+  if (world.is_dry_run() || world.size() == 1) return find([] {});
+  constexpr char kFound = '+';
+  std::string message;
+  if (world.rank() == 0) {
+    using Clock = std::chrono::steady_clock;
+    Clock::time_point last = Clock::now();
+    const auto show_progress = [&, &real = RankContext::current()] {
+      if (Clock::now() - last < std::chrono::milliseconds(250)) return;
+      const RankContext::Scope outside_dry_run(real);
+      broadcast_text(world, "", 0);
+      last = Clock::now();
+    };
+    try {
+      message = kFound + to_json(find(show_progress));
+    } catch (const std::exception& error) {
+      message = text("-{}", error.what());
+    }
+  }
+  do {
+    message = broadcast_text(world, message, 0);
+  } while (message.empty());
+  if (message[0] != kFound) throw Error(message.substr(1));
+  return PlanData::wrap(parse_plan(message.substr(1), "Plan"));
 }
 
 }  // namespace
 
 Plan find_plan(const nn::Module& model, const Step& step, const DeviceMesh& mesh,
                const Options& options) {
-  return as_on_first_rank(mesh.world(), [&] {
+  return as_on_first_rank(mesh.world(), [&](std::function<void()> on_progress) {
     std::vector<MeshDim> dims;
     for (const std::string& name : mesh.names()) dims.emplace_back(name, mesh.size(name));
-    PlanSearch search(model, step, options, mesh.world(), mesh.device());
+    PlanSearch search(model, step, options, mesh.world(), mesh.device(), std::move(on_progress));
     search.try_mesh(dims, mesh.ranks());
     return search.result();
   });
@@ -143,10 +174,10 @@ Plan find_plan(const nn::Module& model, const Step& step, const DeviceMesh& mesh
 
 Plan find_plan(const nn::Module& model, const Step& step, const World& world,
                const Options& options) {
-  return as_on_first_rank(world, [&] {
+  return as_on_first_rank(world, [&](std::function<void()> on_progress) {
     if (!options.pins.empty())
       fail("find_plan: a pin has a placement for each mesh dim; pass a mesh in place of the world");
-    PlanSearch search(model, step, options, world, options.device);
+    PlanSearch search(model, step, options, world, options.device, std::move(on_progress));
     search.try_meshes();
     return search.result();
   });

@@ -25,7 +25,7 @@ tessera_group_sources(tessera-tests)
 tessera_link_library_first(tessera-tests)
 
 # In two halves, which the sanitizers' presets run side by side.
-set(second_half "*/tests/ops/*,*/tests/placements/*,*/tests/tensor/*")
+set(second_half "*/tests/ops/*,*/tests/placements/*,*/tests/search/*,*/tests/tensor/*")
 add_test(NAME simulated COMMAND tessera-tests "--source-file-exclude=${second_half}")
 add_test(NAME simulated-ops COMMAND tessera-tests "--source-file=${second_half}")
 set(long_pipelines --no-skip --source-file=*/models/pipeline_test.cpp --test-case=twenty*)

@@ -36,7 +36,6 @@ from torch.distributed.tensor.parallel import (
 )
 
 warnings.simplefilter("ignore")
-torch.set_num_threads(1)
 RANK, RANKS = (
     int(os.environ.get("OMPI_COMM_WORLD_RANK", 0)),
     int(os.environ.get("OMPI_COMM_WORLD_SIZE", 1)),
@@ -169,7 +168,7 @@ def training(style: str) -> Workload:
         model = Llama(4, 512, 1408, 8, 4, 8192)
         if style == "tp":
             tensor_parallel(model, mesh)
-        else:
+        elif style == "fsdp":
             for part in [*model.blocks, model]:
                 fully_shard(part, mesh=mesh)
         kinds = [
@@ -231,6 +230,12 @@ def train_pp(_: DeviceMesh) -> float:
 def decode(mesh: DeviceMesh) -> float:
     model, token = tensor_parallel(Llama(12, 768, 2048, 12, 4, 32000), mesh), torch.tensor([[1]])
     return median_seconds(lambda: model(token, 128).full_tensor().argmax(), 5)
+
+
+@torch.no_grad()
+def decode_one_rank(_: DeviceMesh) -> float:
+    model, token = Llama(12, 768, 2048, 12, 4, 32000), torch.tensor([[1]])
+    return median_seconds(lambda: model(token, 128).argmax(), 5)
 
 
 BILLION = (22, 2048, 5632, 32, 4, 32000)
@@ -374,6 +379,8 @@ WORKLOADS: dict[str, Workload] = {
     "attention": attention,
     "train_tp": training("tp"),
     "train_fsdp": training("fsdp"),
+    "train_one_rank": training("alone"),
+    "decode_one_rank": decode_one_rank,
     "train_pp": train_pp,
     "experts": experts,
     "convolution": convolution,
@@ -402,6 +409,7 @@ if __name__ == "__main__":
         dist.init_process_group("fake", rank=0, world_size=64, store=dist.HashStore())
     world = init_device_mesh("cuda" if ON_GPU else "cpu", (RANKS,))
     for name in sys.argv[3 if ON_GPU else 1 :]:
+        torch.set_num_threads(2 if name.endswith("one_rank") else 1)
         seconds = WORKLOADS[name](world)
         if RANK == 0:
             print(json.dumps({"name": name, "seconds": seconds}), flush=True)

@@ -25,6 +25,7 @@ void refuse_communication(std::string_view op,
                           std::span<const std::shared_ptr<const Route>> routes);
 
 std::string describe_choice(std::string_view op, const Rule& rule,
-                            const std::vector<Layout>& sources, std::vector<Candidate> candidates);
+                            const std::vector<Layout>& sources, const Candidate& chosen,
+                            std::vector<Candidate> candidates);
 
 }  // namespace tessera::detail

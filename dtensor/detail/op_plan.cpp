@@ -5,6 +5,7 @@
 #include "tessera/base/detail/bounded_cache.h"
 #include "tessera/base/detail/format.h"
 #include "tessera/base/rank_context.h"
+#include "tessera/collectives/detail/trial_world.h"
 #include "tessera/dtensor/detail/engine_mode.h"
 #include "tessera/dtensor/detail/halo.h"
 #include "tessera/dtensor/detail/recipe.h"
@@ -21,7 +22,7 @@ Candidate choose_layouts(const OpPlan& plan, const Rule& rule, std::string* expl
   Candidate chosen = propagate(rule, plan.call, plan.sources, plan.mesh.links(), plan.mesh.device(),
                                plan.strict, explanation ? &all : nullptr);
   if (explanation)
-    *explanation += describe_choice(plan.call.op, rule, plan.sources, std::move(all));
+    *explanation += describe_choice(plan.call.op, rule, plan.sources, chosen, std::move(all));
   return chosen;
 }
 
@@ -64,6 +65,7 @@ OpPlan make_plan(const PlannedOp& op, const Operands& operands, const Attributes
               strict};
   Signature& call = plan.call;
   for (const DTensor* operand : operands) {
+    refuse_outside_trial(call.op, operand->mesh().world());
     call.shapes.push_back(operand->shape());
     call.dtypes.push_back(operand->dtype());
     plan.sources.push_back(operand->layout());
@@ -160,6 +162,7 @@ class PlanCache {
 std::vector<DTensor> on_common_mesh(std::string_view op, const Operands& operands) {
   DeviceMesh common = operands[0]->mesh();
   for (const DTensor* operand : operands) {
+    refuse_outside_trial(op, operand->mesh().world());
     if (later_stage(common, operand->mesh())) {
       fail(
           "{}: its operands are on {} and on {}, and an op that is written with Call moves none "

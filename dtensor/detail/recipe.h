@@ -46,9 +46,7 @@ struct Recording {
   bool recomputes_captured = false;
   /// Whether a plan has steered the op under way, whose steps are then left to the engine.
   bool is_in_steered_op = false;
-  /// Whether a search is trying the model, which must keep nothing of that, and whether it is
-  /// listing the step's ops, and so refuses what a capture refuses.
-  bool is_trial = false;
+  /// Whether a search is listing the ops of a step, and so refuses what a capture refuses.
   bool lists_ops = false;
   /// Whether the gradient function under way has read a tensor without its history.
   bool has_read_raw = false;

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "tessera/base/detail/format.h"
+#include "tessera/collectives/detail/trial_world.h"
 #include "tessera/dtensor/detail/capturing.h"
 #include "tessera/dtensor/detail/engine_mode.h"
 #include "tessera/dtensor/detail/recipe.h"
@@ -149,6 +150,7 @@ void note_write(TensorState& state) {
 
 const Tensor& writable_shard(DTensor& x) {
   TensorState& state = state_of(x);
+  refuse_outside_trial("a write", state.mesh.world());
   note_write(state);
   state.shard.mutable_bytes();
   return state.shard;

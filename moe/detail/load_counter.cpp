@@ -1,6 +1,6 @@
 #include "tessera/moe/detail/load_counter.h"
 
-#include "tessera/dtensor/detail/recipe.h"
+#include "tessera/collectives/detail/trial_world.h"
 #include "tessera/dtensor/detail/route.h"
 #include "tessera/dtensor/detail/stages.h"
 #include "tessera/ops/detail/support.h"
@@ -23,7 +23,7 @@ const BuiltIn<Counting> kCountPicks({.name = "count_picks",
 }  // namespace
 
 void LoadCounter::add(const DTensor& picks) {
-  if (RankContext::current().state<Recording>().is_trial) return;
+  if (trial_world()) return;
   const DeviceMesh& mesh = picks.mesh();
   if (Staging::current().running && is_on_all_stages(mesh)) {
     fail(

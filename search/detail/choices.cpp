@@ -5,6 +5,7 @@
 
 #include "tessera/base/detail/format.h"
 #include "tessera/nn/detail/sharded_storage.h"
+#include "tessera/search/detail/name_ranges.h"
 #include "tessera/search/detail/parameter_strategies.h"
 
 namespace tessera::detail {
@@ -12,6 +13,9 @@ namespace {
 
 /// So that of two equally quick plans, the one with fewer redistributions wins.
 constexpr double kSecondsOfAnyMove = 1e-8;
+
+/// A dry run does not count the copying of inputs, so that only decides between near ties.
+constexpr double kWeightOfInputs = 0.01;
 
 /// The distinct ports at one end of an edge, and each strategy's among them.
 std::pair<std::vector<Port>, std::vector<int>> ports_of(const Strategies& strategies,
@@ -40,16 +44,20 @@ class Choices::Builder {
         outline_(outline),
         pins_(trial.options.pins),
         is_pin_used_(pins_.size()),
+        on_progress_(trial.on_progress),
         mesh_shape_(mesh.shape()),
         prices_(prices),
         axes_(graph, mesh_shape_),
         of_ops_(graph, axes_, trial.hardware, mesh, prices) {}
 
   void build() {
+    for (const search::Pin& pin : pins_)
+      patterns_.push_back(without_ranges(pin.pattern, kMostPlanNames));
     choices_.of_node.resize(graph_.nodes.size());
     // A parameter's strategies depend on those of its ops.
     for (const bool parameters : {false, true}) {
       for (int i = 0; i < std::ssize(graph_.nodes); ++i) {
+        on_progress_();
         if ((graph_.nodes[i].kind == Kind::parameter) == parameters)
           choices_.of_node[i] = variable_for(i);
       }
@@ -79,7 +87,8 @@ class Choices::Builder {
   std::optional<Layout> pinned(const StepGraph::Node& node) {
     std::optional<Layout> layout;
     for (size_t i = 0; i < pins_.size() && !node.name.empty(); ++i) {
-      if (!nn::matches(pins_[i].pattern, node.name)) continue;
+      const auto fits = [&](const std::string& pattern) { return nn::matches(pattern, node.name); };
+      if (std::ranges::none_of(patterns_[i], fits)) continue;
       is_pin_used_[i] = true;
       const std::string source = text("find_plan: the pin of \"{}\"", node.name);
       const Layout own(graph_.values[node.results[0]].shape, mesh_shape_, pins_[i].placements,
@@ -171,8 +180,14 @@ class Choices::Builder {
     if (node.kind == Kind::input) {
       return remembered(key, [&] {
         Strategies all;
-        for (const Layout& layout : layouts())
-          all.push_back({.results = {{&prices_.know(layout)}}});
+        for (const Layout& layout : layouts()) {
+          // A rank copies its share to the device, and holds it through the step.
+          const Prices::Known& own = prices_.know(layout);
+          const auto bytes = static_cast<double>(own.local_elements * item_size(value.dtype));
+          all.push_back({.results = {{&own}},
+                         .forward_seconds = prices_.pass_over(2 * bytes) * kWeightOfInputs,
+                         .storage = {.resident_bytes = bytes}});
+        }
         return all;
       });
     }
@@ -353,7 +368,9 @@ class Choices::Builder {
   const StepGraph& graph_;
   const ModelOutline& outline_;
   const std::vector<search::Pin>& pins_;
+  std::vector<std::vector<std::string>> patterns_;
   std::vector<bool> is_pin_used_;
+  const std::function<void()>& on_progress_;
   Shape mesh_shape_;
   Prices& prices_;
   DimStructures axes_;

@@ -18,11 +18,14 @@ namespace {
 constexpr std::array<Contention, 4> kContentions = {{{0.3}, {0.02, 4}, {1}, {0.02}}};
 constexpr int kMostProposalsPerGuess = 5;
 constexpr int kMostFittings = 5;
-constexpr std::array kSharesOfHighestPrice = {1.0, 0.03};
+constexpr std::array kSharesOfHighestPrice = {1.0, 0.03, 0.003};
 /// A plan that seems slower than the best by less than this factor may still win.
 constexpr double kForecastSlack = 1.15;
 constexpr int kAlternatives = 3;
 constexpr size_t kMostRunnersUp = 24;
+/// Of two plans that are about as quick, the smaller wins: twice the memory counts as this much
+/// more time.
+constexpr double kWeightOfMemory = 0.001;
 /// As a share of the limit.
 constexpr double kDoubt = 0.15;
 /// Once a plan fits, dry runs go on only while they come to fewer ops than this in all.
@@ -82,13 +85,16 @@ class MeshSearch {
     return static_cast<double>(judged.report.peak.total()) <= most_bytes_;
   }
 
-  /// The fastest that fits, or else the smallest.
+  /// The fastest that fits comes first, or else the smallest.
+  std::pair<bool, double> order_of(const DryRunReport& report) const {
+    const auto bytes = static_cast<double>(report.peak.total());
+    if (bytes > most_bytes_) return {true, bytes};
+    return {false, report.step.seconds() * (1 + kWeightOfMemory * std::log2(bytes + 1))};
+  }
+
   const std::pair<const Proposal, JudgedPlan>& best() const {
-    return *std::ranges::min_element(judged_, {}, [&](const auto& entry) {
-      const PlanData& plan = entry.second.plan;
-      return fits(entry.second) ? std::pair(0, plan.step_seconds)
-                                : std::pair(1, static_cast<double>(plan.peak_bytes));
-    });
+    return *std::ranges::min_element(
+        judged_, {}, [&](const auto& entry) { return order_of(entry.second.report); });
   }
 
   bool has_fitting() const { return !judged_.empty() && fits(best().second); }
@@ -124,6 +130,7 @@ class MeshSearch {
       const auto peak = [&](const Assignment& states) {
         return costs_of(states).peak_bytes(recomputed);
       };
+      trial_.on_progress();
       Frontier& own = frontier(recomputation, contention);
       if (peak(own.at_price(0).states) <= most_bytes && recomputation == none) return;
       const Frontier::Point point = own.within(most_bytes, peak);
@@ -197,13 +204,20 @@ class MeshSearch {
   /// What it tries does not depend on the limit, so the least memory that it names is enough.
   void try_smallest() {
     std::map<Proposal, JudgedPlan> smallest;
-    for (const double share : kSharesOfHighestPrice) {
-      const Assignment base = frontier(Recomputation::all, kContentions[0]).smallest(share).states;
-      std::vector<Assignment> all = with_like_storage(graph_, choices_, base);
-      all.push_back(base);
-      for (const Assignment& states : all) {
-        const Proposal proposal(states, forecast_.everywhere(Recomputation::all));
-        smallest.emplace(proposal, judge(proposal));
+    for (const Recomputation recomputation :
+         {Recomputation::all, Recomputation::cheap_ops, Recomputation::none}) {
+      if (std::ssize(smallest) * std::ssize(graph_.nodes) > kMostJudgedOps) break;
+      for (const double share : kSharesOfHighestPrice) {
+        const Assignment base = frontier(recomputation, kContentions[0]).smallest(share).states;
+        std::vector<Assignment> all = with_like_storage(graph_, choices_, base);
+        all.push_back(base);
+        for (const Assignment& states : all) {
+          const Forecast::Costs& costs = costs_of(states);
+          const Proposal proposal(states, recomputation == Recomputation::all
+                                              ? forecast_.everywhere(recomputation)
+                                              : costs.with_savings(costs.savings()));
+          smallest.emplace(proposal, judge(proposal));
+        }
       }
     }
     judged_ = std::move(smallest);
@@ -214,7 +228,17 @@ class MeshSearch {
     const auto& [states, recomputed] = proposal;
     PlanData plan =
         write_plan(graph_, outline_, choices_, states, recomputed, trial_.dims, prices_);
-    DryRunReport report = trial_.judge(PlanData::wrap(plan), graph_.grows_in_first_step ? 2 : 1);
+    const auto dry_run_of = [&, runnable = PlanData::wrap(plan)](int rank) {
+      return trial_.judge(runnable, graph_.grows_in_first_step ? 2 : 1, rank);
+    };
+    DryRunReport report = dry_run_of(0);
+    // The first rank has the largest chunks, but an op may leave more on the last.
+    if (trial_.ranks.size() > 1 &&
+        (!has_fitting() || order_of(report) < order_of(best().second.report))) {
+      DryRunReport last = dry_run_of(static_cast<int>(trial_.ranks.size()) - 1);
+      if (last.peak.total() > report.peak.total()) std::swap(report, last);
+      if (last.step.seconds() > report.step.seconds()) report.step = last.step;
+    }
     plan.hardware = trial_.hardware.name;
     plan.step_seconds = report.step.seconds();
     plan.peak_bytes = report.peak.total();

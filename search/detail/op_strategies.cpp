@@ -296,7 +296,13 @@ const Strategies& OpStrategies::of(int node) {
   const std::vector<std::vector<Layout>> all = operand_layouts(known->first);
   for (const std::vector<Layout>& layouts : all) {
     try {
-      strategies.push_back(measure(known->first, layouts));
+      Strategy strategy = measure(known->first, layouts);
+      const auto is_balanced = [](const Port& port) {
+        return !port.value || port.value->is_balanced;
+      };
+      if (strategies.empty() || (std::ranges::all_of(strategy.operands, is_balanced) &&
+                                 std::ranges::all_of(strategy.results, is_balanced)))
+        strategies.push_back(std::move(strategy));
     } catch (const Error&) {
       // The first has replicas, with which the step has just run.
       if (strategies.empty()) throw;

@@ -12,6 +12,8 @@ namespace {
 /// Making a value again recurses through the ops before it, so a longer chain keeps some values.
 constexpr int64_t kLongestChain = 256;
 
+constexpr int64_t kShrinkageToKeep = 64;
+
 int64_t pieces_of(const Layout& layout) {
   return group_size(layout.mesh_shape(), layout.cut_dims());
 }
@@ -147,6 +149,14 @@ std::vector<DTensor> PlanSteering::run(const OpCall& call, const Position& posit
       return made;
     };
     results = recompute_with_results(again, operands);
+    // A recipe holds the operands, which a loss or a metric that the program keeps must not.
+    const int64_t largest = std::ranges::max(operands, {}, [&](const DTensor& x) {
+                              const Position* own = position_of(x);
+                              return own && own->is_weight ? 0 : x.numel();
+                            }).numel();
+    for (const DTensor& y : results) {
+      if (y.numel() <= 1 || y.numel() < largest / kShrinkageToKeep) keep_for_backward(y);
+    }
   } else {
     call.op.apply(operands, call.attributes, &results, call.in_place);
   }

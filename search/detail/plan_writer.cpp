@@ -3,6 +3,15 @@
 namespace tessera::detail {
 namespace {
 
+/// Whether the engine slices one operand as another is cut. A window of a factor, as in `cat`,
+/// tells it nothing of the rest, and an op's own planner takes the operands as they lie.
+bool follows_others(const Rule& rule) {
+  const auto has_window = [](const Rule::Term& term) {
+    return std::ranges::any_of(term, [](const Rule::Dim& dim) { return dim.part.has_value(); });
+  };
+  return rule.joint_cuts().empty() && std::ranges::none_of(rule.operands(), has_window);
+}
+
 class PlanWriter {
  public:
   PlanWriter(const StepGraph& graph, const Choices& choices, const Assignment& states,
@@ -37,7 +46,7 @@ class PlanWriter {
       if (node.operands[i] < 0) continue;
       const Prices::Known& given = layout_of(node.operands[i]);
       const Prices::Known& wanted = *strategy.operands[i].value;
-      const bool is_sliced = call.rule.joint_cuts().empty() && call.rule.pinned() != i &&
+      const bool is_sliced = follows_others(call.rule) && call.rule.pinned() != i &&
                              !graph_.is_layout_only({number, i}) &&
                              prices_.only_slices(given, wanted) &&
                              offered.contains(wanted.layout.cut_dims());
@@ -51,12 +60,19 @@ class PlanWriter {
     }
     for (int i = 0; i < std::ssize(node.results); ++i) {
       const Prices::Known& wanted = layout_of(node.results[i]);
-      if (&wanted != strategy.results[i].value) entry.results[i] = placements_of(wanted);
+      // A pin holds even if the operands come in other layouts than the search expects.
+      if (&wanted != strategy.results[i].value || is_pinned(node.results[i]))
+        entry.results[i] = placements_of(wanted);
     }
     return entry;
   }
 
  private:
+  bool is_pinned(int number) const {
+    const int shared = choices_.of_value[number];
+    return shared >= 0 && choices_.variables[shared].is_pinned;
+  }
+
   /// As its users get it.
   const Prices::Known& layout_of(int number) {
     const StepGraph::Value& value = graph_.values[number];
@@ -64,8 +80,7 @@ class PlanWriter {
     const int shared = choices_.of_value[number];
     if (shared < 0) return made;
     const Prices::Known& wanted = *choices_.strategy(shared, states_).results[0].value;
-    return prices_.is_as_good(made, wanted) && !choices_.variables[shared].is_pinned ? made
-                                                                                     : wanted;
+    return prices_.is_as_good(made, wanted) && !is_pinned(number) ? made : wanted;
   }
 
   const StepGraph& graph_;

@@ -24,6 +24,14 @@ bool are_nearly_equal(const DimLayout& a, const DimLayout& b, const Shape& mesh)
   return static_cast<double>(common) >= kNearlyAll * static_cast<double>(a.extent());
 }
 
+bool is_first_piece_large(const DimLayout& dim, const Shape& mesh) {
+  int64_t largest = 0;
+  for_each_along(mesh, dim.mesh_dims(), origin(mesh),
+                 [&](const Coordinate& at) { largest = std::max(largest, dim.size(at)); });
+  return static_cast<double>(dim.size(origin(mesh)) + 1) >=
+         kNearlyAll * static_cast<double>(largest);
+}
+
 }  // namespace
 
 Prices::Prices(const Hardware& hardware, const DeviceMesh& mesh)
@@ -39,9 +47,11 @@ const Prices::Known& Prices::know(const Layout& layout) {
     if (same == end) {
       same = dims_by_hash_.emplace(dim.hash(), dims_.size());
       dims_.push_back(dim);
+      is_balanced_.push_back(is_first_piece_large(dim, mesh_.shape()));
       kept_.emplace_back();
     }
     known->second.dims.push_back(same->second);
+    known->second.is_balanced = known->second.is_balanced && is_balanced_[same->second];
   }
   return known->second;
 }

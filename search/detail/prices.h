@@ -23,6 +23,8 @@ class Prices {
     Layout layout;
     std::vector<int> dims;
     int64_t local_elements;
+    /// Whether no rank has much more than the first, for which all is priced.
+    bool is_balanced = true;
   };
   const Known& know(const Layout& layout);
 
@@ -49,6 +51,7 @@ class Prices {
   CollectiveTime collective_time_;
   std::unordered_map<const void*, Known> layouts_;
   std::vector<DimLayout> dims_;
+  std::vector<bool> is_balanced_;
   std::unordered_multimap<uint64_t, int> dims_by_hash_;
   /// By the two dims' numbers; -1 until it is asked for.
   std::vector<std::vector<int>> kept_;

@@ -31,10 +31,10 @@ struct Strategy {
   /// The most that it holds beside its operands, in either pass.
   double working_bytes = 0;
 
-  /// The rest is of a parameter, and for the whole step.
+  /// The rest is of a parameter or an input, and for the whole step.
   struct Storage {
-    MeshDimSet fully_sharded;
-    MeshDimSet optimizer_sharded;
+    MeshDimSet fully_sharded = {};
+    MeshDimSet optimizer_sharded = {};
     /// Of collectives that run beside the computing, and of all else.
     double overlapped_seconds = 0;
     double seconds = 0;

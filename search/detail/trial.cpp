@@ -2,7 +2,8 @@
 
 #include "tessera/autograd/backward.h"
 #include "tessera/base/detail/format.h"
-#include "tessera/dtensor/detail/recipe.h"
+#include "tessera/collectives/detail/trial_world.h"
+#include "tessera/dtensor/detail/tensor_state.h"
 #include "tessera/nn/adamw.h"
 #include "tessera/nn/detail/parameter_state.h"
 #include "tessera/search/detail/steering.h"
@@ -42,18 +43,26 @@ class BorrowedModel {
 
 }  // namespace
 
-DryRunReport Trial::run(const std::function<void(const DeviceMesh&)>& program) const {
+DryRunReport Trial::run(const std::function<void(const DeviceMesh&)>& program, int rank) const {
+  on_progress();
   const auto on_mesh = [&](World& world) {
-    RankContext::current().state<Recording>().is_trial = true;
+    const Scoped<std::optional<World>> trying(trial_world(), world);
     const BorrowedModel borrowed(model);
     program(DeviceMesh(world, dims, {.ranks = ranks}));
   };
-  return dry_run(world_size, on_mesh, {.rank = ranks[0], .hardware = hardware});
+  return dry_run(world_size, on_mesh, {.rank = ranks.at(rank), .hardware = hardware});
 }
 
 std::function<void()> Trial::start_training(const DeviceMesh& mesh) const {
   nn::initialize(model, mesh);
-  if (options.optimizer) return options.optimizer();
+  if (options.optimizer) {
+    std::function<void()> end_step = options.optimizer();
+    if (!end_step)
+      fail(
+          "find_plan: options.optimizer returns an empty function; return one that steps the "
+          "optimizers");
+    return end_step;
+  }
   const std::vector<DTensor> parameters = model.parameters();
   if (parameters.empty()) return [] {};
   return [optimizer = std::make_shared<nn::AdamW>(parameters)] {
@@ -67,18 +76,21 @@ void Trial::take_gradients() const {
   if (!loss.defined() || !loss.needs_grad()) return;
   if (loss.numel() != 1)
     fail("find_plan: the step returns the shape {}; return the loss, one number", loss.shape());
-  backward(loss);
+  // A step that has run backward itself has freed the graph.
+  const Node& last = *state_of(loss).history.node;
+  if (last.gradient || last.kind == Node::Kind::leaf) backward(loss);
 }
 
-DryRunReport Trial::judge(const search::Plan& plan, int steps) const {
-  return run([&](const DeviceMesh& mesh) {
+DryRunReport Trial::judge(const search::Plan& plan, int steps, int rank) const {
+  const auto train = [&](const DeviceMesh& mesh) {
     plan.apply(model, mesh);
     const std::function<void()> end_step = start_training(mesh);
     for (int i = 0; i < steps; ++i) {
       take_gradients();
       end_step();
     }
-  });
+  };
+  return run(train, rank);
 }
 
 }  // namespace tessera::detail

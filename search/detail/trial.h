@@ -10,8 +10,9 @@ namespace tessera::detail {
 /// A model's step on one mesh, to be tried in dry runs. Each borrows the parameters, and gives them
 /// back as they were.
 struct Trial {
-  /// Runs `program` in a dry run, with the parameters unplaced and without values.
-  DryRunReport run(const std::function<void(const DeviceMesh&)>& program) const;
+  /// Runs `program` in a dry run, with the parameters unplaced and without values. `rank` counts
+  /// within the mesh.
+  DryRunReport run(const std::function<void(const DeviceMesh&)>& program, int rank = 0) const;
 
   /// Inside such a program: gives the parameters values, and returns what ends a step.
   std::function<void()> start_training(const DeviceMesh& mesh) const;
@@ -19,7 +20,7 @@ struct Trial {
   void take_gradients() const;
 
   /// So many whole steps under `plan`.
-  DryRunReport judge(const search::Plan& plan, int steps) const;
+  DryRunReport judge(const search::Plan& plan, int steps, int rank = 0) const;
 
   const nn::Module& model;
   const search::Step& step;
@@ -27,8 +28,10 @@ struct Trial {
   Hardware hardware;
   int world_size;
   std::vector<MeshDim> dims;
-  /// Of the mesh. The first, which has the largest pieces, is the one that is run.
+  /// Of the mesh.
   std::vector<int> ranks;
+  /// Is called again and again while the search goes on.
+  std::function<void()> on_progress = [] {};
 };
 
 }  // namespace tessera::detail

@@ -6,6 +6,7 @@
 #include "tessera/tensor/cpu/cpu_kernels.h"
 #include "tessera/tensor/cpu/matrix.h"
 #include "tessera/tensor/cpu/parallel.h"
+#include "tessera/tensor/detail/widened_blocks.h"
 
 namespace tessera::detail::cpu {
 namespace {
@@ -139,6 +140,21 @@ void gemm_as(const Tensor& a, const Tensor& b, bool adds, const Tensor& out) {
   products(even, batch);
 }
 
+/// The fewest nearly equal parts of at most `most` indices.
+std::vector<Run> parts_of(int64_t extent, int64_t most) {
+  const int64_t size = ceil_div(extent, ceil_div(extent, most));
+  std::vector<Run> parts;
+  for (int64_t begin = 0; begin < extent; begin += size)
+    parts.push_back({begin, std::min(begin + size, extent)});
+  return parts;
+}
+
+Tensor block_of(const Tensor& x, Run batch, Run rows, Run columns) {
+  return x.narrow(0, batch.begin, batch.size())
+      .narrow(1, rows.begin, rows.size())
+      .narrow(2, columns.begin, columns.size());
+}
+
 }  // namespace
 
 void multiply_cached(const Product<float>& product) { multiply_alone(product); }
@@ -147,18 +163,41 @@ void multiply_cached(const Product<double>& product) { multiply_alone(product); 
 
 void CpuKernels::gemm(const Tensor& a, const Tensor& b, bool adds, const Tensor& out) const {
   const DType compute = compute_type(out.dtype());
-  if (out.dtype() != compute) {
-    const Tensor wide = adds ? out.to(compute) : Tensor::empty(out.shape(), compute);
-    gemm(a, b, adds, wide);
-    return copy(wide, out);
+  if (a.dtype() == compute && b.dtype() == compute && out.dtype() == compute)
+    return with_compute_type(compute, [&]<class T>(T) { gemm_as<T>(a, b, adds, out); });
+  // Few rows widen b in registers, and so read it once.
+  const bool widens_b =
+      !is_half(b.dtype()) || compute != DType::float32 || a.shape()[1] > kSomeRows;
+  const auto multiply_block = [&](const Tensor& left, const Tensor& right, bool onto,
+                                  const Tensor& sums) {
+    if (widens_b)
+      return with_compute_type(compute, [&]<class T>(T) {
+        gemm_as<T>(left.to(compute), right.to(compute), onto, sums);
+      });
+    right.dtype() == DType::bfloat16 ? gemm_as<float, BFloat16>(left.to(compute), right, onto, sums)
+                                     : gemm_as<float, Float16>(left.to(compute), right, onto, sums);
+  };
+  const int64_t m = a.shape()[1];
+  const int64_t n = b.shape()[2];
+  const int64_t k = a.shape()[2];
+  const int64_t largest = std::max({m * k, k * n, m * n});
+  const int64_t side = widens_b ? kSideOfWidenedBlock : largest;
+  const int64_t together =
+      std::max<int64_t>(kSideOfWidenedBlock * kSideOfWidenedBlock / largest, 1);
+  for (const Run batch : parts_of(a.shape()[0], together)) {
+    for (const Run rows : parts_of(m, side)) {
+      for (const Run columns : parts_of(n, side)) {
+        const Tensor place = block_of(out, batch, rows, columns);
+        const bool is_direct = out.dtype() == compute && place.is_contiguous();
+        const Tensor sums = is_direct ? place : Tensor::empty(place.shape(), compute);
+        if (adds && !is_direct) copy(place, sums);
+        for (const Run terms : parts_of(k, side))
+          multiply_block(block_of(a, batch, rows, terms), block_of(b, batch, terms, columns),
+                         adds || terms.begin > 0, sums);
+        if (!is_direct) copy(sums, place);
+      }
+    }
   }
-  const Tensor left = a.to(compute);
-  // With many rows, widening b first costs next to nothing.
-  if (b.dtype() != compute && a.shape()[1] <= kSomeRows) {
-    return b.dtype() == DType::bfloat16 ? gemm_as<float, BFloat16>(left, b, adds, out)
-                                        : gemm_as<float, Float16>(left, b, adds, out);
-  }
-  with_compute_type(compute, [&]<class T>(T) { gemm_as<T>(left, b.to(compute), adds, out); });
 }
 
 }  // namespace tessera::detail::cpu

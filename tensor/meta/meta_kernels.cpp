@@ -9,6 +9,7 @@
 #include "tessera/tensor/detail/fused_kernels.h"
 #include "tessera/tensor/detail/kernels.h"
 #include "tessera/tensor/detail/region.h"
+#include "tessera/tensor/detail/widened_blocks.h"
 
 namespace tessera::detail {
 namespace {
@@ -114,8 +115,16 @@ class MetaKernels final : public Kernels, public FusedKernels {
     pass_over(bags.positions.numel() * bags.table.size(1), bags.table.dtype(), 1);
   }
   void gemm(const Tensor& a, const Tensor& b, bool adds, const Tensor& out) const override {
-    // The CPU multiplies wide copies.
-    const auto widened = [this](const Tensor& x) { return x.to(operand_type(x.dtype())); };
+    // The CPU multiplies wide copies, a block at a time.
+    const auto widened = [this](const Tensor& x) {
+      const DType wide = operand_type(x.dtype());
+      if (wide == x.dtype()) return Tensor();
+      count({bytes_of(x) + static_cast<double>(x.numel() * item_size(wide))});
+      const int64_t block =
+          std::min(x.size(1), kSideOfWidenedBlock) * std::min(x.size(2), kSideOfWidenedBlock);
+      return Tensor::empty({std::min(x.size(0) * block, kSideOfWidenedBlock * kSideOfWidenedBlock)},
+                           wide, Device::meta);
+    };
     const std::array copies = {widened(out), widened(a), widened(b)};
     count({bytes_of(a, b, out) + (adds ? bytes_of(out) : 0),
            2 * static_cast<double>(out.numel()) * static_cast<double>(a.size(2)),

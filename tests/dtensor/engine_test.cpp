@@ -141,6 +141,20 @@ RANKS_TEST("explain lists the rule and the candidates, the chosen one first") {
   });
 }
 
+TEST_CASE("explain stars the candidate that runs, also where a tie was broken") {
+  simulate(2, [](World& world) {
+    const DeviceMesh mesh(world, {{"x", 2}});
+    const DTensor a = ones({100}, mesh, {Shard(0, Split::sizes({60, 40}))});
+    const DTensor b = ones({100}, mesh, {Shard(0)});
+    DTensor sum;
+    const std::string lines = explain([&] { sum = a + b; });
+    const size_t star = lines.find("  * ");
+    const std::string starred = lines.substr(star, lines.find('\n', star) - star);
+    CHECK_EQ(sum.placements(), Placements{Shard(0)});
+    CHECK_EQ(starred.find("sizes"), std::string::npos);
+  });
+}
+
 RANKS_TEST("operands on different slices of one root meet on the mesh that has both") {
   on_ranks({6}, [](World& world) {
     const DeviceMesh mesh(world, {{"dp", 2}, {"tp", 3}});

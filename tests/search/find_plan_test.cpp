@@ -127,7 +127,7 @@ TEST_CASE("pins hold for parameters, inputs and activations") {
   const ResidualMlp model(6, 8, 2);
   const search::Options options{.pins = {{"blocks.*.up.weight", {Shard(1)}},
                                          {"x", {Shard(0, Split::sizes({1, 4}))}},
-                                         {"blocks.1.up.bias/gelu", {Shard(1)}}}};
+                                         {"blocks.{0-1}.up.bias/gelu", {Shard(1)}}}};
   const search::Plan plan = plan_for_mlp(model, {5, 6}, {{"x", 2}}, options);
   simulate(2, [&](World& world) {
     const ResidualMlp own(6, 8, 2);
@@ -156,7 +156,9 @@ TEST_CASE("a user's op is planned by its rule") {
       const DTensor x = search::input(layer, "x", rows_on_meta(1 << 18, 512));
       return sum(kRowProducts({layer(x), x}));
     };
-    const search::Plan plan = search::find_plan(layer, step, DeviceMesh(world, {{"x", 4}}));
+    const search::Plan plan =
+        search::find_plan(layer, step, DeviceMesh(world, {{"x", 4}}), {.memory_bytes = 8e8});
+    // The limit leaves no room for the whole input, and the rule lets the op keep its rows cut.
     CHECK_EQ(to_string(PlanData::of(plan).inputs.at("x")), "(Shard(0))");
     CHECK_EQ(PlanData::of(plan).activations.count("bias/row_products"), 0);
   });
@@ -207,6 +209,83 @@ TEST_CASE("find_plan refuses what it cannot plan, and leaves the model as it was
     CHECK_FALSE(named.parameter.has_value());
     CHECK(named.parameter.placements().empty());
   }
+}
+
+TEST_CASE("no plan gains by leaving the work to other ranks than the first") {
+  const ResidualMlp model(512, 2048, 2);
+  const Tensor rows = rows_on_meta(1 << 16, 512);
+  const auto loss_of = [&](const ResidualMlp& own) {
+    const DTensor x = search::input(own, "x", rows);
+    const DTensor longer = cat({x, x.narrow(0, 0, 1 << 15)}, 0);
+    return mean(own.blocks[0].down(gelu(own.blocks[0].up(longer))));
+  };
+  std::optional<search::Plan> plan;
+  dry_run(4, [&](World& world) {
+    plan = search::find_plan(
+        model, [&] { return loss_of(model); }, DeviceMesh(world, {{"x", 4}}));
+  });
+  for (int rank = 0; rank < 4; ++rank) {
+    const auto train = [&](World& world) {
+      const ResidualMlp own(512, 2048, 2);
+      plan->apply(own, DeviceMesh(world, {{"x", 4}}));
+      nn::initialize(own, DeviceMesh(world, {{"x", 4}}));
+      loss_of(own).backward();
+    };
+    CHECK_LE(dry_run(4, train, {.rank = rank}).peak.total(), plan->peak_bytes());
+  }
+}
+
+RANKS_TEST("a step that reaches outside of the search is refused before it changes anything") {
+  on_ranks({2}, [](World& world) {
+    const DeviceMesh mesh(world, {{"x", 2}});
+    const ResidualMlp model(6, 8, 1);
+    const Tensor rows = drawn_values({5, 6}, 0);
+    const auto refused = [&](const std::function<void()>& extra) {
+      const auto step = [&] {
+        extra();
+        return model.loss(rows);
+      };
+      CHECK_ERROR(search::find_plan(model, step, mesh), "find_plan", "from outside the step");
+    };
+    DTensor seen = zeros({}, mesh);
+    refused([&] { seen += 8; });
+    CHECK_EQ(seen.item<double>(), 0);
+    refused([&] { distribute_tensor(rows, mesh, {Shard(0)}); });
+    refused([&] { randn({3}, mesh); });
+    DTensor cached;
+    refused([&] {
+      const DTensor bias = model.head.bias.value();
+      cached = cached.defined() ? cached + bias : bias;
+    });
+
+    const DTensor weight = ones({3}, mesh).requires_grad();
+    nn::SGD outer({weight}, {.lr = 1});
+    sum(weight).backward();
+    CHECK_ERROR(search::find_plan(model, [&] { return model.loss(rows); }, mesh,
+                                  {.optimizer = [&] { return [&] { outer.step(); }; }}),
+                "from outside the step");
+    CHECK_EQ(sum(weight).item<double>(), 3);
+  });
+}
+
+TEST_CASE("a loss that is kept holds nothing of a recomputed block") {
+  const ResidualMlp model(64, 64, 1);
+  const Tensor rows = drawn_values({256, 64}, 0);
+  PlanData plan = PlanData::of(plan_for_mlp(model, rows.shape(), {{"x", 1}}));
+  plan.recomputed = {{"blocks.0", detail::Recomputation::all},
+                     {"head", detail::Recomputation::all}};
+  simulate(1, [&](World& world) {
+    const DeviceMesh mesh(world, {{"x", 1}});
+    PlanData::wrap(plan).apply(model, mesh);
+    nn::initialize(model, mesh);
+    std::vector<DTensor> losses;
+    std::vector<int64_t> held;
+    for (int step = 0; step < 3; ++step) {
+      losses.emplace_back(model.loss(rows)).backward();
+      held.push_back(memory_stats().bytes_in_use);
+    }
+    CHECK_LT(held[2] - held[1], 256);
+  });
 }
 
 RANKS_TEST("all ranks get one plan or one error, and the limit holds in memory_stats") {

@@ -118,7 +118,9 @@ double assignments_of(const SelectionProblem& problem) {
 
 /// The largest graph that the seed gives with so many assignments or fewer.
 void with_drawn_graph(uint64_t seed, double most_assignments,
-                      const std::function<void(const DrawnGraph&, const OpenChoices&)>& use) {
+                      const std::function<void(const OpenChoices&)>& use,
+                      const std::function<void(const DrawnGraph&, const std::vector<MeshDim>&,
+                                               const Hardware&)>& afterwards = {}) {
   bool is_done = false;
   for (int steps = 5; !is_done; --steps) {
     Dice dice(seed);
@@ -131,8 +133,9 @@ void with_drawn_graph(uint64_t seed, double most_assignments,
         model, [&] { return model.loss(); }, dims, hardware,
         [&](const OpenChoices& open) {
           is_done = assignments_of(open.problem()) <= most_assignments;
-          if (is_done) use(model, open);
+          if (is_done) use(open);
         });
+    if (is_done && afterwards) afterwards(model, dims, hardware);
   }
 }
 
@@ -150,9 +153,8 @@ TEST_CASE("on drawn graphs, the search is within 1% of the best of all assignmen
   for (int seed = 0; seed < seed_count(200); ++seed) {
     CAPTURE(seed);
     Dice dice(seed);
-    with_drawn_graph(seed, 2e4, [&](const DrawnGraph&, const OpenChoices& open) {
-      check_against_all(open.problem(), dice, 0.01);
-    });
+    with_drawn_graph(
+        seed, 2e4, [&](const OpenChoices& open) { check_against_all(open.problem(), dice, 0.01); });
   }
 }
 
@@ -160,25 +162,30 @@ TEST_CASE("on drawn graphs, find_plan is within 1% of the best dry run of all as
           doctest::skip()) {
   for (int seed = 0; seed < 200; ++seed) {
     CAPTURE(seed);
-    with_drawn_graph(seed, 5000, [&](const DrawnGraph& model, const OpenChoices& open) {
-      const detail::Trial& trial = open.trial;
-      double least = HUGE_VAL;
-      std::optional<search::Plan> best;
+    double least = HUGE_VAL;
+    std::optional<search::Plan> best;
+    const auto try_all = [&](const OpenChoices& open) {
       for_all_assignments(open.problem(), [&](const Assignment& states) {
         const search::Plan plan =
             open.plan_for(states, open.forecast.everywhere(detail::Recomputation::none));
-        const double seconds = trial.judge(plan, 1).step.seconds();
+        const double seconds = open.trial.judge(plan, 1).step.seconds();
         if (seconds < least) best = plan;
         least = std::min(least, seconds);
       });
+    };
+    const auto compare = [&](const DrawnGraph& model, const std::vector<MeshDim>& dims,
+                             const Hardware& hardware) {
+      int ranks = 1;
+      for (const MeshDim& dim : dims) ranks *= static_cast<int>(dim.size);
       std::optional<search::Plan> found;
-      dry_run(trial.world_size, [&](World& world) {
-        found = search::find_plan(model, trial.step, DeviceMesh(world, trial.dims),
-                                  {.hardware = trial.hardware});
+      dry_run(ranks, [&](World& world) {
+        found = search::find_plan(model, [&] { return model.loss(); }, DeviceMesh(world, dims),
+                                  {.hardware = hardware});
       });
       CHECK_MESSAGE(found->step_seconds() <= 1.01 * least, to_json(*found), "is slower than ",
                     least, " s of\n", to_json(*best));
-    });
+    };
+    with_drawn_graph(seed, 5000, try_all, compare);
   }
 }
 

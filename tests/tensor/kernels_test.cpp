@@ -15,6 +15,7 @@
 #include "tessera/tensor/cpu/streaming.h"
 #include "tessera/tensor/detail/fused_kernels.h"
 #include "tessera/tensor/detail/local_ops.h"
+#include "tessera/tensor/memory.h"
 
 #include "tests/support/dice.h"
 #include "tests/support/testing.h"
@@ -135,6 +136,29 @@ TEST_CASE_FIXTURE(TwoThreads, "gemm adds to its result and reads half types, at 
     CHECK_EQ(distance(total, wanted), 0);
     local::add_batched_matmul(total, a, b);
     CHECK_EQ(distance(total, local::map(MapOp::add, float32, {&wanted, &wanted})), 0);
+  }
+}
+
+TEST_CASE_FIXTURE(TwoThreads, "gemm widens half types a block at a time") {
+  for (const Shape& sizes : {Shape{1, 1100, 30, 20},
+                             {2, 100, 2100, 9},
+                             {1, 98, 17, 1030},
+                             {21, 330, 5, 330},
+                             {1, 100, 8000, 100}}) {
+    CAPTURE(sizes);
+    for (const DType left : {bfloat16, float32}) {
+      const Tensor a = strided(dice.below(3), sizes[0], sizes[1], sizes[2], left);
+      const Tensor b = strided(dice.below(3), sizes[0], sizes[2], sizes[3], bfloat16);
+      const Tensor exact = local::batched_matmul(a.to(float32), b.to(float32));
+      reset_peak_memory();
+      const int64_t before = memory_stats().bytes_in_use;
+      Tensor total = local::batched_matmul(a, b);
+      if (sizes[2] == 8000) CHECK_LT(memory_stats().peak_bytes - before, b.numel() * 2);
+      CHECK_EQ(distance(total, exact.to(left)), 0);
+      const Tensor twice = local::map(MapOp::add, float32, {&total, &exact}).to(left);
+      local::add_batched_matmul(total, a, b);
+      CHECK_EQ(distance(total, twice), 0);
+    }
   }
 }
 

@@ -25,6 +25,9 @@ refused 'lacks the model'"'"'s parameter "model.layers.3' on_two tessera-train -
 
 refused "no plan fits in 1.00 kB" "$bin/tessera-train" "${small[@]}" --mesh dp=2 --memory 1000
 refused "more than --memory" "$bin/tessera-train" "${small[@]}" --plan kept.json --memory 1000
+refused "more than --memory" "$bin/tessera-train" --layers 3 --width 32 --hidden 64 --heads 4 --batch 60 --plan kept.json --memory 7e5
+TESSERA_DRY_RUN=2 refused "a dry run has no others" "$bin/tessera-train" "${small[@]}" --plan kept.json
+grep -q '^One step' out || fail "a dry run ends before its step: $(cat out)"
 refused "there are 3 ranks" "$bin/tessera-train" "${small[@]}" --plan kept.json --mesh auto=3
 refused "--recompute cannot go with" "$bin/tessera-train" --mesh auto --recompute
 refused "tessera-plan --auto" "$bin/tessera-train" --mesh pp=2,x=2 --memory 1e9
@@ -37,13 +40,24 @@ cat first second >out
 same_losses "a resumed run"
 
 # The flags that tessera-plan prints run as they are, with and without stages.
-model=(--init "$data/llama-tied" --steps 2 --batch 8 --length 8 --lr 1e-4)
+"$bin/tessera-train" --steps 1 --layers 4 --width 16 --hidden 24 --heads 4 --length 8 --export base >/dev/null
+model=(--init base --steps 2 --batch 8 --length 8 --lr 1e-4)
 "$bin/tessera-train" "${model[@]}" >alone 2>/dev/null
 for mesh in "" pp=2,x=2; do
-  "$bin/tessera-plan" "$data/llama-tied" --ranks 4 --hardware cpu --batch 8 --length 8 --float32 --auto \
+  "$bin/tessera-plan" base --ranks 4 --hardware cpu --batch 8 --length 8 --float32 --auto \
     ${mesh:+--mesh $mesh} --plan "it's.json" >ranking 2>/dev/null
   grep -q '^Plan for the mesh' ranking || fail "no plan is shown: $(cat ranking)"
   eval "flags=($(sed -n 's/.*\(--mesh .* --plan .*\)/\1/p' ranking))"
   "$bin/tessera-train" "${model[@]}" "${flags[@]}" >out 2>/dev/null
   same_losses "${flags[*]}"
+done
+
+# More micro-batches of one size need no more memory, whatever the first two add.
+peak() {
+  "$bin/tessera-plan" "$data/llama3" --ranks 4 --hardware cpu --length 8 --mesh "$2" "${@:3}" \
+    --batch $((4 * $1)) --micro-batches "$1" --json 2>/dev/null | sed -n 's/.*"peak_bytes": *\([0-9]*\).*/\1/p'
+}
+for flags in "fsdp=2,tp=2" "x=2,y=2 --auto"; do
+  few=$(peak 4 $flags) many=$(peak 64 $flags)
+  ((few > 0 && many * 10 < few * 11)) || fail "$flags: $few bytes with 4 micro-batches, $many with 64"
 done

@@ -12,7 +12,8 @@
 namespace tessera::tools {
 
 void check_on_every_rank(const World& world, const std::function<void()>& step) {
-  const std::string failure = detail::first_text(world, detail::failure_of(step));
+  const std::string own = detail::failure_of(step);
+  const std::string failure = world.is_dry_run() ? own : detail::first_text(world, own);
   if (!failure.empty()) throw AgreedRefusal(failure);
 }
 

@@ -73,7 +73,16 @@ Outcome search_with(const PlannedJob& job, const Constraints& given, int64_t pp,
   double memory_bytes = limit * static_cast<double>(pp);
   std::optional<Outcome> best;
   for (int i = 0; i < kMostSearchesOfPipeline; ++i) {
-    candidate.searched = plan_for_stage(job, candidate, dims, memory_bytes);
+    try {
+      candidate.searched = plan_for_stage(job, candidate, dims, memory_bytes);
+    } catch (const Error&) {
+      // Its message would name a limit that the user has not given.
+      if (best) break;
+      if (pp == 1) throw;
+      throw Error(fmt::format(
+          "no searched plan with pp={} fits in {:.3g} GB; use more --ranks or --micro-batches", pp,
+          limit / 1e9));
+    }
     dims = candidate.searched->mesh_dims();
     const StepSample sample(job, candidate);
     for (const Candidate& other :

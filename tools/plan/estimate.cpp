@@ -37,6 +37,14 @@ class StageCosts {
     const Passes& passes = action.micro_batch == 0                      ? first_pass_
                            : action.micro_batch == last_ && !is_staged_ ? last_pass_
                                                                         : middle_pass_;
+    // Without stages, the memory of the last pass is that of all after the second, which may still
+    // add the buffers of reductions.
+    if (!is_staged_ && action.micro_batch > 1 && action.micro_batch < last_) {
+      Segment segment =
+          action.kind == PipelineAction::Kind::forward ? passes.forward : passes.backward;
+      segment.added_bytes = segment.peak_bytes = 0;
+      return segment;
+    }
     if (action.kind == PipelineAction::Kind::forward) {
       Segment segment = gathers_ahead_ ? middle_pass_.forward : passes.forward;
       segment.added_bytes = passes.forward.added_bytes;

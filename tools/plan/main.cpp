@@ -158,8 +158,14 @@ Outcome kept(Outcome searched, const Flags& flags) {
 
 void rank_meshes(const PlannedJob& job, const Flags& flags) {
   std::vector<Outcome> outcomes = search_meshes(job, flags.given);
-  if (flags.searches)
-    outcomes.push_back(kept(search_automatically(job, flags.given, outcomes), flags));
+  std::optional<Outcome> searched;
+  try {
+    if (flags.searches) searched = search_automatically(job, flags.given, outcomes);
+  } catch (const Error& error) {
+    if (outcomes.empty()) throw;
+    fmt::print(stderr, "tessera-plan: only hand plans follow, since {}\n", error.what());
+  }
+  if (searched) outcomes.push_back(kept(*searched, flags));
   if (outcomes.empty()) {
     throw Error(
         fmt::format("{} rows of {} tokens cannot keep {} ranks busy; raise --batch or --length, "

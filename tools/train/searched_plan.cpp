@@ -4,6 +4,7 @@
 
 #include "tessera/base/detail/format.h"
 #include "tessera/checkpoint/detail/agreement.h"
+#include "tessera/inspect/dry_run.h"
 #include "tessera/models/plan_search.h"
 #include "tessera/nn/mixed_precision.h"
 #include "tessera/search/detail/plan_data.h"
@@ -28,6 +29,26 @@ std::optional<search::Plan> kept_plan(const World& world, const std::string& pat
   return detail::PlanData::wrap(detail::parse_plan(json, path));
 }
 
+Batch batch_without_values(const TrainFlags& flags) {
+  Batch batch = models::next_token_batch(
+      Tensor::empty({flags.batch, flags.length + 1}, DType::int64, Device::meta));
+  if (!flags.data.empty())
+    batch.positions = batch.documents = Tensor::zeros(batch.tokens.shape(), DType::int64);
+  return batch;
+}
+
+/// The estimate in its file may be for another batch.
+int64_t peak_under(const search::Plan& plan, int ranks, const TrainFlags& flags,
+                   const std::optional<models::ModelFolder>& folder) {
+  const Batch batch = batch_without_values(flags);
+  const auto step = [&](World& world) {
+    const DeviceMesh mesh(world, flags.chooses_mesh() ? plan.mesh_dims() : flags.mesh_dims());
+    Learner(flags, folder, mesh, plan).trainer->step(batch);
+  };
+  const Hardware preset = load_hardware(flags.device == Device::cuda ? "h100" : "cpu");
+  return dry_run(ranks, step, {.hardware = detail::own_hardware().value_or(preset)}).peak.total();
+}
+
 search::Plan search_for_plan(const World& world, const TrainFlags& flags,
                              const std::optional<models::ModelFolder>& folder) {
   if (std::ranges::count(flags.mesh_dims(), "pp", &MeshDim::name) > 0)
@@ -35,10 +56,7 @@ search::Plan search_for_plan(const World& world, const TrainFlags& flags,
   const models::Decoder model(config_for(flags, folder));
   adapt(model, flags);
   if (flags.bfloat16) nn::mixed_precision(model);
-  Batch batch = models::next_token_batch(
-      Tensor::empty({flags.batch, flags.length + 1}, DType::int64, Device::meta));
-  if (!flags.data.empty())
-    batch.positions = batch.documents = Tensor::zeros(batch.tokens.shape(), DType::int64);
+  const Batch batch = batch_without_values(flags);
   const models::TrainerOptions training{.clip = flags.clip, .micro_batches = flags.micro_batches};
   const search::Options options{
       .memory_bytes = flags.memory > 0 ? std::optional(flags.memory) : std::nullopt,
@@ -65,10 +83,11 @@ search::Plan searched_plan(const World& world, const TrainFlags& flags,
           "to search again",
           flags.plan, data.mesh_text(), world.size());
     }
-    if (flags.memory > 0 && static_cast<double>(kept->peak_bytes()) > flags.memory) {
-      fail("{}: it needs {} bytes, more than --memory; name a new file to search again", flags.plan,
-           kept->peak_bytes());
-    }
+    const int64_t peak = flags.memory > 0 ? peak_under(*kept, world.size(), flags, folder) : 0;
+    if (static_cast<double>(peak) > flags.memory)
+      fail(
+          "{}: a step needs {} bytes under it, more than --memory; name a new file to search again",
+          flags.plan, peak);
     return *kept;
   }
   const search::Plan plan = search_for_plan(world, flags, folder);
