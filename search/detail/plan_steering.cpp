@@ -102,8 +102,8 @@ std::optional<Layout> PlanSteering::target_for(const DTensor& x, const Placement
     }
     mesh = x.mesh();
   }
-  const auto leaves_ranks_empty = [&](const DimLayout& dim) {
-    return dim.extent() < group_size(layout.mesh_shape(), dim.mesh_dims());
+  const auto leaves_ranks_empty = [&sizes = layout.mesh_shape()](const DimLayout& dim) {
+    return dim.extent() < group_size(sizes, dim.mesh_dims());
   };
   if (!is_as_planned && std::ranges::any_of(layout.dims(), leaves_ranks_empty)) return std::nullopt;
   // A plan lets a reduction stay pending, but never makes one.
