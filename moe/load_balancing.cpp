@@ -5,6 +5,7 @@
 #include <numeric>
 #include <unordered_set>
 
+#include "tessera/collectives/detail/trial_world.h"
 #include "tessera/moe/detail/load_counter.h"
 #include "tessera/ops/detail/support.h"
 #include "tessera/ops/ops.h"
@@ -36,8 +37,12 @@ std::vector<const Mixture*> mixtures_in(std::string_view op, const nn::Module& m
 
 Loads take_loads(const nn::Module& model) {
   Loads loads;
-  for (const Mixture* layer : mixtures_in("take_loads", model))
-    loads.push_back({layer, layer->counter().take(layer->experts(), layer->router.mesh())});
+  for (const Mixture* layer : mixtures_in("take_loads", model)) {
+    detail::LoadCounter& counter = layer->counter();
+    // The dry runs of a search leave the counters alone.
+    const bool was_counted = counter.has_picks() || detail::trial_world();
+    loads.push_back({layer, counter.take(layer->experts(), layer->router.mesh()), was_counted});
+  }
   return loads;
 }
 
@@ -69,7 +74,7 @@ void update_biases(const Loads& loads, double rate) {
   if (std::ranges::none_of(loads, [](const LayerLoad& load) { return load.layer->bias.defined(); }))
     fail("update_biases: none of the {} layers has a bias; set balancing_bias", loads.size());
   const NoGrad unrecorded;
-  for (const auto& [layer, picks] : loads) {
+  for (const auto& [layer, picks, was_counted] : loads) {
     if (!layer->bias.defined()) continue;
     DTensor bias = layer->bias.stored();
     if (compute_type(bias.dtype()) != bias.dtype()) {
@@ -109,6 +114,12 @@ std::vector<std::pair<DTensor, DTensor>> RouterLog::totals(std::string_view op) 
     if (!whole_.empty() && whole == whole_.end()) {
       fail("{}: the loads have none for the layer \"{}\"; take them from the model that it is in",
            op, entry.layer->path());
+    }
+    if (!whole_.empty() && !whole->was_counted && entry.picks.mesh().is_member()) {
+      fail(
+          "{}: the layer \"{}\" had not run when its load was taken; get the loads from "
+          "count_loads, with a forward pass over the whole batch",
+          op, entry.layer->path());
     }
     const DTensor picks =
         to(detail::with_nothing_pending(whole_.empty() ? entry.picks : whole->picks),

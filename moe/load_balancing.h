@@ -15,6 +15,8 @@ struct LayerLoad {
   /// How often each expert was chosen, dropped tokens included: int64, replicated on the whole
   /// mesh.
   DTensor picks;
+  /// False if the layer had not run on this rank since its load was last taken.
+  bool was_counted = true;
 };
 using Loads = std::vector<LayerLoad>;
 

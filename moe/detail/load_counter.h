@@ -16,6 +16,7 @@ class LoadCounter {
       : counts_outside_training_(counts_outside_training) {}
 
   bool counts_outside_training() const { return counts_outside_training_; }
+  bool has_picks() const { return has_picks_; }
   void add(const DTensor& picks);
   /// The sum, replicated on the whole mesh, after which it starts anew. If nothing was ever added,
   /// it is zeros on the whole mesh of `fallback`.

@@ -72,7 +72,7 @@ class MeshSearch {
         try_to_fit(*states, underestimate);
     }
     try_storing_alike();
-    if (!fits(best().second)) try_smallest();
+    if (!has_fitting()) try_smallest();
     JudgedPlan chosen = best().second;
     chosen.plan.reasons = reasons_for(chosen);
     return chosen;

@@ -266,6 +266,9 @@ TEST_CASE("a mixture refuses what would be silently off") {
     log.z_loss();
     layer(randn({8, 4}, mesh));
     CHECK_ERROR(moe::take_loads(layer), "take_loads", "another mesh");
+    moe::RouterLog without_counts(moe::count_loads(layer, [] {}));
+    layer(x, {.log = &without_counts});
+    CHECK_ERROR(without_counts.balance_loss(), "balance_loss", "had not run", "count_loads");
     CHECK_ERROR(layer(x, {.log = &log}), "RouterLog", "before this layer");
     CHECK_ERROR(
         nn::run_pipeline(layer, nn::PipelineSchedule::one_f_one_b(1, 2), 8,
