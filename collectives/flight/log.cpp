@@ -230,7 +230,9 @@ void FlightLog::copy_out(int most_entries, const Write& write) const {
   const uint64_t last = count_.load(std::memory_order_acquire);
   Header header{};
   copy_words(memory_->header, header);
+  // Only a load of the count itself, and not of a word around it, pairs with the writer's store.
   // Runs are added before their queue, so they are counted after it.
+  header.queues.count = load(memory_->header.queues.count);
   header.runs.count = load(memory_->header.runs.count);
   header.queues.offset = sizeof header;
   header.runs.offset = header.queues.offset + header.queues.count * sizeof(Queue);
