@@ -11,8 +11,8 @@
 namespace tessera::search {
 
 /// Gets its inputs from `input`, runs the model and returns the loss. If it has run backward
-/// itself, it returns a tensor without a history. The search calls it in dry runs, so it reads no
-/// value and keeps no tensor.
+/// itself, the search adds none. The search calls it in dry runs, so it reads no value and keeps no
+/// tensor.
 using Step = std::function<DTensor()>;
 
 /// Fixes the placements of the parameters, inputs or activations whose names fit `pattern`.

@@ -1,5 +1,6 @@
 #include "benchmarks/plans/jobs.h"
 
+#include "tessera/models/detail/mesh_dims.h"
 #include "tessera/models/plan_search.h"
 #include "tessera/models/plans.h"
 
@@ -15,10 +16,6 @@ using Meshes = std::vector<std::pair<Shape, int64_t>>;
 /// It would lie on the host, so here it takes no memory.
 Tensor without_values(const Shape& shape, DType dtype) {
   return Tensor::empty({}, dtype, Device::meta).expand(shape);
-}
-
-bool has(const DeviceMesh& mesh, const std::string& name) {
-  return std::ranges::count(mesh.names(), name) > 0;
 }
 
 PlanJob decoder_job(std::string name, const models::DecoderConfig& config, int64_t length,
@@ -82,7 +79,7 @@ void step_by_hand(const OwnModel<Model>& own, const DeviceMesh& mesh, const Hand
     nn::parallelize(*model, mesh[role], along);
     if (along.empty() && role != "fsdp") replicas.push_back(role);
   }
-  if (has(mesh, "fsdp")) nn::fully_shard(*model, mesh["fsdp"], {own.units});
+  if (detail::has_dim(mesh, "fsdp")) nn::fully_shard(*model, mesh["fsdp"], {own.units});
   if (plan.shard_optimizer && !replicas.empty())
     nn::shard_optimizer(*model, mesh.slice(replicas), {own.units});
   nn::initialize(*model, mesh);

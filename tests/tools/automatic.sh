@@ -61,3 +61,10 @@ for flags in "fsdp=2,tp=2" "x=2,y=2 --auto"; do
   few=$(peak 4 $flags) many=$(peak 64 $flags)
   ((few > 0 && many * 10 < few * 11)) || fail "$flags: $few bytes with 4 micro-batches, $many with 64"
 done
+
+# A run that only evaluates can use a kept plan under a limit.
+echo '{"prompt": "1 is ", "completion": "odd"}' >rows.jsonl
+for run in searches keeps; do
+  "$bin/tessera-train" --init base --eval rows.jsonl --length 8 --mesh auto=2 --memory 1e9 --plan eval.json >$run
+done
+[[ $(grep loss keeps) && $(grep loss keeps) == "$(grep loss searches)" ]] || fail "evaluation: $(cat searches keeps)"
