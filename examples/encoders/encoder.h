@@ -25,6 +25,16 @@ inline DTensor merge_heads(const DTensor& x) { return x.transpose(1, 2).flatten(
 using Attend = DTensor (*)(const DTensor& q, const DTensor& k, const DTensor& v,
                            const AttentionOptions& options);
 
+/// What `attention` computes for these models, with all scores in memory.
+inline DTensor composed_attention(const DTensor& q, const DTensor& k, const DTensor& v,
+                                  const AttentionOptions& options) {
+  DTensor scores = matmul(q, transpose(k, 2, 3)) *
+                   options.scale.value_or(1 / std::sqrt(static_cast<double>(q.size(3))));
+  if (options.bias.defined()) scores = scores + options.bias;
+  scores = where(reshape(options.key_mask, {q.size(0), 1, 1, -1}), scores, -INFINITY);
+  return matmul(softmax(scores, -1), v);
+}
+
 /// A model from tokens to their features. It is one-device code: the plan cuts its weights, and the
 /// layout of the tokens cuts the batch and the sequence.
 class Encoder : public nn::Module {
