@@ -1,8 +1,9 @@
 #include "tessera/models/plans.h"
 
 #include "tessera/base/detail/format.h"
+#include "tessera/mesh/detail/mesh_dims.h"
+#include "tessera/models/detail/blank_batch.h"
 #include "tessera/models/detail/family.h"
-#include "tessera/models/detail/mesh_dims.h"
 #include "tessera/models/training.h"
 #include "tessera/nn/fully_shard.h"
 #include "tessera/nn/mixed_precision.h"
@@ -146,8 +147,7 @@ nn::StagePlan stage_plan(const DecoderConfig& config, int stages, const StagePla
     const DeviceMesh mesh(world, {{"dp", 1}});
     shard(trained, mesh, {.bfloat16 = options.bfloat16});
     nn::initialize(trained, mesh);
-    Trainer(trained).step(next_token_batch(
-        Tensor::empty({1, std::min(length, config.context) + 1}, DType::int64, Device::meta)));
+    Trainer(trained).step(detail::blank_batch(1, std::min(length, config.context)));
   };
   const detail::Family& family = detail::family_of(config.model_type);
   std::vector<std::string> parts = {std::string(family.embedding), std::string(family.positions),

@@ -9,6 +9,7 @@
 #include "tessera/checkpoint/detail/agreement.h"
 #include "tessera/inspect/detail/table.h"
 #include "tessera/search/detail/mesh_search.h"
+#include "tessera/search/detail/preference.h"
 
 namespace tessera::search {
 namespace {
@@ -18,23 +19,14 @@ using namespace detail;
 /// A mesh with more dims must be this much quicker to be chosen.
 constexpr double kGainOfAnotherDim = 0.995;
 
-Hardware hardware_for(const Options& options, const World& world, Device device) {
-  if (options.hardware) return *options.hardware;
-  if (own_hardware()) return *own_hardware();
-  Hardware hardware = load_hardware(device == Device::cuda ? "h100" : "cpu");
-  hardware.ranks_per_host = 1;
-  while (hardware.ranks_per_host < world.size() &&
-         world.host_of(hardware.ranks_per_host) == world.host_of(0))
-    ++hardware.ranks_per_host;
-  return hardware;
-}
-
 class PlanSearch {
  public:
   PlanSearch(const nn::Module& model, const Step& step, const Options& options, const World& world,
              Device device, std::function<void()> on_progress)
-      : trial_{model,        step, options, hardware_for(options, world, device),
-               world.size(), {},   {},      std::move(on_progress)},
+      : trial_{model,        step,
+               options,      options.hardware ? *options.hardware : hardware_of(world, device),
+               world.size(), {},
+               {},           std::move(on_progress)},
         most_bytes_(options.memory_bytes.value_or(trial_.hardware.memory_bytes)) {
     for (const nn::NamedParameter& named : model.distinct_parameters()) {
       if (named.parameter.placements().empty()) continue;
@@ -53,8 +45,7 @@ class PlanSearch {
     if (large > kMaxSearchedDims) {
       fail(
           "find_plan: the mesh has {} dims of several ranks, and the limit is {}; flatten some, "
-          "since a "
-          "plan uses a dim in any way that it needs",
+          "since a plan uses a dim in any way that it needs",
           large, kMaxSearchedDims);
     }
     trial_.dims = std::move(dims);
@@ -64,8 +55,7 @@ class PlanSearch {
     tried_.push_back(text("{} ({})", plan.mesh_text(),
                           fits(plan) ? with_unit(plan.step_seconds, "s") : "does not fit"));
     const auto order = [&](const PlanData& some, double factor) {
-      return std::pair(!fits(some), fits(some) ? some.step_seconds * factor
-                                               : static_cast<double>(some.peak_bytes));
+      return preference(some.step_seconds * factor, some.peak_bytes, most_bytes_);
     };
     if (!best_ ||
         order(plan, 1) <
@@ -100,8 +90,7 @@ class PlanSearch {
     if (!fits(plan)) {
       fail(
           "find_plan: no plan fits in {}. The smallest that it finds, on {}, needs {} ({} bytes): "
-          "{}. Give it "
-          "that memory, more ranks or a smaller batch",
+          "{}. Give it that memory, more ranks or a smaller batch",
           with_unit(most_bytes_, "B"), plan.mesh_text(),
           with_unit(static_cast<double>(plan.peak_bytes), "B"), plan.peak_bytes,
           memory_in_words(best_->report));

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "tessera/base/detail/format.h"
+#include "tessera/mesh/detail/mesh_dims.h"
 #include "tessera/nn/detail/parameter_state.h"
 #include "tessera/nn/detail/sharded_storage.h"
 #include "tessera/search/detail/plan_steering.h"
@@ -35,7 +36,7 @@ using namespace detail;
 
 void check_mesh(const PlanData& plan, const DeviceMesh& mesh) {
   const auto is_there = [&](const MeshDim& dim) {
-    return std::ranges::count(mesh.names(), dim.name) > 0 && mesh.size(dim.name) == dim.size;
+    return detail::has_dim(mesh, dim.name) && mesh.size(dim.name) == dim.size;
   };
   if (std::ranges::all_of(plan.mesh, is_there)) return;
   fail("{}: it is for the mesh {}, not for {}; make that mesh, or search again", plan.source,

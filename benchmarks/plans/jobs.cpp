@@ -1,6 +1,6 @@
 #include "benchmarks/plans/jobs.h"
 
-#include "tessera/models/detail/mesh_dims.h"
+#include "tessera/mesh/detail/mesh_dims.h"
 #include "tessera/models/plan_search.h"
 #include "tessera/models/plans.h"
 

@@ -11,6 +11,7 @@
 #include "tessera/search/detail/frontier.h"
 #include "tessera/search/detail/like_storage.h"
 #include "tessera/search/detail/plan_writer.h"
+#include "tessera/search/detail/preference.h"
 
 namespace tessera::detail {
 namespace {
@@ -85,11 +86,10 @@ class MeshSearch {
     return static_cast<double>(judged.report.peak.total()) <= most_bytes_;
   }
 
-  /// The fastest that fits comes first, or else the smallest.
-  std::pair<bool, double> order_of(const DryRunReport& report) const {
-    const auto bytes = static_cast<double>(report.peak.total());
-    if (bytes > most_bytes_) return {true, bytes};
-    return {false, report.step.seconds() * (1 + kWeightOfMemory * std::log2(bytes + 1))};
+  Preference order_of(const DryRunReport& report) const {
+    const int64_t bytes = report.peak.total();
+    return preference(report.step.seconds() * (1 + kWeightOfMemory * std::log2(bytes + 1)), bytes,
+                      most_bytes_);
   }
 
   const std::pair<const Proposal, JudgedPlan>& best() const {
@@ -268,8 +268,8 @@ class MeshSearch {
         "It is the fastest that fits of the {} that came best out of {} choices and were dry-run.",
         judged_.size(), choices_.variables.size()));
     if (fastest.plan.step_seconds < 0.99 * chosen.plan.step_seconds) {
-      reasons.push_back(text("With {} of memory, a step would take {}.",
-                             bytes_in_words(fastest.plan.peak_bytes),
+      reasons.push_back(text("With {} ({} bytes) of memory, a step would take {}.",
+                             bytes_in_words(fastest.plan.peak_bytes), fastest.plan.peak_bytes,
                              with_unit(fastest.plan.step_seconds, "s")));
     }
     return reasons;

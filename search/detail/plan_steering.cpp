@@ -5,6 +5,7 @@
 #include "tessera/dtensor/detail/recipe.h"
 #include "tessera/dtensor/distribute.h"
 #include "tessera/dtensor/grad_mode.h"
+#include "tessera/mesh/detail/mesh_dims.h"
 
 namespace tessera::detail {
 namespace {
@@ -43,7 +44,7 @@ std::optional<Placements> PlanSteering::placements_on(const DeviceMesh& mesh,
                                                       const Placements& planned) const {
   Placements placements(mesh.ndim());
   for (size_t i = 0; i < planned.size(); ++i) {
-    if (std::ranges::count(mesh.names(), data_.mesh[i].name) == 0) return std::nullopt;
+    if (!has_dim(mesh, data_.mesh[i].name)) return std::nullopt;
     placements[mesh.dim(data_.mesh[i].name)] = planned[i];
   }
   return placements;

@@ -43,6 +43,16 @@ class BorrowedModel {
 
 }  // namespace
 
+Hardware hardware_of(const World& world, Device device) {
+  if (own_hardware()) return *own_hardware();
+  Hardware hardware = load_hardware(device == Device::cuda ? "h100" : "cpu");
+  hardware.ranks_per_host = 1;
+  while (hardware.ranks_per_host < world.size() &&
+         world.host_of(hardware.ranks_per_host) == world.host_of(0))
+    ++hardware.ranks_per_host;
+  return hardware;
+}
+
 DryRunReport Trial::run(const std::function<void(const DeviceMesh&)>& program, int rank) const {
   on_progress();
   const auto on_mesh = [&](World& world) {

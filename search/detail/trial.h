@@ -7,6 +7,10 @@
 
 namespace tessera::detail {
 
+/// What to plan for where nothing is given: the hardware that the engine was told of, or else the
+/// device's preset with the hosts of `world`.
+Hardware hardware_of(const World& world, Device device);
+
 /// A model's step on one mesh, to be tried in dry runs. Each borrows the parameters, and gives them
 /// back as they were.
 struct Trial {

@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "tessera/base/detail/format.h"
+#include "tessera/mesh/detail/mesh_dims.h"
 #include "tessera/pipeline/schedule.h"
 
 #include "tools/common/command_line.h"
@@ -36,11 +37,16 @@ int simulated_ranks_for(const std::string& text, const std::vector<MeshDim>& dim
 }
 
 int64_t size_along(const DeviceMesh& mesh, const std::string& name) {
-  return std::ranges::count(mesh.names(), name) > 0 ? mesh.size(name) : 1;
+  return detail::has_dim(mesh, name) ? mesh.size(name) : 1;
 }
 
 int64_t default_micro_batches(int64_t pp, int64_t batch, int64_t replicas) {
   return pp == 1 ? 1 : std::clamp<int64_t>(batch / replicas, 1, 4 * pp);
+}
+
+void check_memory_flag(const FlagParser& parser, double bytes) {
+  if (parser.was_given("--memory") && !(bytes >= 1 && bytes <= 1e18))
+    throw Error(fmt::format("--memory {} must be a number of bytes, such as 70e9", bytes));
 }
 
 void ParallelFlags::add_to(FlagParser& parser) {

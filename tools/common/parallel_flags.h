@@ -28,6 +28,9 @@ int64_t size_along(const DeviceMesh& mesh, const std::string& name);
 /// that many.
 int64_t default_micro_batches(int64_t pp, int64_t batch, int64_t replicas);
 
+/// Refuses a `--memory` that is given and no number of bytes.
+void check_memory_flag(const FlagParser& parser, double bytes);
+
 /// How a step is run, as tessera-train and tessera-plan both take it. None of it changes the
 /// losses.
 struct ParallelFlags {

@@ -51,8 +51,7 @@ struct Flags {
 
   void complete(const FlagParser& parser) {
     given.flags.complete(parser);
-    if (parser.was_given("--memory") && !(memory >= 1 && memory <= 1e18))
-      throw Error(fmt::format("--memory {} must be a number of bytes, such as 70e9", memory));
+    check_memory_flag(parser, memory);
     if (!plan.empty() && !searches) throw Error("--plan keeps a searched plan; add --auto");
     given.fixes_schedule = parser.was_given("--schedule");
     given.fixes_stages_per_rank = parser.was_given("--stages-per-rank");

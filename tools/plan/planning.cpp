@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "tessera/base/error.h"
+#include "tessera/models/detail/blank_batch.h"
 #include "tessera/models/plans.h"
 #include "tessera/models/training.h"
 #include "tessera/search/detail/plan_data.h"
@@ -112,9 +113,6 @@ void PlannedJob::train(World& world, const Candidate& candidate) const {
   trainer.step(batch_without_values());
 }
 
-Batch PlannedJob::batch_without_values() const {
-  return models::next_token_batch(
-      Tensor::empty({}, DType::int64, Device::meta).expand({batch, length + 1}));
-}
+Batch PlannedJob::batch_without_values() const { return detail::blank_batch(batch, length); }
 
 }  // namespace tessera::tools

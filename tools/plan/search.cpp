@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "tessera/base/rank_context.h"
+#include "tessera/search/detail/preference.h"
 
 namespace tessera::tools {
 namespace {
@@ -186,8 +187,8 @@ std::vector<Candidate> with_other_schedules(const PlannedJob& job, Candidate can
 
 bool is_better(const PlannedJob& job, const Estimate& a, const Estimate& b) {
   const auto order = [&](const Estimate& some) {
-    const bool fits = some.peak_bytes() <= job.hardware.memory_bytes;
-    return std::pair(!fits, fits ? some.seconds : static_cast<double>(some.peak_bytes()));
+    return detail::preference(some.seconds, some.peak_bytes(),
+                              static_cast<double>(job.hardware.memory_bytes));
   };
   return order(a) < order(b);
 }

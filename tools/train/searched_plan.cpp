@@ -5,9 +5,11 @@
 #include "tessera/base/detail/format.h"
 #include "tessera/checkpoint/detail/agreement.h"
 #include "tessera/inspect/dry_run.h"
+#include "tessera/models/detail/blank_batch.h"
 #include "tessera/models/plan_search.h"
 #include "tessera/nn/mixed_precision.h"
 #include "tessera/search/detail/plan_data.h"
+#include "tessera/search/detail/trial.h"
 
 #include "tools/common/command_line.h"
 #include "tools/train/learner.h"
@@ -30,23 +32,25 @@ std::optional<search::Plan> kept_plan(const World& world, const std::string& pat
 }
 
 Batch batch_without_values(const TrainFlags& flags) {
-  Batch batch = models::next_token_batch(
-      Tensor::empty({flags.batch, flags.length + 1}, DType::int64, Device::meta));
+  Batch batch = detail::blank_batch(flags.batch, flags.length);
   if (!flags.data.empty())
     batch.positions = batch.documents = Tensor::zeros(batch.tokens.shape(), DType::int64);
   return batch;
 }
 
 /// The estimate in its file may be for another batch.
-int64_t peak_under(const search::Plan& plan, int ranks, const TrainFlags& flags,
+int64_t peak_under(const search::Plan& plan, const World& real, const TrainFlags& flags,
                    const std::optional<models::ModelFolder>& folder) {
   const Batch batch = batch_without_values(flags);
   const auto step = [&](World& world) {
     const DeviceMesh mesh(world, flags.chooses_mesh() ? plan.mesh_dims() : flags.mesh_dims());
     Learner(flags, folder, mesh, plan).trainer->step(batch);
   };
-  const Hardware preset = load_hardware(flags.device == Device::cuda ? "h100" : "cpu");
-  return dry_run(ranks, step, {.hardware = detail::own_hardware().value_or(preset)}).peak.total();
+  const Hardware hardware = detail::hardware_of(real, flags.device);
+  const auto peak_of = [&](int rank) {
+    return dry_run(real.size(), step, {.rank = rank, .hardware = hardware}).peak.total();
+  };
+  return std::max(peak_of(0), peak_of(real.size() - 1));
 }
 
 search::Plan search_for_plan(const World& world, const TrainFlags& flags,
@@ -83,7 +87,7 @@ search::Plan searched_plan(const World& world, const TrainFlags& flags,
           "to search again",
           flags.plan, data.mesh_text(), world.size());
     }
-    const int64_t peak = flags.memory > 0 ? peak_under(*kept, world.size(), flags, folder) : 0;
+    const int64_t peak = flags.memory > 0 ? peak_under(*kept, world, flags, folder) : 0;
     if (static_cast<double>(peak) > flags.memory)
       fail(
           "{}: a step needs {} bytes under it, more than --memory; name a new file to search again",

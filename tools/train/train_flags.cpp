@@ -175,8 +175,7 @@ void TrainFlags::add_to(FlagParser& parser) {
 }
 
 void TrainFlags::check_search(const FlagParser& parser) {
-  if (parser.was_given("--memory") && !(memory >= 1 && std::isfinite(memory)))
-    throw Error(fmt::format("--memory {} must be a number of bytes, such as 70e9", memory));
+  check_memory_flag(parser, memory);
   if (!has_searched_plan()) return;
   if (!parser.was_given("--mesh")) mesh = "auto";
   if (chooses_mesh() && mesh_dims().size() > 1)
