@@ -1,11 +1,8 @@
 #include <algorithm>
-#include <string_view>
 #include <vector>
 
-#include <omp.h>
-#include <oneapi/dnnl/dnnl.hpp>
-
 #include "tessera/tensor/cpu/correlate.h"
+#include "tessera/tensor/cpu/onednn.h"
 #include "tessera/tensor/cpu/parallel.h"
 #include "tessera/tensor/detail/kernels.h"
 
@@ -39,10 +36,6 @@ typename Primitive::primitive_desc choose_kernel(
 #endif
 }
 
-bool is_fast(const dnnl::primitive_desc& kernel) {
-  return kernel && std::string_view(kernel.impl_info_str()).find("ref") == std::string_view::npos;
-}
-
 Extents extents_of(const Shape& values) { return {values.begin(), values.end()}; }
 
 /// From [n, g, c, spatial...] to [n, g * c, spatial...], as a view if the strides allow it.
@@ -74,20 +67,16 @@ class DirectCorrelation {
  public:
   DirectCorrelation(const local::Correlation& how, const Tensor& x, const Tensor& w,
                     const Tensor& y)
-      : x_(with_merged_groups(x)),
+      : threads_(threads_for(y.numel() * (w.numel() / w.size(0) / w.size(1)) / 16)),
+        x_(with_merged_groups(x)),
         w_(without_single_group(w)),
         y_(with_merged_groups(y)),
         stride_(extents_of(how.stride)),
         gaps_(extents_of(how.dilation)),
         padding_(stride_.size()) {
-    // oneDNN sizes its team from the calling thread's setting, and every rank has a thread.
-    omp_set_num_threads(threads_for(y.numel() * (w.numel() / w.size(0) / w.size(1)) / 16));
     for (int64_t& gap : gaps_) --gap;
     attributes_.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   }
-  DirectCorrelation(const DirectCorrelation&) = delete;
-  DirectCorrelation& operator=(const DirectCorrelation&) = delete;
-  ~DirectCorrelation() { omp_set_num_threads(threads_before_); }
 
   bool make_y() {
     const auto kernel = forward();
@@ -106,7 +95,7 @@ class DirectCorrelation {
     const auto hint = forward();
     if (!hint) return false;
     const auto kernel = choose_kernel<dnnl::convolution_backward_weights>(
-        engine(), attributes_, &hint, dnnl::algorithm::convolution_direct, any_format(x_),
+        onednn_engine(), attributes_, &hint, dnnl::algorithm::convolution_direct, any_format(x_),
         any_format(w_), any_format(y_), stride_, gaps_, padding_, padding_);
     if (!is_fast(kernel)) return false;
     dnnl::memory w = buffer(kernel.diff_weights_desc());
@@ -120,11 +109,6 @@ class DirectCorrelation {
   }
 
  private:
-  static const dnnl::engine& engine() {
-    static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
-    return cpu;
-  }
-
   static Format any_format(const Tensor& x) {
     return {extents_of(x.shape()), kFloat, dnnl::memory::format_tag::any};
   }
@@ -137,19 +121,19 @@ class DirectCorrelation {
       if (x.size(dim) == 1)
         strides[dim] = dim + 1 < x.ndim() ? strides[dim + 1] * x.size(dim + 1) : 1;
     }
-    return {Format(extents_of(x.shape()), kFloat, strides), engine(), output_bytes(x)};
+    return {Format(extents_of(x.shape()), kFloat, strides), onednn_engine(), output_bytes(x)};
   }
 
   dnnl::convolution_forward::primitive_desc forward() const {
     return choose_kernel<dnnl::convolution_forward>(
-        engine(), attributes_, nullptr, dnnl::prop_kind::forward_training,
+        onednn_engine(), attributes_, nullptr, dnnl::prop_kind::forward_training,
         dnnl::algorithm::convolution_direct, any_format(x_), any_format(w_), any_format(y_),
         stride_, gaps_, padding_, padding_);
   }
 
   dnnl::memory buffer(const Format& format) {
     const auto bytes = static_cast<int64_t>(format.get_size());
-    return {format, engine(),
+    return {format, onednn_engine(),
             output_bytes(buffers_.emplace_back(Tensor::empty({bytes}, DType::uint8)))};
   }
 
@@ -164,7 +148,7 @@ class DirectCorrelation {
     stream_.wait();
   }
 
-  int threads_before_ = omp_get_max_threads();
+  OnednnThreads threads_;
   Tensor x_;
   Tensor w_;
   Tensor y_;
@@ -172,7 +156,7 @@ class DirectCorrelation {
   Extents gaps_;
   Extents padding_;
   dnnl::primitive_attr attributes_;
-  dnnl::stream stream_{engine()};
+  dnnl::stream stream_{onednn_engine()};
   std::vector<Tensor> buffers_;
 };
 

@@ -112,17 +112,38 @@ std::optional<Matrix<T>> as_matrix(const Tensor& x) {
   return std::nullopt;
 }
 
+/// The product of the first matrices of a batch, if their strides allow it.
+template <class T, class B, class A = T>
+std::optional<Product<T, B, A>> first_product(const Tensor& a, const Tensor& b, bool adds,
+                                              const Tensor& out) {
+  const std::optional<Matrix<A>> left = as_matrix<A>(a);
+  const std::optional<Matrix<B>> right = as_matrix<B>(b);
+  if (!left || !right) return std::nullopt;
+  const int64_t n = b.shape()[2];
+  return {{a.shape()[1], n, a.shape()[2], *left, *right, output<T>(out), n, 1, adds}};
+}
+
+/// False if the operands must be widened after all.
+bool multiply_bfloat16(const Tensor& a, const Tensor& b, bool adds, const Tensor& sums) {
+  if (a.dtype() != DType::bfloat16 || b.dtype() != DType::bfloat16 ||
+      sums.dtype() != DType::float32 || a.shape()[0] != 1 || !has_bfloat16_instructions()) {
+    return false;
+  }
+  const auto p = first_product<float, BFloat16, BFloat16>(a, b, adds, sums);
+  return p && multiply_with_onednn(*p, threads_for(p->m * p->n * p->k / kMultiplications));
+}
+
 template <class T, class B = T>
 void gemm_as(const Tensor& a, const Tensor& b, bool adds, const Tensor& out) {
-  const std::optional<Matrix<T>> left = as_matrix<T>(a);
-  const std::optional<Matrix<B>> right = as_matrix<B>(b);
-  if (!left || !right) return gemm_as<T, B>(left ? a : a.clone(), right ? b : b.clone(), adds, out);
-  const int64_t m = a.shape()[1];
-  const int64_t n = b.shape()[2];
-  const int64_t k = a.shape()[2];
+  const std::optional<Product<T, B>> first = first_product<T, B>(a, b, adds, out);
+  if (!first) {
+    return gemm_as<T, B>(as_matrix<T>(a) ? a : a.clone(), as_matrix<B>(b) ? b : b.clone(), adds,
+                         out);
+  }
   const auto products = [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      Product<T, B> product{m, n, k, *left, *right, output<T>(out) + i * m * n, n, 1, adds};
+      Product<T, B> product = *first;
+      product.c += i * product.m * product.n;
       product.a.data += i * a.strides()[0];
       product.b.data += i * b.strides()[0];
       if constexpr (std::is_integral_v<T>) {
@@ -134,7 +155,7 @@ void gemm_as(const Tensor& a, const Tensor& b, bool adds, const Tensor& out) {
   };
   // Products that cannot be shared out evenly are each cut among the threads.
   const int64_t batch = a.shape()[0];
-  const int64_t work = m * n * k / kMultiplications;
+  const int64_t work = first->m * first->n * first->k / kMultiplications;
   const int64_t even = batch - batch % threads_for(work);
   parallel_for(even, work, products);
   products(even, batch);
@@ -170,6 +191,7 @@ void CpuKernels::gemm(const Tensor& a, const Tensor& b, bool adds, const Tensor&
       !is_half(b.dtype()) || compute != DType::float32 || a.shape()[1] > kSomeRows;
   const auto multiply_block = [&](const Tensor& left, const Tensor& right, bool onto,
                                   const Tensor& sums) {
+    if (widens_b && multiply_bfloat16(left, right, onto, sums)) return;
     if (widens_b)
       return with_compute_type(compute, [&]<class T>(T) {
         gemm_as<T>(left.to(compute), right.to(compute), onto, sums);

@@ -26,12 +26,12 @@ struct Matrix {
 };
 
 /// c = alpha * a * b, or c += that, with a [m, k], b [k, n] and a row-major c. No extent is zero.
-template <class T, class B = T>
+template <class T, class B = T, class A = T>
 struct Product {
   int64_t m;
   int64_t n;
   int64_t k;
-  Matrix<T> a;
+  Matrix<A> a;
   Matrix<B> b;
   T* c;
   int64_t c_leading;
@@ -71,5 +71,8 @@ void multiply_with_eigen(const Product<double>& product);
 bool prefers_onednn();
 /// False in a build without oneDNN, or on a processor that it has no kernel for.
 bool multiply_with_onednn(const Product<float>& product, int threads);
+/// Whether oneDNN is there, and this processor multiplies bfloat16 without widening it.
+bool has_bfloat16_instructions();
+bool multiply_with_onednn(const Product<float, BFloat16, BFloat16>& product, int threads);
 
 }  // namespace tessera::detail::cpu

@@ -122,6 +122,34 @@ TEST_CASE_FIXTURE(TwoThreads, "both large kernels are right across their slabs a
   }
 }
 
+// With AVX-512, oneDNN has a kernel even where gemm would not choose it.
+TEST_CASE_FIXTURE(TwoThreads, "oneDNN multiplies bfloat16 exactly, or leaves the result alone") {
+  int multiplied = 0;
+  for (int trial = 0; trial < 24; ++trial) {
+    const int64_t m = 2 + dice.below(110);
+    const int64_t k = 2 + dice.below(70);
+    const int64_t n = 2 + dice.below(70);
+    INFO(m, " x ", k, " x ", n, ", trial ", trial);
+    const Tensor a = strided(trial % 3, 1, m, k, bfloat16);
+    const Tensor b = strided(trial / 3 % 3, 1, k, n, bfloat16);
+    const auto matrix = [](const Tensor& x) {
+      return cpu::Matrix<cpu::BFloat16>{reinterpret_cast<const cpu::BFloat16*>(x.bytes()),
+                                        std::max(x.strides()[1], x.strides()[2]),
+                                        x.strides()[1] == 1};
+    };
+    const bool adds = trial % 2 == 1;
+    const Tensor before = Tensor::ones({1, m, n});
+    Tensor total = before.clone();
+    const bool ran = cpu::multiply_with_onednn(
+        {m, n, k, matrix(a), matrix(b), total.mutable_data<float>(), n, 1, adds}, 2);
+    const Tensor product = naive_product(a.to(float32), b);
+    CHECK_EQ(distance(total, ran ? local::map(MapOp::add, product, adds ? 1 : 0) : before), 0);
+    multiplied += ran ? 1 : 0;
+  }
+  CAPTURE(multiplied);
+  CHECK((multiplied > 0 || !cpu::has_bfloat16_instructions()));
+}
+
 TEST_CASE_FIXTURE(TwoThreads, "gemm adds to its result and reads half types, at every edge") {
   for (int trial = 0; trial < 120; ++trial) {
     const int64_t m = dice.pick<int>({1, 2, 4, 5, 7, 8, 13, 97});
