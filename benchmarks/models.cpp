@@ -65,14 +65,14 @@ auto prefilling(const DecoderConfig& config, int64_t length) {
     const DTensor tokens = randint(0, config.vocabulary, {1, length}, mesh);
     const auto prefill = [&] {
       KvCache cache;
-      argmax(model.logits(model.features(tokens, {.cache = &cache}).narrow(1, length - 1, 1)))
-          .item<int64_t>();
+      argmax(model(tokens, {.cache = &cache, .last_token_only = true})).item<int64_t>();
     };
-    const int64_t head = config.width * config.vocabulary;
-    const int64_t for_each_token = 2 * (multiplied_weights(config) - head) +
+    // The head and the last block's MLP see only one token.
+    const int64_t once = config.width * (config.vocabulary + 3 * config.hidden);
+    const int64_t for_each_token = 2 * (multiplied_weights(config) - once) +
                                    2 * config.layers * config.heads * config.depth * length;
     return {bench.median_seconds(prefill, 1, 3),
-            static_cast<double>(for_each_token * length + 2 * head)};
+            static_cast<double>(for_each_token * length + 2 * once)};
   };
 }
 

@@ -148,7 +148,7 @@ DTensor Decoder::features(const DTensor& tokens, const DecoderInputs& inputs) co
     x = recomputes ? recompute(run, {x}, {config_.recompute_cheap_ops_only}) : run({x});
   }
   if (cache != nullptr) cache->length += tokens.size(1);
-  return (*parts_->norm)(x);
+  return (*parts_->norm)(inputs.last_token_only && x.size(1) > 1 ? narrow(x, 1, -1, 1) : x);
 }
 
 DTensor Decoder::logits(const DTensor& features) const {

@@ -25,6 +25,8 @@ struct DecoderInputs {
   KvCache* cache = nullptr;
   /// For the layers with experts.
   moe::MixtureInputs routing = {};
+  /// The result then has a length of 1, and the last block skips work on the other tokens.
+  bool last_token_only = false;
 };
 
 /// A language model of any of the `model_types()`. Its parameters have the names that transformers

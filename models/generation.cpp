@@ -97,7 +97,7 @@ DTensor Generator::feed(const std::vector<Tokens>& texts, bool all_logits) {
   const detail::Evaluating scope(model_);
   const NoGrad inference;
   const DTensor tokens = replicated(Tensor::from(rows, {count, length}));
-  DecoderInputs inputs{.cache = &cache_};
+  DecoderInputs inputs{.cache = &cache_, .last_token_only = !all_logits};
   if (padding_.defined()) {
     const DTensor positions = arange(cache_.length + length, model_.mesh()) - padding_;
     inputs.key_mask = positions >= 0;
@@ -105,8 +105,7 @@ DTensor Generator::feed(const std::vector<Tokens>& texts, bool all_logits) {
     inputs.positions =
         clamp(narrow(positions, 1, -length, length), 0, learns_positions ? context - 1 : INT64_MAX);
   }
-  const DTensor features = model_.features(tokens, inputs);
-  DTensor logits = model_.logits(all_logits ? features : narrow(features, 1, -1, 1));
+  DTensor logits = model_(tokens, inputs);
   // The last stage of a pipeline has them, and all ranks choose the token.
   if (detail::stage_of(logits.mesh()))
     logits = logits.redistribute(model_.mesh(), Placements(model_.mesh().ndim()));

@@ -167,10 +167,16 @@ DTensor DecoderBlock::mlp(const DTensor& x) const {
   return (*down_)(hidden);
 }
 
-DTensor DecoderBlock::operator()(const DTensor& input, const Rotation& rotate,
+DTensor DecoderBlock::operator()(const DTensor& all_tokens, const Rotation& rotate,
                                  const models::DecoderInputs& inputs) const {
   const nn::ModuleScope scope(*this);
-  const DTensor attended = attend(input, rotate, inputs);
+  DTensor input = all_tokens;
+  DTensor attended = attend(input, rotate, inputs);
+  // A router counts and ranks all tokens, so it must see them all.
+  if (inputs.last_token_only && layer_ + 1 == config_.layers && !mixture_ && input.size(1) > 1) {
+    input = narrow(input, 1, -1, 1);
+    attended = narrow(attended, 1, -1, 1);
+  }
   // Added to each other first, the two pending sums share one reduction.
   if (config_.parallel_residual) return input + (attended + feed_forward(input, inputs.routing));
   const DTensor x = input + attended;

@@ -20,7 +20,7 @@ class DecoderBlock : public nn::Module {
   /// `config` must outlive it.
   DecoderBlock(const models::DecoderConfig& config, int layer);
 
-  DTensor operator()(const DTensor& input, const Rotation& rotate,
+  DTensor operator()(const DTensor& all_tokens, const Rotation& rotate,
                      const models::DecoderInputs& inputs = {}) const;
 
   std::optional<int64_t> window() const {

@@ -1,5 +1,6 @@
 // The folders under data/ and their references come from scripts/make_test_models.py.
 
+#include "tessera/autograd/backward.h"
 #include "tessera/checkpoint/safetensors.h"
 #include "tessera/dtensor/distribute.h"
 #include "tessera/dtensor/grad_mode.h"
@@ -7,6 +8,8 @@
 #include "tessera/models/model_folder.h"
 #include "tessera/models/plans.h"
 #include "tessera/ops/random.h"
+#include "tessera/ops/reductions.h"
+#include "tessera/ops/slicing.h"
 #include "tessera/ops/tensor_index.h"
 
 #include "tests/support/decoders.h"
@@ -61,6 +64,31 @@ RANKS_TEST("pretrained models give the logits and greedy tokens of transformers"
       Tokens tokens;
       while (tokens.size() < expected.size()) tokens.push_back(generator.next()[0]);
       CHECK_EQ(tokens, expected);
+    }
+  });
+}
+
+RANKS_TEST("the last token alone has the logits of transformers, and the gradients of all") {
+  on_ranks({1, 4}, [](World& world) {
+    const DeviceMesh mesh(world, parse_mesh_dims(world.size() == 1 ? "tp=1" : "cp=2,tp=2"));
+    for (const std::string name : {"gpt2", "gemma2", "neox", "mixtral"}) {
+      INFO(name);
+      ModelFolder folder(folder_of(name));
+      folder.config.recompute = world.size() > 1;
+      const Decoder model(folder.config);
+      shard(model, mesh, {.sequence_parallel = world.size() > 1});
+      folder.load_weights(model);
+      Placements by_token(mesh.ndim());
+      by_token[0] = Shard(1);
+      const DTensor tokens =
+          distribute_tensor(reference(name, "input_ids").reshape({1, -1}), mesh, by_token);
+      const DTensor last = model(tokens, {.last_token_only = true});
+      CHECK_LT(distance(whole(last[0]), reference(name, "logits").narrow(0, tokens.size(1) - 1, 1)),
+               kRounding);
+      const DTensor table = model.parameters()[0];
+      CHECK_LT(distance(whole(grad(mean(last), {table})[0]),
+                        whole(grad(mean(narrow(model(tokens), 1, -1, 1)), {table})[0])),
+               kRounding);
     }
   });
 }
