@@ -20,7 +20,7 @@ namespace {
 
 using Block = Storage::Block;
 
-/// A block's bookkeeping stands in the cache line before its data.
+/// A block's bookkeeping stands in its first cache line.
 constexpr int64_t kHeader = 64;
 constexpr int64_t kHugePage = int64_t{2} << 20;
 constexpr int64_t kCacheSlack = int64_t{16} << 20;
@@ -33,10 +33,14 @@ constexpr bool kReuse = false;
 constexpr bool kReuse = true;
 #endif
 
+/// The data of a large block starts further in, so that no row of 256 bytes straddles more of the
+/// pairs of cache lines that processors fetch than it must.
+constexpr int64_t data_offset(int64_t bytes) { return bytes >= kHugePage ? 256 : kHeader; }
+
 /// Four sizes to each doubling, so that a block is at most a quarter larger than asked for.
 struct SizeClass {
   explicit SizeClass(int64_t bytes) {
-    const auto last = static_cast<uint64_t>(std::max<int64_t>(bytes + kHeader, 257) - 1);
+    const auto last = static_cast<uint64_t>(std::max<int64_t>(bytes + data_offset(bytes), 257) - 1);
     const int shift = static_cast<int>(std::bit_width(last)) - 3;
     index = 4 * static_cast<size_t>(shift) + (last >> shift) - 4;
     capacity = static_cast<int64_t>((last >> shift) + 1) << shift;
@@ -72,7 +76,7 @@ class MemoryPool final : public Allocator {
     stats.peak_bytes = std::max(stats.peak_bytes, stats.bytes_in_use);
     ++stats.allocations;
     ++users_;
-    std::byte* data = real ? static_cast<std::byte*>(memory) + kHeader : nullptr;
+    std::byte* data = real ? static_cast<std::byte*>(memory) + data_offset(bytes) : nullptr;
     return new (memory) Block{1, data, bytes, this, device};
   }
 

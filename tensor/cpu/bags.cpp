@@ -59,17 +59,18 @@ class BagReader {
 
  private:
   /// Rows lie at random in a table that no cache holds, so each is asked for this many rows early.
-  /// They are looked for among so many picks after a block.
-  static constexpr int64_t kRowsAhead = 8;
-  static constexpr int64_t kPicksAhead = 28;
+  static constexpr int64_t kRowsAhead = 16;
+  /// So many picks are sorted out at a time, and anew when fewer than `kPicksAhead` follow a block.
+  static constexpr int64_t kListedPicks = 4 * kDirectTerms;
+  static constexpr int64_t kPicksAhead = 3 * kRowsAhead;
   /// The columns whose sums stay in registers.
   static constexpr int kBlockBytes = 256;
   static constexpr int kVectors = kBlockBytes / kVectorBytes;
   static constexpr int64_t kColumns = int64_t{kVectors} * kLanes<T>;
 
   Run picks_of(int64_t bag) const {
-    return {std::clamp<int64_t>(input<int64_t>(bags_.starts)[bag], 0, picks_),
-            std::clamp<int64_t>(input<int64_t>(bags_.ends)[bag], 0, picks_)};
+    const int64_t begin = std::clamp<int64_t>(input<int64_t>(bags_.starts)[bag], 0, picks_);
+    return {begin, std::clamp<int64_t>(input<int64_t>(bags_.ends)[bag], begin, picks_)};
   }
 
   const T* row_of(int64_t pick) { return table_.read(positions_[pick] * width_); }
@@ -78,43 +79,52 @@ class BagReader {
     return bags_.weights.defined() ? input<T>(bags_.weights)[pick] : T(1);
   }
 
-  /// Appends to `held_` the picks whose rows this rank has, and returns the new count. That cannot
-  /// be predicted for a table that is cut by rows, so there is no branch.
-  int64_t list_held(int64_t begin, int64_t end, int64_t count) {
-    for (int64_t pick = begin; pick < end; ++pick) {
-      held_[count] = pick;
-      count += positions_[pick] >= 0 ? 1 : 0;
+  /// Lists the picks from `begin` on whose rows this rank has. That cannot be predicted for a table
+  /// that is cut by rows, so there is no branch.
+  void list_held(int64_t begin) {
+    listed_ = {begin, std::min(begin + kListedPicks, picks_)};
+    const int64_t* positions = positions_ + begin;
+    const auto size = static_cast<int32_t>(listed_.size());
+    int32_t count = 0;
+    for (int32_t i = 0; i < size; ++i) {
+      held_before_[i] = count;
+      held_[count] = i;
+      count += positions[i] >= 0 ? 1 : 0;
     }
-    return count;
+    held_before_[size] = count;
   }
 
   void sum_block(int64_t begin, int64_t end, T* out) {
-    const int64_t count = list_held(begin, end, 0);
-    const int64_t last = list_held(end, std::min(end + kPicksAhead, picks_), count) - 1;
-    const auto row_at = [&](int64_t i) { return bytes_ + positions_[held_[i]] * row_bytes_; };
+    if (begin < listed_.begin || std::min(end + kPicksAhead, picks_) > listed_.end)
+      list_held(begin);
+    const int64_t first = held_before_[begin - listed_.begin];
+    const int64_t stop = held_before_[end - listed_.begin];
+    const int64_t last = held_before_[listed_.size()] - 1;
+    const auto pick_at = [&](int64_t i) { return listed_.begin + held_[i]; };
+    const auto row_at = [&](int64_t i) { return bytes_ + positions_[pick_at(i)] * row_bytes_; };
     // GCC drops a call that only prefetches, unless it is inlined first.
     const auto prefetch = [&](int64_t i, int64_t offset) __attribute__((always_inline)) {
       const std::byte* later = row_at(std::min(i + kRowsAhead, last)) + offset;
-      for (int64_t at = 0; at < kBlockBytes; at += kLineBytes) __builtin_prefetch(later + at, 0, 1);
+      for (int64_t at = 0; at < kBlockBytes; at += kLineBytes) __builtin_prefetch(later + at);
     };
     const int64_t width = width_;
     int64_t done = 0;
     for (; bags_.table.dtype() == dtype_of<T>() && done + kColumns <= width; done += kColumns) {
       std::array<Vector<T>, kVectors> sums = {};
-      for (int64_t i = 0; i < count; ++i) {
+      for (int64_t i = first; i < stop; ++i) {
         prefetch(i, done * sizeof(T));
         const T* row = reinterpret_cast<const T*>(row_at(i)) + done;
-        const Vector<T> weight = broadcast(weight_of(held_[i]));
+        const Vector<T> weight = broadcast(weight_of(pick_at(i)));
 #pragma GCC unroll 16
         for (int v = 0; v < kVectors; ++v) sums[v] += weight * load(row + v * kLanes<T>);
       }
       std::memcpy(out + done, sums.data(), sizeof sums);
     }
     std::fill(out + done, out + width, T(0));
-    for (int64_t i = 0; i < count && done < width; ++i) {
+    for (int64_t i = first; i < stop && done < width; ++i) {
       prefetch(i, done * sizeof(T));
-      const T* row = row_of(held_[i]);
-      const T weight = weight_of(held_[i]);
+      const T* row = row_of(pick_at(i));
+      const T weight = weight_of(pick_at(i));
 #pragma omp simd
       for (int64_t column = done; column < width; ++column) out[column] += weight * row[column];
     }
@@ -127,7 +137,10 @@ class BagReader {
   int64_t width_;
   int64_t row_bytes_;
   const std::byte* bytes_;
-  std::array<int64_t, kDirectTerms + kPicksAhead> held_ = {};
+  Run listed_ = {};
+  /// The held picks, counted from the first that is listed, and how many come before each of those.
+  std::array<int32_t, kListedPicks> held_ = {};
+  std::array<int32_t, kListedPicks + 1> held_before_ = {};
 };
 
 }  // namespace

@@ -75,19 +75,25 @@ void CpuKernels::locate(std::string_view op, const Tensor& indices, const Runs& 
   const auto is_outside = [extent](int64_t index) {
     return static_cast<uint64_t>(index) >= static_cast<uint64_t>(extent);
   };
-  // Counted first, since a loop without an exit is vectorised.
-  if (std::ranges::count_if(given, is_outside) > 0) {
-    fail("{}: the index {} is out of range; it must be at least 0 and below {}", op,
-         *std::ranges::find_if(given, is_outside), extent);
-  }
+  const auto refuse_outside = [&] {
+    const auto found = std::ranges::find_if(given, is_outside);
+    if (found == given.end()) return;
+    fail("{}: the index {} is out of range; it must be at least 0 and below {}", op, *found,
+         extent);
+  };
   if (held.run_count() == 1) {
     // Without a branch, since a random index is as likely to be held as not.
-    std::ranges::transform(given, positions, [run = *held.begin()](int64_t index) {
-      const int64_t position = index - run.begin;
-      return position | ((position | (run.end - 1 - index)) >> 63);
-    });
+    const Run run = *held.begin();
+    int64_t signs = 0;
+    for (size_t i = 0; i < given.size(); ++i) {
+      const int64_t position = given[i] - run.begin;
+      signs |= given[i] | (extent - 1 - given[i]);
+      positions[i] = position | ((position | (run.end - 1 - given[i])) >> 63);
+    }
+    if (signs < 0) refuse_outside();
     return;
   }
+  refuse_outside();
   std::vector<int64_t> before = {0};
   for (const Run run : held) before.push_back(before.back() + run.size());
   std::ranges::transform(given, positions, [&](int64_t index) {

@@ -1,6 +1,7 @@
 // Decoding is bound by reading the weights, so each code is read once, and widened in a register.
 
 #include <bit>
+#include <vector>
 
 #include "tessera/tensor/cpu/cpu_kernels.h"
 #include "tessera/tensor/cpu/parallel.h"
@@ -10,7 +11,7 @@ namespace tessera::detail::cpu {
 namespace {
 
 constexpr int kVectorsInGroup = kQuantizedGroup / kLanes<float>;
-constexpr int64_t kBytesAhead = 512;
+constexpr int64_t kBytesAhead = 256;
 
 [[gnu::always_inline]] inline Floats load_codes(const uint8_t* from) {
 #if defined(__AVX512F__)
@@ -28,7 +29,6 @@ constexpr int64_t kBytesAhead = 512;
 
 /// The codes and the scales of one row.
 struct QuantizedRow {
-  QuantizedRow() = default;
   QuantizedRow(const QuantizedRows& rows, int64_t row)
       : codes(input<uint8_t>(rows.codes) + row * rows.codes.strides()[0]),
         scales(input<uint16_t>(rows.scales) + row * rows.scales.shape()[1]),
@@ -66,43 +66,107 @@ template <class WithGroup, class WithOne>
   for (; column < width; ++column) with_one(column);
 }
 
-/// Adds the products of `kRows` rows of `x` and `kStreams` rows of weights, `gap` apart, to `out`.
-/// Several streams keep the multipliers busy, and the prefetcher ahead of short rows.
-template <int kRows, int kStreams>
+/// Adds the products of `kRows` rows of `x` and one row of weights to `out`.
+template <int kRows>
 [[gnu::flatten]] void add_products(const float* x, const QuantizedRows& rows, int64_t row,
-                                   int64_t gap, float* out) {
+                                   float* out) {
   const int64_t width = rows.codes.shape()[1];
-  QuantizedRow streams[kStreams];
-  for (int s = 0; s < kStreams; ++s) streams[s] = {rows, row + s * gap};
-  Floats sums[kRows][kStreams] = {};
-  float edges[kRows][kStreams] = {};
+  const QuantizedRow own(rows, row);
+  Floats sums[kRows] = {};
+  float edges[kRows] = {};
   const auto with_group = [&](int64_t column) {
+    const float scale = own.scale_at(column);
+    __builtin_prefetch(own.codes + column + kBytesAhead);
 #pragma GCC unroll 8
-    for (int s = 0; s < kStreams; ++s) {
-      const float scale = streams[s].scale_at(column);
-      __builtin_prefetch(streams[s].codes + column + kBytesAhead);
+    for (int64_t at = column; at < column + kQuantizedGroup; at += kLanes<float>) {
+      const Floats weights = own.weights(at, scale);
 #pragma GCC unroll 8
-      for (int v = 0; v < kVectorsInGroup; ++v) {
-        const int64_t at = column + v * kLanes<float>;
-        const Floats weights = streams[s].weights(at, scale);
-#pragma GCC unroll 8
-        for (int r = 0; r < kRows; ++r) sums[r][s] += weights * load(x + r * width + at);
-      }
+      for (int r = 0; r < kRows; ++r) sums[r] += weights * load(x + r * width + at);
     }
   };
   for_each_column(rows, with_group, [&](int64_t column) {
-    for (int s = 0; s < kStreams; ++s) {
-      for (int r = 0; r < kRows; ++r)
-        edges[r][s] += streams[s].weight(column) * x[r * width + column];
-    }
+    for (int r = 0; r < kRows; ++r) edges[r] += own.weight(column) * x[r * width + column];
   });
 #pragma GCC unroll 8
-  for (int r = 0; r < kRows; ++r) {
-#pragma GCC unroll 8
-    for (int s = 0; s < kStreams; ++s)
-      out[r * rows.codes.shape()[0] + s * gap] += sum_of_lanes<float>(sums[r][s]) + edges[r][s];
-  }
+  for (int r = 0; r < kRows; ++r)
+    out[r * rows.codes.shape()[0]] += sum_of_lanes<float>(sums[r]) + edges[r];
 }
+
+/// Multiplies one row of `x` with many of weights, where widening those would be most of the work.
+/// So the codes are multiplied as they are, and each group is corrected once: the sum of
+/// x * (code - kZeroCode) * scale is (the sum of x * code, less kZeroCode * the sum of x) * scale.
+class SingleRow {
+ public:
+  static constexpr int kStreams = 4;
+
+  SingleRow(const float* x, const QuantizedRows& rows)
+      : x_(x),
+        first_row_(rows, 0),
+        codes_apart_(rows.codes.strides()[0]),
+        scales_apart_(rows.scales.shape()[1]) {
+    const auto with_group = [&](int64_t column) {
+      if (corrections_.empty()) first_column_ = column;
+      Floats sum = {};
+      for (int v = 0; v < kVectorsInGroup; ++v) sum += load(x + column + v * kLanes<float>);
+      corrections_.push_back(sum * -kZeroCode);
+    };
+    corrections_.reserve(rows.codes.shape()[1] / kQuantizedGroup);
+    for_each_column(rows, with_group, [&](int64_t column) { edges_.push_back(column); });
+  }
+
+  /// For `kStreams` rows of weights that are `gap` apart. Several streams keep the multipliers
+  /// busy, and the prefetcher ahead of short rows.
+  [[gnu::flatten]] void add_products(int64_t row, int64_t gap, float* out) const {
+    const QuantizedRow own = row_at(row);
+    const uint8_t* codes = own.codes + first_column_;
+    const uint16_t* scales = own.scales + (own.first + first_column_) / kQuantizedGroup;
+    const float* x = x_ + first_column_;
+    Floats sums[kStreams] = {};
+    for (const Floats& correction : corrections_) {
+#pragma GCC unroll 8
+      for (int s = 0; s < kStreams; ++s) {
+        const uint8_t* group = codes + s * gap * codes_apart_;
+        __builtin_prefetch(group + kBytesAhead);
+        Floats sum = correction;
+#pragma GCC unroll 8
+        for (int at = 0; at < kQuantizedGroup; at += kLanes<float>)
+          sum += load_codes(group + at) * load(x + at);
+        sums[s] += sum * broadcast_scale(scales[s * gap * scales_apart_]);
+      }
+      codes += kQuantizedGroup;
+      x += kQuantizedGroup;
+      ++scales;
+    }
+#pragma GCC unroll 8
+    for (int s = 0; s < kStreams; ++s) out[s * gap] += sum_of_lanes<float>(sums[s]);
+    for (const int64_t column : edges_) {
+      for (int s = 0; s < kStreams; ++s)
+        out[s * gap] += row_at(row + s * gap).weight(column) * x_[column];
+    }
+  }
+
+ private:
+  static Floats broadcast_scale(uint16_t bits) {
+    return Floats(Vector<uint32_t>(Vector<uint16_t>{} + bits) << 16U);
+  }
+
+  QuantizedRow row_at(int64_t row) const {
+    QuantizedRow moved = first_row_;
+    moved.codes += row * codes_apart_;
+    moved.scales += row * scales_apart_;
+    return moved;
+  }
+
+  const float* x_;
+  QuantizedRow first_row_;
+  int64_t codes_apart_;
+  int64_t scales_apart_;
+  /// That of the first whole group.
+  int64_t first_column_ = 0;
+  std::vector<Floats> corrections_;
+  /// The columns outside whole groups.
+  std::vector<int64_t> edges_;
+};
 
 }  // namespace
 
@@ -116,16 +180,19 @@ void CpuKernels::quantized_product(const Tensor& x, const QuantizedRows& rows,
     const auto rows_of_x = [&](int64_t i) { return input<float>(x) + i * k; };
     const auto sums = [&](int64_t i, int64_t row) { return output<float>(out) + i * n + row; };
     const int64_t together = m - m % kTogether;
-    const int64_t gap = (end - begin) / kTogether;
+    for (int64_t row = begin; row < end && together > 0; ++row) {
+      for (int64_t i = 0; i < together; i += kTogether)
+        add_products<kTogether>(rows_of_x(i), rows, row, sums(i, row));
+    }
+    std::vector<SingleRow> others;
+    for (int64_t i = together; i < m; ++i) others.emplace_back(rows_of_x(i), rows);
+    const int64_t gap = (end - begin) / SingleRow::kStreams;
     for (int64_t row = begin; row < begin + gap; ++row) {
       for (int64_t i = together; i < m; ++i)
-        add_products<1, kTogether>(rows_of_x(i), rows, row, gap, sums(i, row));
+        others[i - together].add_products(row, gap, sums(i, row));
     }
-    for (int64_t row = begin; row < end; ++row) {
-      for (int64_t i = 0; i < together; i += kTogether)
-        add_products<kTogether, 1>(rows_of_x(i), rows, row, 0, sums(i, row));
-      for (int64_t i = together; i < m && row >= begin + kTogether * gap; ++i)
-        add_products<1, 1>(rows_of_x(i), rows, row, 0, sums(i, row));
+    for (int64_t row = begin + SingleRow::kStreams * gap; row < end; ++row) {
+      for (int64_t i = together; i < m; ++i) add_products<1>(rows_of_x(i), rows, row, sums(i, row));
     }
   });
 }

@@ -64,6 +64,16 @@ struct DrawnBags {
   std::vector<double> weights, weights_grad, result;
 };
 
+RANKS_TEST("many short bags of wide rows are their rows' sums") {
+  on_ranks({1, 3}, [](World& world) {
+    const DeviceMesh mesh(world, {-1});
+    const DTensor table = to(randint(-4, 5, {50, 70}, mesh, {Shard(0)}), DType::float32);
+    const DTensor indices = randint(0, 50, {300, 11}, mesh);
+    CHECK(identical(whole_of(embedding_bag(indices, table, {.mode = Mode::sum})),
+                    whole_of(sum(embedding(indices, table), 1))));
+  });
+}
+
 RANKS_TEST("bags give what loops give, on any layout") {
   on_ranks({3, 4, 6}, [](World& world) {
     for (int seed = 0; seed < seed_count(30); ++seed) {

@@ -58,6 +58,21 @@ RANKS_TEST(
   });
 }
 
+RANKS_TEST("single rows keep float32's precision, though their codes are not centred") {
+  on_ranks({1, 3}, [](World& world) {
+    const DeviceMesh mesh(world, {-1});
+    const QuantizedMatrix weight = quantize(randn({39, 1000}, mesh, {Shard(1)}));
+    const DTensor wide = to(dequantize(weight), DType::float64);
+    for (const int64_t rows : {1, 3, 6}) {
+      // With one sign, the corrections of the codes are at their largest.
+      const DTensor x = rand({rows, 1000}, mesh) + 1;
+      const DTensor exact = linear(to(x, DType::float64), wide);
+      CHECK_LT(max(abs(quantized_linear(x, weight) - exact)).item<double>(),
+               1e-6 * max(abs(exact)).item<double>());
+    }
+  });
+}
+
 TEST_CASE("a quantised product holds no more than a tile of its matrix as floats") {
   simulate(1, [](World& world) {
     const DeviceMesh mesh(world, {1});
