@@ -22,7 +22,10 @@ struct Reducing {
     writer.for_rule("keepdim", keepdim);
     writer.for_rule("dims", dims);
   }
-  DTensor kept(const DTensor& reduced) const { return with_kept_dims(reduced, dims, keepdim); }
+  /// `reduced` so that it broadcasts to the operand, as a single value does anyway.
+  DTensor kept(const DTensor& reduced) const {
+    return reduced.ndim() == 0 ? reduced : with_kept_dims(reduced, dims, keepdim);
+  }
 };
 
 template <ReduceOp op>

@@ -15,6 +15,8 @@ using namespace detail;
 Rule linear_rule(const Signature& call) { return elementwise_rule(call).linear_in({0}); }
 
 // Each is of an operand `a` and a gradient `b`.
+const MapDefinition kReluBackward("relu_backward", MapOp::relu_backward,
+                                  [](At p) { return where(p.a <= 0, 0, p.b); });
 const MapDefinition kSiluBackward("silu_backward", MapOp::silu_backward, [](At p) {
   const DTensor s = sigmoid(p.a);
   return p.b * s * (1 + p.a * (1 - s));
@@ -55,7 +57,8 @@ const MapDefinition kErf("erf", MapOp::erf, rising_rule,
                          {{"a", [](At p) { return p.g * (2 * std::numbers::inv_sqrtpi * exp(-(p.a * p.a))); }}});
 const MapDefinition kSigmoid("sigmoid", MapOp::sigmoid, rising_rule,
                              {{"y", [](At p) { return p.g * (p.y * (1 - p.y)); }}});
-const MapDefinition kRelu("relu", MapOp::relu, rising_rule, {{"y", [](At p) { return where(p.y <= 0, 0, p.g); }}});
+const MapDefinition kRelu("relu", MapOp::relu, rising_rule,
+                          {{"y", [](At p) { return map(kReluBackward, {p.y, p.g}, p.g.dtype()); }}});
 const MapDefinition kSilu("silu", MapOp::silu, elementwise_rule,
                           {{"a", [](At p) { return map(kSiluBackward, {p.a, p.g}, p.g.dtype()); }}});
 const MapDefinition kGelu("gelu", MapOp::gelu, elementwise_rule,

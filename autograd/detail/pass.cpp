@@ -125,8 +125,9 @@ void Pass::discover() {
   for (const Output& output : outputs_) reach(output.edge.node.get());
   for (size_t next = 0; next != nodes_.size();) {
     Node* node = nodes_[next++];
-    visits_[node].grads.resize(node->results.size());
-    visits_[node].pending.resize(node->results.size());
+    Visit& visit = visits_[node];
+    visit.grads.resize(node->results.size());
+    visit.pending.resize(node->results.size());
     if (node->unit) ++open_leaves_[node->unit.get()];
     for (const Edge& edge : node->operands) {
       if (edge.node) ++reach(edge.node.get()).consumers;

@@ -2,6 +2,17 @@
 
 namespace tessera::detail {
 
+namespace {
+
+/// A thread that took the core from the one that woke it would have to give it back, only for that
+/// one to fall asleep. Batch threads wait instead, and have the same share of the cores.
+void wake_without_preempting() {
+  const sched_param no_priority{};
+  if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &no_priority);
+}
+
+}  // namespace
+
 Scheduler::Scheduler(int ranks, const SimulateOptions& options)
     : schedule_(options.schedule), random_(options.seed), ranks_(ranks) {
   for (int rank = 0; rank < ranks; ++rank) ready_.push_back(rank);
@@ -51,6 +62,7 @@ void Scheduler::wake_on_this_core(Rank& next) {
 
 void Scheduler::wait_for_turn(int rank, Lock& lock) {
   Rank& own = ranks_[rank];
+  if (!own.thread && schedule_ != Schedule::parallel) wake_without_preempting();
   own.thread = pthread_self();
   Rank* next = choose();
   dispatch();

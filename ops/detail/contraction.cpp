@@ -15,11 +15,22 @@
 namespace tessera::detail {
 namespace {
 
+/// They print as the letters that they are. Those of dims that broadcast are negative numbers.
+struct Labels : Dims {
+  friend std::string to_string(const Labels& labels) {
+    std::vector<std::string> names;
+    for (const int label : labels)
+      names.push_back(label < 'A' ? std::to_string(label)
+                                  : std::string(1, static_cast<char>(label)));
+    return text("[{}]", join(names));
+  }
+};
+
 /// The labels of the two operands and of the result.
 struct Product {
-  Dims a;
-  Dims b;
-  Dims result;
+  Labels a;
+  Labels b;
+  Labels result;
   /// In backward: a sum that the kernel takes over and adds to, if it lies like the product.
   DTensor* total = nullptr;
 
@@ -68,6 +79,29 @@ Dims joined(Dims first, const Dims& second, const Dims& third) {
   return first;
 }
 
+/// `x` with one dim for each of the three lists of labels. It is a copy only if the dims of some
+/// list are not evenly spaced in memory.
+Tensor as_matrices(const Tensor& x, const Dims& labels, const Dims& batch, const Dims& rows,
+                   const Dims& columns) {
+  Shape shape = {1, 1, 1};
+  Shape strides = {1, 1, 1};
+  bool is_view = x.numel() > 0;
+  int merged = 0;
+  for (const Dims* list : {&batch, &rows, &columns}) {
+    for (const int label : *list) {
+      const int dim = labels.find(label);
+      const int64_t extent = x.shape()[dim];
+      if (extent == 1) continue;
+      is_view = is_view && (shape[merged] == 1 || strides[merged] == extent * x.strides()[dim]);
+      shape[merged] *= extent;
+      strides[merged] = x.strides()[dim];
+    }
+    ++merged;
+  }
+  return is_view ? strided_view(x, shape, strides)
+                 : x.permute(positions(joined(batch, rows, columns), labels)).reshape(shape);
+}
+
 /// As one batched matrix product, with views wherever the strides allow. If `total` is defined, it
 /// is added.
 Tensor multiply(const Tensor& a, const Dims& of_a, const Tensor& b, const Dims& of_b,
@@ -86,24 +120,18 @@ Tensor multiply(const Tensor& a, const Dims& of_a, const Tensor& b, const Dims& 
   for (const int label : of_a) {
     if (!result.contains(label)) summed.push_back(label);
   }
-  const auto as_matrices = [&](const Tensor& x, const Dims& labels, const Dims& first,
-                               const Dims& second) {
-    const auto count = [&](const Dims& some) {
-      return numel(pick(x.shape(), positions(some, labels)));
-    };
-    return x.permute(positions(joined(batch, first, second), labels))
-        .reshape({count(batch), count(first), count(second)});
-  };
-  const Dims order = joined(batch, rows, columns);
-  const Tensor left = as_matrices(a, of_a, rows, summed);
-  const Tensor right = as_matrices(b, of_b, summed, columns);
+  const Tensor left = as_matrices(a, of_a, batch, rows, summed);
+  const Tensor right = as_matrices(b, of_b, batch, summed, columns);
   Tensor product;
   if (total.defined()) {
-    product = as_matrices(std::exchange(total, {}), result, rows, columns);
+    product = as_matrices(std::exchange(total, {}), result, batch, rows, columns);
     local::add_batched_matmul(product, left, right);
   } else {
     product = local::batched_matmul(left, right);
   }
+  // The product is contiguous.
+  const Dims order = joined(batch, rows, columns);
+  if (order == result) return strided_view(product, shape, row_major_strides(shape));
   return product.reshape(pick(shape, positions(order, result))).permute(positions(result, order));
 }
 
@@ -247,7 +275,7 @@ void check_dtypes(std::string_view op, DType a, DType b) {
 
 DTensor contract(const Labelled& a, const Labelled& b, const Dims& result) {
   const auto times = [&](const DTensor& x, const DTensor& y) {
-    return kProduct({x, y}, {a.labels, b.labels, result});
+    return kProduct({x, y}, {{a.labels}, {b.labels}, {result}});
   };
   if (!is_complex(a.tensor.dtype())) return times(a.tensor, b.tensor);
   const DTensor p = contiguous(real(a.tensor));

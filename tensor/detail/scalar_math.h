@@ -28,6 +28,7 @@ enum class MapOp : uint8_t {
   bitwise_and, bitwise_or, bitwise_xor,
   // For floats only.
   div, scaled_product,                               // a * b * c
+  relu_backward,                                     // of (result, gradient)
   reciprocal, sqrt, rsqrt, exp, expm1, log, log1p, sin, cos, tanh, erf, sigmoid, silu, gelu, gelu_tanh,
   silu_backward, gelu_backward, gelu_tanh_backward,  // of (x, gradient)
   scaled_exp_difference,                             // exp(a - b) * c
@@ -176,6 +177,7 @@ TESSERA_HOST_DEVICE T apply(T a, [[maybe_unused]] T b, [[maybe_unused]] T c) {
   if constexpr (op == where) return a != 0 ? b : c;
   if constexpr (op == div) return a / b;
   if constexpr (op == scaled_product) return a * b * c;
+  if constexpr (op == relu_backward) return a <= 0 ? T(0) : b;
   if constexpr (op == reciprocal) return 1 / a;
   if constexpr (op == sqrt) return std::sqrt(a);
   if constexpr (op == rsqrt) return 1 / std::sqrt(a);
