@@ -5,7 +5,7 @@
 namespace tessera::benchmarks {
 namespace {
 
-auto causal_attention(int64_t heads, int64_t length) {
+auto causal_attention(int64_t heads, int64_t length, bool changes_scores = false) {
   return [=](const Bench& bench) -> Result {
     constexpr int64_t kDepth = 64;
     const DeviceMesh mesh = bench.mesh({{"cp", -1}});
@@ -15,7 +15,12 @@ auto causal_attention(int64_t heads, int64_t length) {
     const DTensor q = operand();
     const DTensor k = operand();
     const DTensor v = operand();
-    const auto step = [&] { backward(sum(attention(q, k, v, {.causal = true}))); };
+    AttentionOptions options{.causal = true};
+    if (changes_scores) {
+      options.alibi_slopes = full({heads}, 0.001, mesh);
+      options.softcap = 30;
+    }
+    const auto step = [&] { backward(sum(attention(q, k, v, options))); };
     // Two products forward and five backward, on half of the scores.
     return {bench.median_seconds(step, 1, 3),
             static_cast<double>(7 * heads * length * length * kDepth)};
@@ -50,6 +55,8 @@ Workloads attention_workloads() {
           {"attention_9_heads", causal_attention(9, 4096)},
           {"attention_1_head", causal_attention(1, 2048)},
           {"attention_1_head_10x", causal_attention(1, 20480)},
+          {"attention_alibi", causal_attention(1, 2048, true)},
+          {"attention_alibi_10x", causal_attention(1, 20480, true)},
           {"gpu_attention_forward", large_attention(false)},
           {"gpu_attention", large_attention(true)}};
 }

@@ -31,13 +31,14 @@ auto table_step(int64_t rows, bool sparse) {
     const DTensor table = randn({rows, 32}, mesh).requires_grad();
     nn::RowWiseAdagrad optimizer({table});
     return {bench.median_seconds(
-        [&] {
-          const DTensor ids = randint(0, rows, {256, 20}, mesh, {Shard(0)});
-          backward(mean(square(embedding(ids, table, {.sparse = sparse}))));
-          optimizer.step();
-          optimizer.zero_grad();
-        },
-        5)};
+                [&] {
+                  const DTensor ids = randint(0, rows, {256, 20}, mesh, {Shard(0)});
+                  backward(mean(square(embedding(ids, table, {.sparse = sparse}))));
+                  optimizer.step();
+                  optimizer.zero_grad();
+                },
+                5),
+            256 * 20};
   };
 }
 
@@ -48,13 +49,14 @@ auto selection_step(int64_t count, bool new_sizes) {
     const DTensor x = rand({count}, bench.mesh(), {Shard(0)}).requires_grad();
     double threshold = 0.5;
     return {bench.median_seconds(
-        [&] {
-          if (new_sizes) threshold += 8 / static_cast<double>(count);
-          const DTensor chosen = x[x > threshold];
-          backward(mean(square(tanh(chosen * 2) - chosen)));
-          x.zero_grad();
-        },
-        20)};
+                [&] {
+                  if (new_sizes) threshold += 8 / static_cast<double>(count);
+                  const DTensor chosen = x[x > threshold];
+                  backward(mean(square(tanh(chosen * 2) - chosen)));
+                  x.zero_grad();
+                },
+                20),
+            static_cast<double>(count)};
   };
 }
 
@@ -74,6 +76,7 @@ Workloads indexing_workloads() {
           {"table_sparse", table_step(100'000, true)},
           {"table_sparse_10x", table_step(1'000'000, true)},
           {"selection", selection_step(100'000, true)},
+          {"selection_10x", selection_step(1'000'000, true)},
           {"floor_selection", selection_step(100'000, false)},
           {"selection_small", selection_step(4000, true)},
           {"floor_selection_small", selection_step(4000, false)},

@@ -13,8 +13,8 @@ namespace {
 Workloads all_workloads() {
   Workloads all;
   for (const auto family : {attention_workloads, collective_workloads, engine_workloads,
-                            expert_workloads, field_workloads, floor_workloads, indexing_workloads,
-                            model_workloads, redistribution_workloads}) {
+                            expert_workloads, field_workloads, floor_workloads, graph_workloads,
+                            indexing_workloads, model_workloads, redistribution_workloads}) {
     all.merge(family());
   }
   return all;

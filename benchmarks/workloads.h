@@ -55,6 +55,7 @@ Workloads engine_workloads();
 Workloads expert_workloads();
 Workloads field_workloads();
 Workloads floor_workloads();
+Workloads graph_workloads();
 Workloads indexing_workloads();
 Workloads model_workloads();
 Workloads redistribution_workloads();
