@@ -26,6 +26,8 @@ if command -v ccache >/dev/null; then
 fi
 cd source
 cmake --preset "$2" "${options[@]}" >/dev/null
-cmake --build --preset "$2" --target consumer
+cmake --build --preset "$2" --target consumer generate
 # OpenMP's locks are hidden from the thread sanitizer.
-OMP_THREAD_LIMIT=1 TESSERA_RANKS=2 build*/consumer | grep 'learned on 2 ranks'
+export OMP_THREAD_LIMIT=1 TESSERA_RANKS=2
+build*/consumer | grep 'learned on 2 ranks'
+build*/generate | grep 'counted on 2 ranks'

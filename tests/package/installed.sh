@@ -33,6 +33,7 @@ cmake --build build
 launcher=(env TESSERA_RANKS=2)
 [[ ! ${3-} ]] || launcher=("$here/../support/mpirun" "$3" 2)
 "${launcher[@]}" build/consumer | grep 'learned on 2 ranks'
+"${launcher[@]}" build/generate | grep 'counted on 2 ranks'
 
 # The manual's program teaches a new model one sentence.
 root/usr/bin/tessera-train --steps 1 --layers 1 --width 32 --hidden 64 --heads 4 --length 128 --export base >/dev/null
