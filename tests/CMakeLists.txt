@@ -24,10 +24,12 @@ target_link_libraries(tessera-tests PRIVATE tessera-test-support)
 tessera_group_sources(tessera-tests)
 tessera_link_library_first(tessera-tests)
 
-# In two halves, which the sanitizers' presets run side by side.
-set(second_half "*/tests/ops/*,*/tests/placements/*,*/tests/search/*,*/tests/tensor/*")
-add_test(NAME simulated COMMAND tessera-tests "--source-file-exclude=${second_half}")
-add_test(NAME simulated-ops COMMAND tessera-tests "--source-file=${second_half}")
+# In three parts, which the sanitizers' presets run side by side, so that no core ends early.
+set(of_ops "*/tests/ops/*,*/tests/placements/*,*/tests/search/*,*/tests/tensor/*")
+set(of_models "*/tests/models/*,*/tests/moe/*,*/tests/nn/*,*/tests/pipeline/*")
+add_test(NAME simulated COMMAND tessera-tests "--source-file-exclude=${of_ops},${of_models}")
+add_test(NAME simulated-ops COMMAND tessera-tests "--source-file=${of_ops}")
+add_test(NAME simulated-models COMMAND tessera-tests "--source-file=${of_models}")
 set(long_pipelines --no-skip --source-file=*/models/pipeline_test.cpp --test-case=twenty*)
 add_test(NAME simulated-pipelines CONFIGURATIONS long COMMAND tessera-tests ${long_pipelines})
 add_test(NAME every-plan-dry-run CONFIGURATIONS long
