@@ -18,6 +18,6 @@ set_where_defined(faults mpi-faults-2 mpi-faults-4 mpi-cut-link emulated-scenes 
                   PROPERTIES PROCESSORS 1 COST 100)
 # Each starts three jobs at once, and more would make healthy ranks miss their short deadlines.
 set_where_defined(faults mpi-faults-2 mpi-faults-4 PROPERTIES RESOURCE_LOCK fault-matrix)
-set_where_defined(simulated simulated-ops PROPERTIES COST 50)
+set_where_defined(simulated simulated-ops simulated-models PROPERTIES COST 50)
 # Without the right to mount, these take any new file in /dev/shm for their own.
 set_where_defined(mpi-short-of-memory mpi-soak PROPERTIES RUN_SERIAL ON)
