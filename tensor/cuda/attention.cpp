@@ -29,7 +29,7 @@ enum class Trial : uint8_t { alone, in_parts, changed };
 /// tiles each way, some seen wholly, some in part and some not at all.
 std::vector<Tensor> trial_results(DType dtype, int64_t depth, Trial trial, bool fused) {
   const bool alone = trial == Trial::alone;
-  const int64_t keys = alone ? 130 : 210;
+  const int64_t keys = alone ? 330 : 210;
   const int64_t queries = alone ? 70 : 9;
   uint64_t draws = 0;
   const auto drawn_as = [&](const Shape& shape) {
@@ -51,7 +51,7 @@ std::vector<Tensor> trial_results(DType dtype, int64_t depth, Trial trial, bool 
                            alone && fused};
   if (alone) {
     std::vector<int64_t> documents(keys);
-    std::fill(documents.begin() + 65, documents.end(), 1);
+    std::fill(documents.begin() + 128, documents.end(), 1);
     problem.mask.gpu_documents = Tensor::from(documents, {1, keys}).to(Device::cuda);
     problem.dropout = {0.1, {}, 2, queries, indices.first(1), indices.first(2)};
   }

@@ -33,7 +33,7 @@ class RowChanges {
       derivatives[i] = 1 - tangent * tangent;
     });
     const auto add_bias = [&]<class Stored>(Stored /*type*/) {
-      for_each([&](int i) { scores[i] += widened(element<Stored>(changes.bias, keys[i])); });
+      for_each([&](int i) { scores[i] += converted<T>(element<Stored>(changes.bias, keys[i])); });
     };
     if (changes.bias.data) {
       if (changes.bias.dtype == DType::bfloat16) add_bias(__nv_bfloat16());
@@ -59,15 +59,6 @@ class RowChanges {
   __device__ T& grad_bias(int64_t key) const { return element<T>(mask_.changes.grad_bias, key); }
 
  private:
-  template <class Stored>
-  __device__ static T widened(Stored value) {
-    if constexpr (std::is_floating_point_v<Stored>) {
-      return static_cast<T>(value);
-    } else {
-      return static_cast<float>(value);
-    }
-  }
-
   template <class Stored>
   __device__ Stored& element(const GpuMatrix& matrix, int64_t key) const {
     const int64_t column = mask_.changes.has_all_columns ? entry_of(mask_.key_positions, key) : key;

@@ -12,6 +12,16 @@ __device__ inline int64_t entry_of(const IndexList& indices, int64_t i) {
 /// How much of a tile of scores the mask lets through. In doubt it is `some`.
 enum class Coverage : uint8_t { none, some, all };
 
+/// The positions of a tile's first and last query, and those of its first and last key.
+struct TileBounds {
+  int64_t earliest;
+  int64_t latest;
+  int64_t begin;
+  int64_t end;
+  /// Whether the tile has all the positions between them.
+  bool is_consecutive;
+};
+
 /// The mask of one pair, by its local queries and keys.
 struct PairMask {
   __device__ bool sees(int64_t query, int64_t key) const {
@@ -33,26 +43,37 @@ struct PairMask {
   }
 
   /// Both ranges include their last index.
-  __device__ Coverage coverage(int first_query, int last_query, int first_key, int last_key) const {
-    const int64_t earliest = entry_of(mask.query_positions, first_query);
-    const int64_t latest = entry_of(mask.query_positions, last_query);
-    const int64_t begin = entry_of(mask.key_positions, first_key);
-    const int64_t end = entry_of(mask.key_positions, last_key);
+  __device__ TileBounds bounds(int first_query, int last_query, int first_key, int last_key) const {
+    TileBounds tile{
+        entry_of(mask.query_positions, first_query), entry_of(mask.query_positions, last_query),
+        entry_of(mask.key_positions, first_key), entry_of(mask.key_positions, last_key)};
+    tile.is_consecutive = tile.latest - tile.earliest == last_query - first_query &&
+                          tile.end - tile.begin == last_key - first_key;
+    return tile;
+  }
+
+  __device__ Coverage coverage(const TileBounds& tile) const {
     bool all = true;
     if (mask.causal) {
-      if (begin > latest || (mask.window > 0 && earliest - end >= mask.window))
+      if (tile.begin > tile.latest || (mask.window > 0 && tile.earliest - tile.end >= mask.window))
         return Coverage::none;
-      all = end <= earliest && (mask.window == 0 || latest - begin < mask.window);
+      all =
+          tile.end <= tile.earliest && (mask.window == 0 || tile.latest - tile.begin < mask.window);
     }
-    if (!mask.summaries) return all ? Coverage::all : Coverage::some;
-    const MaskSummary keys = summary(begin, end);
-    const MaskSummary queries = mask.documents ? summary(earliest, latest) : keys;
+    return lesser(coverage_by_tokens(tile), all ? Coverage::all : Coverage::some);
+  }
+
+  /// What the documents and the padding alone let through.
+  __device__ Coverage coverage_by_tokens(const TileBounds& tile) const {
+    if (!mask.summaries) return Coverage::all;
+    const MaskSummary keys = summary(tile.begin, tile.end);
+    const MaskSummary queries = mask.documents ? summary(tile.earliest, tile.latest) : keys;
     if (!keys.any_visible || keys.highest_document < queries.lowest_document ||
         keys.lowest_document > queries.highest_document) {
       return Coverage::none;
     }
-    all = all && keys.all_visible && keys.lowest_document == queries.highest_document &&
-          keys.highest_document == queries.lowest_document;
+    const bool all = keys.all_visible && keys.lowest_document == queries.highest_document &&
+                     keys.highest_document == queries.lowest_document;
     return all ? Coverage::all : Coverage::some;
   }
 

@@ -22,18 +22,24 @@ __device__ int64_t to_integer(T value) {
   return static_cast<int64_t>(value);
 }
 
+/// From any type in which elements are stored.
 template <class T, class From>
 __device__ T converted(From value) {
-  if constexpr (std::is_integral_v<T>) {
+  if constexpr (!std::is_arithmetic_v<From>) {
+    return converted<T>(static_cast<float>(value));
+  } else if constexpr (std::is_integral_v<T>) {
     return to_integer(value);
   } else {
     return static_cast<T>(value);
   }
 }
 
-/// Neighbours that one instruction moves.
+/// Neighbours that move together, up to 16 bytes in each instruction.
 template <class T, int width>
-struct alignas(sizeof(T) * width) Pack {
+struct alignas(std::min<size_t>(sizeof(T) * width, 16)) Pack {
+  __device__ T& operator[](int i) { return values[i]; }
+  __device__ const T& operator[](int i) const { return values[i]; }
+
   T values[width];
 };
 
@@ -48,22 +54,35 @@ struct Elements {
     return reinterpret_cast<Stored*>(data)[i];
   }
 
+  /// Calls `body` with a pointer of the right type, for a floating dtype.
+  template <class Body>
+  __device__ __forceinline__ void as_floats(const Body& body) const {
+    if (dtype == DType::bfloat16) return body(&at<__nv_bfloat16>(0));
+    if (dtype == DType::float16) return body(&at<__half>(0));
+    dtype == DType::float32 ? body(&at<float>(0)) : body(&at<double>(0));
+  }
+
+  /// The same for any dtype.
+  template <class Body>
+  __device__ __forceinline__ void as_stored(const Body& body) const {
+    if (dtype == DType::int64) return body(&at<int64_t>(0));
+    if (dtype == DType::int32) return body(&at<int32_t>(0));
+    dtype == DType::boolean || dtype == DType::uint8 ? body(&at<uint8_t>(0)) : as_floats(body);
+  }
+
   template <class T>
   __device__ T load(int64_t i) const {
-    if (dtype == DType::float32) return converted<T>(at<float>(i));
-    if (dtype == DType::bfloat16) return converted<T>(__bfloat162float(at<__nv_bfloat16>(i)));
-    if (dtype == DType::float16) return converted<T>(__half2float(at<__half>(i)));
-    if (dtype == DType::float64) return converted<T>(at<double>(i));
-    if (dtype == DType::int64) return converted<T>(at<int64_t>(i));
-    return converted<T>(dtype == DType::int32 ? at<int32_t>(i) : int32_t{at<uint8_t>(i)});
+    T value;
+    as_stored([&](const auto* stored) { value = converted<T>(stored[i]); });
+    return value;
   }
 
   /// This and the next are shorter than `load` and `store`, for a floating dtype.
   template <class T>
   __device__ T load_float(int64_t i) const {
-    if (dtype == DType::bfloat16) return __bfloat162float(at<__nv_bfloat16>(i));
-    if (dtype == DType::float16) return __half2float(at<__half>(i));
-    return dtype == DType::float32 ? at<float>(i) : static_cast<T>(at<double>(i));
+    T value;
+    as_floats([&](const auto* stored) { value = converted<T>(stored[i]); });
+    return value;
   }
 
   template <class T>

@@ -27,21 +27,32 @@ struct FewRows {
   bool adds;
 };
 
+/// So many loads of a lane are under way at once.
+constexpr int kChunksAtOnce = 4;
+
 /// For weights whose columns are dense and aligned: a warp takes one, 16 bytes a lane at a time.
 template <class Row, class Half>
 __global__ void few_rows_by_column_kernel(const __grid_constant__ FewRows<Row, Half> a) {
   for_each_row(a.n, [&](int64_t column) {
     const auto* chunks = reinterpret_cast<const Pack<Half, 8>*>(a.weights + column * a.n_stride);
     float sums[kFewRows] = {};
-#pragma unroll 2
-    for (int64_t chunk = threadIdx.x; chunk < a.k / 8; chunk += kWarp) {
-      const Pack<Half, 8> weights = chunks[chunk];
+#pragma unroll 1
+    for (int64_t first = threadIdx.x; first < a.k / 8; first += kChunksAtOnce * kWarp) {
+      Pack<Half, 8> weights[kChunksAtOnce];
+#pragma unroll
+      for (int j = 0; j < kChunksAtOnce; ++j)
+        weights[j] = chunks[lesser(first + j * kWarp, a.k / 8 - 1)];
 #pragma unroll
       for (int row = 0; row < kFewRows; ++row) {
-        if (row >= a.m) continue;
-        const Pack<Row, 8> x = reinterpret_cast<const Pack<Row, 8>*>(a.x + row * a.k)[chunk];
-        for (int i = 0; i < 8; ++i)
-          sums[row] += static_cast<float>(x.values[i]) * static_cast<float>(weights.values[i]);
+        if (row >= a.m) break;
+#pragma unroll
+        for (int j = 0; j < kChunksAtOnce; ++j) {
+          const int64_t chunk = first + j * kWarp;
+          if (chunk >= a.k / 8) continue;
+          const Pack<Row, 8> x = reinterpret_cast<const Pack<Row, 8>*>(a.x + row * a.k)[chunk];
+          for (int i = 0; i < 8; ++i)
+            sums[row] += static_cast<float>(x[i]) * static_cast<float>(weights[j][i]);
+        }
       }
     }
 #pragma unroll
@@ -98,7 +109,7 @@ void multiply_as(const Tensor& x, const Tensor& weights, bool adds, const Tensor
                              weights.size(2),
                              x.size(2),
                              adds};
-  const bool aligned = reinterpret_cast<uintptr_t>(a.x) % sizeof(Pack<Row, 8>) == 0 &&
+  const bool aligned = reinterpret_cast<uintptr_t>(a.x) % 16 == 0 &&
                        reinterpret_cast<uintptr_t>(a.weights) % 16 == 0 && a.k % 8 == 0 &&
                        a.n_stride % 8 == 0;
   if (aligned && a.k_stride == 1)

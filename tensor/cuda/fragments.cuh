@@ -1,14 +1,12 @@
 #pragma once
 
-// Matrices of halves in shared memory, and their products in a warp's registers. A block has four
-// warps. Every loop over fragments is unrolled, or they could not stay in registers.
+// Matrices in a warp's registers, and matrices of halves in shared memory. Every loop over
+// fragments is unrolled, or they could not stay in registers.
 
 #include "tessera/tensor/cuda/launch.cuh"
 #include "tessera/tensor/cuda/tensor_cores.cuh"
 
 namespace tessera::detail::cuda {
-
-constexpr int kFusedThreads = 4 * kWarp;
 
 __device__ __forceinline__ int lane() { return static_cast<int>(threadIdx.x % kWarp); }
 __device__ __forceinline__ int warp() { return static_cast<int>(threadIdx.x / kWarp); }
@@ -23,6 +21,12 @@ struct Fragments {
   /// Where the lane's i-th row and j-th column lie in the matrix.
   __device__ __forceinline__ static int row(int i) { return 8 * i + lane() / 4; }
   __device__ __forceinline__ static int column(int j) { return j / 2 * 8 + lane() % 4 * 2 + j % 2; }
+
+  /// A bit for each of the lane's columns that lies before `end`, which is at most kColumns.
+  __device__ __forceinline__ static uint64_t columns_before(int end) {
+    const int past_first = greater(end - column(0), 0);
+    return (uint64_t{1} << (past_first / 8 * 2 + lesser(past_first % 8, 2))) - 1;
+  }
 
   __device__ __forceinline__ float& at(int i, int j) {
     return values[i / 2][j / 2][i % 2 * 2 + j % 2];
@@ -59,30 +63,65 @@ __device__ __forceinline__ float quad_maximum(float x) {
   return fmaxf(x, __shfl_xor_sync(0xffffffffU, x, 2));
 }
 
-/// Rows of `kDepth` halves in shared memory, in chunks of 16 bytes. Chunk c of row r lies at place
-/// c ^ (r % 8), so that the eight rows of a block are in different banks.
+/// Fragments rounded to halves, as the left operand of a product: for each 16 columns and each 16
+/// rows, the blocks that `multiply_add` takes.
+template <class Half, int kRows, int kColumns>
+struct HalfFragments {
+  __device__ __forceinline__ explicit HalfFragments(const Fragments<kRows, kColumns>& x) {
+#pragma unroll
+    for (int k = 0; k < kColumns / 16; ++k) {
+#pragma unroll
+      for (int m = 0; m < kRows / 16; ++m) {
+#pragma unroll
+        for (int block = 0; block < 4; ++block) {
+          const float(&values)[4] = x.values[m][2 * k + block / 2];
+          blocks[k][m][block] = pair_of<Half>(values[block % 2 * 2], values[block % 2 * 2 + 1]);
+        }
+      }
+    }
+  }
+
+  uint32_t blocks[kColumns / 16][kRows / 16][4];
+};
+
+/// Rows of `kDepth` halves in shared memory, in the layout that PTX calls 128-byte swizzling. Each
+/// eight rows are cut into *panels* of 64 columns. Within a panel, the 16-byte chunk c of row r
+/// lies at place c ^ r of that row, so that a column of chunks is spread over all banks.
 template <int kDepth>
 struct SharedRows {
   static constexpr int kRowBytes = 2 * kDepth;
+  static constexpr int kPanelBytes = 1024;
 
+  /// These take a multiple of 8 and of 64.
   __device__ __forceinline__ SharedRows from_row(int row) const {
     return {address + row * kRowBytes};
   }
+  __device__ __forceinline__ SharedRows from_column(int column) const {
+    return {address + column / 64 * kPanelBytes};
+  }
 
-  /// The whole block starts to copy `kRows` rows from `address_of(row)`. Those from `count` on, and
-  /// the columns from `depth` on, become zeros.
-  template <int kRows, class AddressOf>
-  __device__ __forceinline__ void fetch(int count, int depth, const AddressOf& address_of) const {
+  __device__ __forceinline__ uint32_t address_of(unsigned row, unsigned chunk) const {
+    return address + row / 8 * 8 * kRowBytes + chunk / 8 * kPanelBytes + row % 8 * 128 +
+           (chunk ^ row) % 8 * 16;
+  }
+
+  __device__ __forceinline__ static int first_fetched_row() {
+    return static_cast<int>(threadIdx.x / (kDepth / 8));
+  }
+
+  /// The block's `kThreads` start to copy `kRows` rows. Those from `count` on, and the columns from
+  /// `depth` on, become zeros. `source(n)` is the row that lies n after `first_fetched_row`.
+  template <int kRows, int kThreads, class Source>
+  __device__ __forceinline__ void fetch(int count, int depth, const Source& source) const {
     constexpr int kChunks = kDepth / 8;
-    const int chunk = static_cast<int>(threadIdx.x % kChunks);
-    const bool is_inside = chunk * 8 < depth;
-    // Unrolled, it would keep an address for each row in the registers.
-#pragma unroll 1
-    for (int first = 0; first < kRows; first += kFusedThreads / kChunks) {
-      const int row = first + static_cast<int>(threadIdx.x / kChunks);
-      copy_async(address + row * kRowBytes + (chunk ^ (row & 7)) * 16,
-                 address_of(lesser(row, count - 1)) + (is_inside ? chunk * 16 : 0),
-                 is_inside && row < count);
+    constexpr int kStep = kThreads / kChunks;
+    static_assert(kRows % kStep == 0);
+    const auto chunk = static_cast<int>(threadIdx.x % kChunks);
+    const int rows_left = chunk * 8 < depth ? count - first_fetched_row() : 0;
+#pragma unroll
+    for (int later = 0; later < kRows; later += kStep) {
+      copy_async(address_of(first_fetched_row() + later % 8, chunk) + later / 8 * 8 * kRowBytes,
+                 source(later) + chunk * 16, later < rows_left);
     }
   }
 
@@ -92,69 +131,20 @@ struct SharedRows {
     const int row = kRowByRow ? lane() % 8 + lane() / 16 * 8 : lane() % 16;
     const int chunk = kRowByRow ? lane() / 8 % 2 : lane() / 16;
     // In this form all but four addresses are a register and a constant.
-    const uint32_t own =
-        (address + row * kRowBytes + (chunk ^ lane() % 8) * 16) ^ (across % 4 * 32);
-    load_blocks<kTransposed>(own + (down * 16 * kRowBytes + across / 4 * 128), blocks);
+    const uint32_t own = address_of(row, chunk) ^ (across % 4 * 32);
+    load_blocks<kTransposed>(own + (down * 16 * kRowBytes + across / 4 * kPanelBytes), blocks);
   }
 
-  /// A multiple of 128.
+  /// How a warpgroup's product is told of the matrix from that square on. In units of 16 bytes: its
+  /// address, the step to the next panel, and that to the next eight rows; and then the swizzling.
+  __device__ __forceinline__ uint64_t descriptor(int down, int across) const {
+    const uint32_t offset = down * 16 * kRowBytes + across / 4 * kPanelBytes + across % 4 * 32;
+    const uint32_t low = address % (1 << 18) / 16 + (offset / 16 | kPanelBytes / 16 << 16);
+    return low | uint64_t{8 * kRowBytes / 16} << 32 | uint64_t{1} << 62;
+  }
+
+  /// A multiple of `kPanelBytes`.
   uint32_t address;
 };
-
-/// Adds the product of the 16 columns `left` and the square `right` to the n-th 16 columns of
-/// `sum`.
-template <class Half, int kRows, int kColumns>
-__device__ __forceinline__ void add_square_product(Fragments<kRows, kColumns>& sum, int n,
-                                                   const uint32_t (&left)[kRows / 16][4],
-                                                   const uint32_t (&right)[4]) {
-#pragma unroll
-  for (int m = 0; m < kRows / 16; ++m) {
-    multiply_add<Half>(sum.values[m][2 * n], left[m], right[0], right[1]);
-    multiply_add<Half>(sum.values[m][2 * n + 1], left[m], right[2], right[3]);
-  }
-}
-
-/// sum += a b', for the first kRows rows of `a` and the first kColumns rows of `b`.
-template <class Half, int kRows, int kColumns, int kDepth>
-__device__ __forceinline__ void add_row_products(Fragments<kRows, kColumns>& sum,
-                                                 SharedRows<kDepth> a, SharedRows<kDepth> b) {
-#pragma unroll
-  for (int k = 0; k < kDepth / 16; ++k) {
-    uint32_t left[kRows / 16][4];
-#pragma unroll
-    for (int m = 0; m < kRows / 16; ++m) a.template load<false, false>(m, k, left[m]);
-#pragma unroll
-    for (int n = 0; n < kColumns / 16; ++n) {
-      uint32_t right[4];
-      b.template load<false, true>(n, k, right);
-      add_square_product<Half>(sum, n, left, right);
-    }
-  }
-}
-
-/// sum += a b, for `a` rounded to halves and the first kColumns columns of `b`.
-template <class Half, int kRows, int kColumns, int kInner, int kDepth>
-__device__ __forceinline__ void add_product(Fragments<kRows, kColumns>& sum,
-                                            const Fragments<kRows, kInner>& a,
-                                            SharedRows<kDepth> b) {
-#pragma unroll
-  for (int k = 0; k < kInner / 16; ++k) {
-    uint32_t left[kRows / 16][4];
-#pragma unroll
-    for (int m = 0; m < kRows / 16; ++m) {
-#pragma unroll
-      for (int block = 0; block < 4; ++block) {
-        const float(&values)[4] = a.values[m][2 * k + block / 2];
-        left[m][block] = pair_of<Half>(values[block % 2 * 2], values[block % 2 * 2 + 1]);
-      }
-    }
-#pragma unroll
-    for (int n = 0; n < kColumns / 16; ++n) {
-      uint32_t right[4];
-      b.template load<true, false>(k, n, right);
-      add_square_product<Half>(sum, n, left, right);
-    }
-  }
-}
 
 }  // namespace tessera::detail::cuda

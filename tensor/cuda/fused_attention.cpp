@@ -1,6 +1,7 @@
 #include "tessera/tensor/cuda/fused_attention.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "tessera/tensor/cuda/gpu.h"
 #include "tessera/tensor/detail/attention_reach.h"
@@ -10,6 +11,8 @@ namespace {
 
 /// The kernels count the rows and keys of all pairs in 32 bits.
 constexpr int64_t kMostRows = int64_t{1} << 30;
+/// A head that is shorter has a stride that `HeadRows` can hold, at any depth.
+constexpr int64_t kMostInHead = int64_t{1} << 25;
 /// Two blocks for each multiprocessor of an H100. It is fixed, so that results do not depend on the
 /// GPU's size.
 constexpr int64_t kEnoughBlocks = 264;
@@ -20,12 +23,17 @@ int64_t rows_of(const AttentionProblem& problem) {
   return problem.q.size(2) * (problem.q.size(1) / problem.k.size(1));
 }
 
+int64_t stride_in_chunks(const Tensor& x, int dim) {
+  return x.size(dim) == 1 ? 0 : x.strides()[dim] * item_size(x.dtype()) / 16;
+}
+
 bool has_aligned_rows(const Tensor& x) {
   bool aligned =
       x.size(3) % 8 == 0 && x.strides()[3] == 1 && reinterpret_cast<uintptr_t>(x.bytes()) % 16 == 0;
   for (int dim = 0; dim < 3; ++dim)
     aligned = aligned && (x.size(dim) == 1 || x.strides()[dim] % 8 == 0);
-  return aligned;
+  return aligned && std::in_range<int>(stride_in_chunks(x, 1)) &&
+         std::in_range<int>(stride_in_chunks(x, 2));
 }
 
 /// `x`, or else a copy whose rows are padded with zeros.
@@ -53,6 +61,7 @@ FusedOperands operands_of(const AttentionProblem& problem, std::vector<Tensor>& 
           rows(problem.v),
           static_cast<int>(problem.q.size(0)),
           static_cast<int>(rows_of(problem)),
+          Divisor(problem.q.size(1) / problem.k.size(1)),
           static_cast<float>(problem.scale),
           problem.changes.any() ? 1 : static_cast<float>(problem.scale)};
 }
@@ -60,9 +69,12 @@ FusedOperands operands_of(const AttentionProblem& problem, std::vector<Tensor>& 
 }  // namespace
 
 HeadRows::HeadRows(const Tensor& x)
-    : data(on_gpu(x)), depth(static_cast<int>(x.size(3))), is_wide(x.dtype() == DType::float32) {
-  for (int dim = 0; dim < 3; ++dim) strides[dim] = x.strides()[dim] * item_size(x.dtype());
-}
+    : data(on_gpu(x)),
+      batch_stride(stride_in_chunks(x, 0)),
+      head_stride(static_cast<int>(stride_in_chunks(x, 1))),
+      row_stride(static_cast<int>(stride_in_chunks(x, 2))),
+      depth(static_cast<int>(x.size(3))),
+      is_wide(x.dtype() == DType::float32) {}
 
 bool fits_fused_attention(const AttentionProblem& problem) {
   const DType dtype = problem.q.dtype();
@@ -75,6 +87,7 @@ bool fits_fused_attention(const AttentionProblem& problem) {
   return is_half(dtype) && problem.k.dtype() == dtype && problem.v.dtype() == dtype &&
          problem.q.numel() > 0 && problem.v.numel() > 0 &&
          std::max(problem.q.size(3), problem.v.size(3)) <= 256 &&
+         std::max(problem.q.size(2), problem.k.size(2)) < kMostInHead &&
          std::max(rows_of(problem), problem.k.size(2)) * problem.k.size(0) * problem.k.size(1) <
              kMostRows;
 }
@@ -88,9 +101,11 @@ void attend_fused(const AttentionProblem& problem, const Tensor& out, const Tens
   const RowReach any_row(problem, 0);
   const int64_t first_key = any_row.reach(0).begin / kSummarizedKeys * kSummarizedKeys;
   const int64_t keys = std::max<int64_t>(any_row.reach(problem.q.size(2) - 1).end - first_key, 1);
-  const int64_t blocks = problem.k.size(0) * problem.k.size(1) * ceil_div(rows_of(problem), 128);
+  const ForwardTileSize tile = forward_tile_size(compiled_depth(problem));
+  const int64_t blocks =
+      problem.k.size(0) * problem.k.size(1) * ceil_div(rows_of(problem), tile.rows);
   const int64_t keys_in_part =
-      round_up(ceil_div(keys, std::max<int64_t>(kEnoughBlocks / blocks, 1)), kKeysInPartUnit);
+      round_up(ceil_div(keys, std::max<int64_t>(kEnoughBlocks / blocks, 1)), tile.keys);
   const int64_t parts = ceil_div(keys, keys_in_part);
 
   const bool merges = parts > 1 || !problem.alone;
@@ -116,7 +131,7 @@ void attend_fused_backward(const AttentionProblem& problem, const Tensor& out, c
                             with_aligned_rows(grad_v)};
   const Tensor dense_lse = lse.contiguous();
   const Tensor statistics = Tensor::empty(
-      {problem.k.size(0) * problem.k.size(1), round_up(rows_of(problem), kBackwardRows), 2},
+      {problem.k.size(0) * problem.k.size(1), round_up(rows_of(problem), kStatisticsUnit), 2},
       DType::float32, Device::cuda);
   std::vector<Tensor> keep;
   launch_fused(

@@ -3,6 +3,7 @@
 // Attention on the tensor cores, for the half types. Scores and weights never leave the registers.
 
 #include "tessera/tensor/cuda/attention_mask.h"
+#include "tessera/tensor/cuda/divisor.h"
 
 namespace tessera::detail::cuda {
 
@@ -26,8 +27,10 @@ struct HeadRows {
   explicit HeadRows(const Tensor& x);
 
   std::byte* data;
-  /// In bytes.
-  int64_t strides[3];
+  /// In chunks of 16 bytes. Two are narrow, since they are multiplied for each row that is copied.
+  int64_t batch_stride;
+  int head_stride;
+  int row_stride;
   int depth;
   /// Of float32, and else of the operands' half type.
   bool is_wide;
@@ -41,13 +44,21 @@ struct FusedOperands {
   int batch;
   /// Of a pair: queries * group.
   int rows;
+  Divisor by_group;
   float scale;
   /// What is left of it after the changes of scores, which apply it themselves: it, or else 1.
   float late_scale;
 };
 
-/// Whole tiles at every depth.
-constexpr int kKeysInPartUnit = 192;
+/// Whether the rank's GPU runs the code for sm_90a, which multiplies by warpgroups.
+bool multiplies_by_warpgroups();
+
+/// How many rows a block of the forward kernel takes, and how many keys at a time.
+struct ForwardTileSize {
+  int rows;
+  int keys;
+};
+ForwardTileSize forward_tile_size(int depth);
 
 struct FusedForward {
   FusedOperands in;
@@ -67,15 +78,15 @@ struct alignas(8) RowStatistic {
   float expected;
 };
 
-/// A block of the backward kernels takes this many rows, or this many keys.
-constexpr int kBackwardRows = 64;
+/// Whole tiles of either backward kernel.
+constexpr int kStatisticsUnit = 128;
 
 struct FusedBackward {
   FusedOperands in;
   HeadRows out;
   const float* lse;
   HeadRows grad;
-  /// [pairs, rows], with the rows padded to a multiple of `kBackwardRows`.
+  /// [pairs, rows], with the rows padded to a multiple of `kStatisticsUnit`.
   RowStatistic* statistics;
   HeadRows grad_q;
   HeadRows grad_k;

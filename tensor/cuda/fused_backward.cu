@@ -3,32 +3,40 @@
 // weights again. That is seven products in place of five, but needs no atomics, so a run repeats.
 
 #include "tessera/tensor/cuda/fused_changes.cuh"
+#include "tessera/tensor/cuda/fused_loop.cuh"
 
 namespace tessera::detail::cuda {
 namespace {
 
-constexpr int kWarpRows = kBackwardRows / 4;
+template <int kDepth, bool kByWarpgroups>
+using QueriesTile =
+    std::conditional_t<kByWarpgroups,
+                       ByDepth<kDepth, Tiling<true, 8, 16, 64, 2>, Tiling<true, 8, 16, 64, 1>,
+                               Tiling<true, 8, 16, 32, 1>>,
+                       ByDepth<kDepth, Tiling<false, 4, 16, 64, 3>, Tiling<false, 4, 16, 64, 2>,
+                               Tiling<false, 4, 16, 16, 2>>>;
 
+template <int kDepth, bool kByWarpgroups>
+using KeysTile =
+    std::conditional_t<kByWarpgroups,
+                       ByDepth<kDepth, Tiling<true, 4, 16, 64, 2>, Tiling<true, 8, 16, 64, 1>,
+                               Tiling<true, 8, 16, 32, 1>>,
+                       ByDepth<kDepth, Tiling<false, 4, 16, 64, 2>, Tiling<false, 4, 16, 32, 2>,
+                               Tiling<false, 4, 16, 16, 2>>>;
+
+/// The registers hold so many columns of the keys' and values' gradients. Other blocks do the rest.
 template <int kDepth>
-struct BackwardTile {
-  /// How many keys the queries' kernel takes at a time, and how many queries that of the keys does.
-  static constexpr int kKeys = kDepth > 128 ? 16 : 64;
-  static constexpr int kQueries = 4096 / kDepth;
-  /// The registers hold so many columns of the keys' and values' gradients. Other blocks do the
-  /// rest.
-  static constexpr int kColumns = std::min(kDepth, 128);
+constexpr int kKeyColumns = std::min(kDepth, 128);
 
-  /// Two matrices of the block's own rows, and two stages of two of the other side.
-  static constexpr int shared_bytes(int others) {
-    return (2 * kBackwardRows + 4 * others) * 2 * kDepth;
-  }
-};
+constexpr int kStatisticBytes = sizeof(RowStatistic);
 
-__device__ int backward_tiles(int rows) { return (rows + kBackwardRows - 1) / kBackwardRows; }
+__device__ int padded_rows(const FusedOperands& in) {
+  return (in.rows + kStatisticsUnit - 1) / kStatisticsUnit * kStatisticsUnit;
+}
 
 __device__ RowStatistic* statistics_of(const FusedBackward& a, const FusedPair& pair) {
-  return a.statistics + (pair.mask.batch * a.in.mask.key_heads + pair.mask.key_head) *
-                            backward_tiles(a.in.rows) * kBackwardRows;
+  return a.statistics +
+         (pair.mask.batch * a.in.mask.key_heads + pair.mask.key_head) * padded_rows(a.in);
 }
 
 /// A quad must call it together. A row past the last gets weights of zero.
@@ -51,16 +59,24 @@ __device__ RowStatistic row_statistic(const FusedBackward& a, const FusedPair& p
   return {lse == -kInfinity<float> ? 0 : lse, quad_sum(sum)};
 }
 
-/// From the products q k' and grad v' to the weights that were kept and the scores' gradient, but
-/// for the factors of dropout and the scale. `statistic(i, j)` is that of the element's query.
-template <class Scores, class Mask, class Statistic>
+/// From the products q k' and grad v', which were started in that order, to the weights that were
+/// kept and the scores' gradient, but for the factors of dropout and the scale. `statistic(i, j)`
+/// is that of the element's query, and `change()` applies the changes of scores.
+template <class Products, class Scores, class Mask, class Statistic, class Change>
 __device__ __forceinline__ void through_weights(const FusedOperands& in, const Mask& mask,
-                                                const Statistic& statistic, Scores& weights,
-                                                Scores& slopes) {
+                                                const Statistic& statistic, const Change& change,
+                                                Scores& weights, Scores& slopes) {
+  Products::template finish<1>(weights);
+  if (in.mask.changes.any) {
+    // A function that is not inlined must not meet registers that a product is writing.
+    Products::finish(slopes);
+    change();
+  }
   weights.for_each([&](float& x, int i, int j) {
     x = fast_exp(scaled(x, in.late_scale) - statistic(i, j).lse);
   });
   mask.hide(weights, 0);
+  Products::finish(slopes);
   mask.drop(slopes);
   const auto gain = static_cast<float>(in.mask.gain);
   slopes.for_each([&](float& x, int i, int j) {
@@ -69,39 +85,44 @@ __device__ __forceinline__ void through_weights(const FusedOperands& in, const M
   mask.drop(weights);
 }
 
-template <class Half, int kDepth>
+template <class Half, int kDepth, class Tile>
 __device__ __forceinline__ void sum_for_queries(const FusedBackward& a, const FusedPair& pair,
                                                 int first_row) {
-  constexpr int kKeys = BackwardTile<kDepth>::kKeys;
-  using Scores = Fragments<kWarpRows, kKeys>;
+  static_assert(kStatisticsUnit % Tile::kRows == 0);
+  using Scores = typename Tile::Scores;
+  using Products = typename Tile::template Products<Half>;
   const SharedRows<kDepth> queries{shared_memory()};
-  const SharedRows<kDepth> grads = queries.from_row(kBackwardRows);
-  const int own_row = first_row + warp() * kWarpRows;
+  const SharedRows<kDepth> grads = queries.from_row(Tile::kRows);
+  const int own_row = first_row + warp() * Tile::kWarpRows;
 
-  pair.fetch_queries<kBackwardRows>(queries, a.in.q, first_row);
-  pair.fetch_queries<kBackwardRows>(grads, a.grad, first_row);
+  pair.fetch_queries<Tile::kRows, Tile::kThreads>(queries, a.in.q, first_row);
+  pair.fetch_queries<Tile::kRows, Tile::kThreads>(grads, a.grad, first_row);
   RowStatistic statistics[Scores::kOwnRows];
 #pragma unroll
   for (int i = 0; i < Scores::kOwnRows; ++i) {
     statistics[i] = row_statistic<Half>(a, pair, own_row + Scores::row(i));
     if (lane() % 4 == 0) statistics_of(a, pair)[own_row + Scores::row(i)] = statistics[i];
   }
-  Fragments<kWarpRows, kDepth> sums;
-  for_each_seen_key_tile<kBackwardRows, kKeys>(
-      pair, first_row, 0, pair.keys(), grads.from_row(kBackwardRows),
-      [&](int key, SharedRows<kDepth> keys, SharedRows<kDepth> values, bool needs_mask) {
-        if (own_row >= a.in.rows) return;
+  Fragments<Tile::kWarpRows, kDepth> sums;
+  for_each_seen_key_tile<Tile>(
+      pair, first_row, 0, pair.keys(), first_row + Products::first_row() >= a.in.rows,
+      grads.from_row(Tile::kRows),
+      [&](int key, SharedRows<kDepth> keys, SharedRows<kDepth> values, bool needs_mask,
+          const auto& fetch_next) {
         const TileMask<Scores, false> mask(pair, own_row, key, needs_mask);
         ChangedScores<Scores, false> changed;
         Scores weights;
         Scores slopes;
-        add_row_products<Half>(weights, queries.from_row(warp() * kWarpRows), keys);
-        changed.apply(pair, own_row, key, weights);
-        add_row_products<Half>(slopes, grads.from_row(warp() * kWarpRows), values);
-        through_weights(
-            a.in, mask, [&](int i, int) { return statistics[i]; }, weights, slopes);
+        Products::start_rows(weights, queries, keys);
+        Products::start_rows(slopes, grads, values);
+        fetch_next();
+        through_weights<Products>(
+            a.in, mask, [&](int i, int) { return statistics[i]; },
+            [&] { changed.apply(pair, own_row, key, weights); }, weights, slopes);
         changed.backward(pair, own_row, key, slopes);
-        add_product<Half>(sums, slopes, keys);
+        typename Tile::template Halves<Half> of_scores(slopes);
+        Products::start_adding(sums, of_scores, keys);
+        Products::finish(sums);
       });
 
 #pragma unroll
@@ -112,48 +133,60 @@ __device__ __forceinline__ void sum_for_queries(const FusedBackward& a, const Fu
   }
 }
 
-template <class Half, int kDepth>
+template <class Half, int kDepth, class Tile>
 __device__ __forceinline__ void sum_for_keys(const FusedBackward& a, const FusedPair& pair,
                                              int first_key, int first_column) {
-  constexpr int kQueries = BackwardTile<kDepth>::kQueries;
-  using Scores = Fragments<kWarpRows, kQueries>;
+  constexpr int kQueries = Tile::kOthers;
+  static_assert(QueriesTile<kDepth, Tile::kByWarpgroups>::kRows % kQueries == 0);
+  using Scores = typename Tile::Scores;
+  using Products = typename Tile::template Products<Half>;
   const SharedRows<kDepth> keys{shared_memory()};
-  const SharedRows<kDepth> values = keys.from_row(kBackwardRows);
+  const SharedRows<kDepth> values = keys.from_row(Tile::kRows);
   const auto queries = [&](int stage) {
-    return values.from_row(kBackwardRows + 2 * stage * kQueries);
+    return values.from_row(Tile::kRows + 2 * stage * kQueries);
   };
   const auto grads = [&](int stage) { return queries(stage).from_row(kQueries); };
-  const auto own_columns = [&](SharedRows<kDepth> x) {
-    return SharedRows<kDepth>{x.address + 2 * first_column};
+  const auto statistics = [&](int stage, int row) {
+    return queries(2).address + (stage * kQueries + row) * kStatisticBytes;
   };
-  const int own_key = first_key + warp() * kWarpRows;
+  const int own_key = first_key + warp() * Tile::kWarpRows;
 
-  pair.fetch_keys<kBackwardRows>(keys, a.in.k, first_key);
-  pair.fetch_keys<kBackwardRows>(values, a.in.v, first_key);
-  Fragments<kWarpRows, BackwardTile<kDepth>::kColumns> of_keys;
-  Fragments<kWarpRows, BackwardTile<kDepth>::kColumns> of_values;
-  for_each_seen_tile<kQueries>(
-      0, a.in.rows,
-      [&](int row) { return tile_coverage(pair, row, kQueries, first_key, kBackwardRows); },
+  pair.fetch_keys<Tile::kRows, Tile::kThreads>(keys, a.in.k, first_key);
+  pair.fetch_keys<Tile::kRows, Tile::kThreads>(values, a.in.v, first_key);
+  Fragments<Tile::kWarpRows, kKeyColumns<kDepth>> of_keys;
+  Fragments<Tile::kWarpRows, kKeyColumns<kDepth>> of_values;
+  for_each_seen_tile<Tile>(
+      0, a.in.rows, first_key + Products::first_row() >= pair.keys(),
+      [&](int row) { return tile_coverage(pair, row, kQueries, first_key, Tile::kRows); },
       [&](int row, int stage) {
-        pair.fetch_queries<kQueries>(queries(stage), a.in.q, row);
-        pair.fetch_queries<kQueries>(grads(stage), a.grad, row);
+        pair.fetch_queries<kQueries, Tile::kThreads>(queries(stage), a.in.q, row);
+        pair.fetch_queries<kQueries, Tile::kThreads>(grads(stage), a.grad, row);
+        const auto own = static_cast<int>(threadIdx.x) * (16 / kStatisticBytes);
+        if (own < kQueries)
+          copy_async(statistics(stage, own), statistics_of(a, pair) + row + own, true);
       },
-      [&](int row, int stage, bool needs_mask) {
-        if (own_key >= pair.keys()) return;
+      [&](int row, int stage, bool needs_mask, const auto& fetch_next) {
         const TileMask<Scores, true> mask(pair, row, own_key, needs_mask);
-        const RowStatistic* statistics = statistics_of(a, pair) + row;
+        const auto statistic = [&](int /*i*/, int j) {
+          const float2 both = load_shared(statistics(stage, Scores::column(j)));
+          return RowStatistic{both.x, both.y};
+        };
         ChangedScores<Scores, true> changed;
         Scores weights;
         Scores slopes;
-        add_row_products<Half>(weights, keys.from_row(warp() * kWarpRows), queries(stage));
-        changed.apply(pair, row, own_key, weights);
-        add_row_products<Half>(slopes, values.from_row(warp() * kWarpRows), grads(stage));
-        through_weights(
-            a.in, mask, [&](int, int j) { return statistics[Scores::column(j)]; }, weights, slopes);
-        add_product<Half>(of_values, weights, own_columns(grads(stage)));
+        Products::start_rows(weights, keys, queries(stage));
+        Products::start_rows(slopes, values, grads(stage));
+        fetch_next();
+        through_weights<Products>(
+            a.in, mask, statistic, [&] { changed.apply(pair, row, own_key, weights); }, weights,
+            slopes);
+        typename Tile::template Halves<Half> kept(weights);
         changed.backward(pair, row, own_key, slopes);
-        add_product<Half>(of_keys, slopes, own_columns(queries(stage)));
+        typename Tile::template Halves<Half> of_scores(slopes);
+        Products::start_adding(of_values, kept, grads(stage).from_column(first_column));
+        Products::start_adding(of_keys, of_scores, queries(stage).from_column(first_column));
+        Products::finish(of_keys);
+        Products::finish(of_values);
       });
 
 #pragma unroll
@@ -169,25 +202,28 @@ __device__ __forceinline__ void sum_for_keys(const FusedBackward& a, const Fused
 
 // Under a causal mask late queries and early keys have the most to do, so they start first.
 
-/// Unless it is told how many blocks fit, the compiler spills a few registers to fit one more.
-template <class Half, int kDepth>
-__global__ void __launch_bounds__(kFusedThreads, kDepth == 64 ? 3 : 2)
+template <class Half, int kDepth, class Tile>
+__global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocks)
     fused_queries_kernel(const __grid_constant__ FusedBackward a) {
-  const int tiles = backward_tiles(a.in.rows);
-  const auto block = static_cast<int>(blockIdx.x);
-  sum_for_queries<Half, kDepth>(a, FusedPair(a.in, a.first_pair + block / tiles),
-                                (tiles - 1 - block % tiles) * kBackwardRows);
+  if constexpr (is_compiled(Tile::kByWarpgroups)) {
+    const int tiles = (a.in.rows + Tile::kRows - 1) / Tile::kRows;
+    const auto block = static_cast<int>(blockIdx.x);
+    sum_for_queries<Half, kDepth, Tile>(a, FusedPair(a.in, a.first_pair + block / tiles),
+                                        (tiles - 1 - block % tiles) * Tile::kRows);
+  }
 }
 
-template <class Half, int kDepth>
-__global__ void __launch_bounds__(kFusedThreads)
+template <class Half, int kDepth, class Tile>
+__global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocks)
     fused_keys_kernel(const __grid_constant__ FusedBackward a) {
-  constexpr int kColumns = BackwardTile<kDepth>::kColumns;
-  constexpr int kSlices = kDepth / kColumns;
-  const int tiles = backward_tiles(static_cast<int>(a.in.mask.keys));
-  const auto block = static_cast<int>(blockIdx.x);
-  sum_for_keys<Half, kDepth>(a, FusedPair(a.in, block / kSlices / tiles),
-                             block / kSlices % tiles * kBackwardRows, block % kSlices * kColumns);
+  if constexpr (is_compiled(Tile::kByWarpgroups)) {
+    constexpr int kSlices = kDepth / kKeyColumns<kDepth>;
+    const int tiles = (static_cast<int>(a.in.mask.keys) + Tile::kRows - 1) / Tile::kRows;
+    const auto block = static_cast<int>(blockIdx.x);
+    sum_for_keys<Half, kDepth, Tile>(a, FusedPair(a.in, block / kSlices / tiles),
+                                     block / kSlices % tiles * Tile::kRows,
+                                     block % kSlices * kKeyColumns<kDepth>);
+  }
 }
 
 }  // namespace
@@ -199,19 +235,21 @@ void launch_fused(const FusedBackward& arguments, DType dtype, int depth) {
   const GpuMatrix& grad_bias = in.mask.changes.grad_bias;
   const auto at_once = static_cast<int>(
       grad_bias.data != nullptr && grad_bias.strides[0] == 0 ? in.mask.key_heads : pairs);
-  with_fused_types(dtype, depth, [&]<class Half, int kDepth> {
-    using Tile = BackwardTile<kDepth>;
+  with_fused_types(dtype, depth, [&]<class Half, int kDepth, bool kByWarpgroups> {
+    using Queries = QueriesTile<kDepth, kByWarpgroups>;
+    using Keys = KeysTile<kDepth, kByWarpgroups>;
     // The first kernel leaves the statistics for the second.
     for (FusedBackward part = arguments; part.first_pair < pairs; part.first_pair += at_once) {
-      launch(fused_queries_kernel<Half, kDepth>,
-             {at_once * ceil_div(in.rows, kBackwardRows), dim3(kFusedThreads),
-              Tile::shared_bytes(Tile::kKeys)},
+      launch(fused_queries_kernel<Half, kDepth, Queries>,
+             {at_once * ceil_div(in.rows, Queries::kRows), dim3(Queries::kThreads),
+              Queries::shared_bytes(2, kDepth)},
              part);
     }
-    launch(fused_keys_kernel<Half, kDepth>,
-           {pairs * ceil_div(in.mask.keys, kBackwardRows) * (kDepth / Tile::kColumns),
-            dim3(kFusedThreads), Tile::shared_bytes(Tile::kQueries)},
-           arguments);
+    launch(
+        fused_keys_kernel<Half, kDepth, Keys>,
+        {pairs * ceil_div(in.mask.keys, Keys::kRows) * (kDepth / kKeyColumns<kDepth>),
+         dim3(Keys::kThreads), Keys::shared_bytes(2, kDepth) + 2 * Keys::kOthers * kStatisticBytes},
+        arguments);
   });
 }
 

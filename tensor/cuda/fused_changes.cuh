@@ -55,7 +55,7 @@ class ChangedScores {
     for (int i = 0; i < kQueries; ++i) {
       const int row = first_row + (kKeysDown ? Scores::column(i) : Scores::row(i));
       if (row >= pair.in.rows) break;
-      body(i, RowChanges<float>(pair.mask, row / pair.group(), row % pair.group()));
+      body(i, RowChanges<float>(pair.mask, pair.query_of(row), pair.head_in_group(row)));
     }
   }
 

@@ -2,22 +2,23 @@
 // highest score so far, the sum of the weights under it and their product with the values. When a
 // tile brings a higher score, the two sums shrink by exp(old - new).
 
+#include "tessera/base/rank_context.h"
 #include "tessera/tensor/cuda/fused_changes.cuh"
+#include "tessera/tensor/cuda/fused_loop.cuh"
 #include "tessera/tensor/cuda/teams.cuh"
 
 namespace tessera::detail::cuda {
 namespace {
 
-/// As large as the registers allow, since a warp uses each block of keys for all its rows.
-template <int kDepth>
-struct ForwardTile {
-  static constexpr int kWarpRows = kDepth > 128 ? 16 : 32;
-  static constexpr int kRows = 4 * kWarpRows;
-  static constexpr int kKeys = kDepth == 64 ? 64 : kDepth == 128 ? 48 : 32;
-  static_assert(kKeysInPartUnit % kKeys == 0);
-  /// The queries, and two stages of keys and values.
-  static constexpr int kSharedBytes = (kRows + 4 * kKeys) * 2 * kDepth;
-};
+/// Single warps take as many rows as the registers allow, since they use each block of keys for
+/// all.
+template <int kDepth, bool kByWarpgroups>
+using ForwardTile =
+    std::conditional_t<kByWarpgroups,
+                       ByDepth<kDepth, Tiling<true, 8, 16, 64, 2>, Tiling<true, 8, 16, 128, 1>,
+                               Tiling<true, 8, 16, 64, 1>>,
+                       ByDepth<kDepth, Tiling<false, 4, 32, 64, 2>, Tiling<false, 4, 32, 48, 2>,
+                               Tiling<false, 4, 16, 32, 2>>>;
 
 template <int kRows, int kDepth>
 struct RunningSums {
@@ -56,32 +57,36 @@ struct RunningSums {
   float total[kOwnRows] = {};
 };
 
-template <class Half, int kDepth>
+template <class Half, int kDepth, class Tile>
 __device__ __forceinline__ void attend_rows(const FusedForward& a, const FusedPair& pair,
                                             int first_row, int part) {
-  using Tile = ForwardTile<kDepth>;
-  using Scores = Fragments<Tile::kWarpRows, Tile::kKeys>;
+  using Scores = typename Tile::Scores;
+  using Products = typename Tile::template Products<Half>;
   const SharedRows<kDepth> queries{shared_memory()};
   const int own_row = first_row + warp() * Tile::kWarpRows;
   const int begin = a.first_key + part * a.keys_in_part;
   RunningSums<Tile::kWarpRows, kDepth> running;
 
-  pair.fetch_queries<Tile::kRows>(queries, a.in.q, first_row);
-  for_each_seen_key_tile<Tile::kRows, Tile::kKeys>(
+  pair.fetch_queries<Tile::kRows, Tile::kThreads>(queries, a.in.q, first_row);
+  for_each_seen_key_tile<Tile>(
       pair, first_row, begin, lesser(begin + a.keys_in_part, pair.keys()),
-      queries.from_row(Tile::kRows),
-      [&](int key, SharedRows<kDepth> keys, SharedRows<kDepth> values, bool needs_mask) {
-        if (own_row >= a.in.rows) return;
+      first_row + Products::first_row() >= a.in.rows, queries.from_row(Tile::kRows),
+      [&](int key, SharedRows<kDepth> keys, SharedRows<kDepth> values, bool needs_mask,
+          const auto& fetch_next) {
         const TileMask<Scores, false> mask(pair, own_row, key, needs_mask);
         ChangedScores<Scores, false> changed;
         Scores scores;
-        add_row_products<Half>(scores, queries.from_row(warp() * Tile::kWarpRows), keys);
+        Products::start_rows(scores, queries, keys);
+        fetch_next();
+        Products::finish(scores);
         changed.apply(pair, own_row, key, scores);
         scores.for_each([&](float& x, int, int) { x = scaled(x, a.in.late_scale); });
         mask.hide(scores, -kInfinity<float>);
         running.weigh(scores);
         mask.drop(scores);
-        add_product<Half>(running.out, scores, values);
+        typename Tile::template Halves<Half> weights(scores);
+        Products::start_adding(running.out, weights, values);
+        Products::finish(running.out);
       });
 
 #pragma unroll
@@ -95,16 +100,22 @@ __device__ __forceinline__ void attend_rows(const FusedForward& a, const FusedPa
   }
 }
 
-template <class Half, int kDepth>
-__global__ void __launch_bounds__(kFusedThreads)
+template <class Half, int kDepth, class Tile>
+__global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocks)
     fused_forward_kernel(const __grid_constant__ FusedForward a) {
-  constexpr int kRows = ForwardTile<kDepth>::kRows;
-  const int tiles = (a.in.rows + kRows - 1) / kRows;
-  const auto block = static_cast<int>(blockIdx.x);
-  // Blocks that run together share keys in the cache. Late rows see the most, so they start first.
-  attend_rows<Half, kDepth>(a, FusedPair(a.in, block / tiles / a.parts),
-                            (tiles - 1 - block % tiles) * kRows, block / tiles % a.parts);
+  if constexpr (is_compiled(Tile::kByWarpgroups)) {
+    const int tiles = (a.in.rows + Tile::kRows - 1) / Tile::kRows;
+    const auto block = static_cast<int>(blockIdx.x);
+    // Blocks that run together share keys in the cache. Late rows see the most, so they start
+    // first.
+    attend_rows<Half, kDepth, Tile>(a, FusedPair(a.in, block / tiles / a.parts),
+                                    (tiles - 1 - block % tiles) * Tile::kRows,
+                                    block / tiles % a.parts);
+  }
 }
+
+/// It is never run. Its limit of threads tells the host which code the driver has loaded.
+__global__ void __launch_bounds__(is_compiled(true) ? 4 * kWarp : kWarp) marker_kernel() {}
 
 struct MergeArguments {
   const float* part_outs;
@@ -143,14 +154,35 @@ __global__ void merge_parts_kernel(const __grid_constant__ MergeArguments a) {
 
 }  // namespace
 
+bool multiplies_by_warpgroups() {
+  struct Loaded {
+    Loaded() {
+      check(cudaFuncGetAttributes(&marker, reinterpret_cast<const void*>(marker_kernel)),
+            "loading the kernels");
+    }
+    cudaFuncAttributes marker = {};
+  };
+  Gpu::current();
+  return RankContext::current().state<Loaded>().marker.maxThreadsPerBlock > kWarp;
+}
+
+ForwardTileSize forward_tile_size(int depth) {
+  ForwardTileSize size = {};
+  with_fused_types(DType::bfloat16, depth, [&]<class Half, int kDepth, bool kByWarpgroups> {
+    using Tile = ForwardTile<kDepth, kByWarpgroups>;
+    size = {Tile::kRows, Tile::kOthers};
+  });
+  return size;
+}
+
 void launch_fused(const FusedForward& arguments, DType dtype, int depth) {
   const FusedOperands& in = arguments.in;
-  with_fused_types(dtype, depth, [&]<class Half, int kDepth> {
-    using Tile = ForwardTile<kDepth>;
+  with_fused_types(dtype, depth, [&]<class Half, int kDepth, bool kByWarpgroups> {
+    using Tile = ForwardTile<kDepth, kByWarpgroups>;
     const int64_t blocks =
         in.batch * in.mask.key_heads * arguments.parts * ceil_div(in.rows, Tile::kRows);
-    launch(fused_forward_kernel<Half, kDepth>, {blocks, dim3(kFusedThreads), Tile::kSharedBytes},
-           arguments);
+    launch(fused_forward_kernel<Half, kDepth, Tile>,
+           {blocks, dim3(Tile::kThreads), Tile::shared_bytes(1, kDepth)}, arguments);
   });
 }
 

@@ -4,11 +4,12 @@
 // goes through the tiles of the other side that the mask does not hide.
 
 #include <numbers>
+#include <tuple>
 
 #include "tessera/tensor/cuda/attention_mask.cuh"
 #include "tessera/tensor/cuda/elements.cuh"
-#include "tessera/tensor/cuda/fragments.cuh"
 #include "tessera/tensor/cuda/fused_attention.h"
+#include "tessera/tensor/cuda/tile_products.cuh"
 
 namespace tessera::detail::cuda {
 
@@ -22,6 +23,33 @@ __device__ __forceinline__ float fast_exp(float x) {
   return fast_exp2(x * std::numbers::log2e_v<float>);
 }
 
+/// How a kernel cuts its work: a block has `kWarps` with `kWarpRows` of its own rows each, and
+/// takes `kOthers` rows of the other side at a time. `kBlocks` must fit on a multiprocessor.
+template <bool kUsesWarpgroups, int kWarps, int kRowsOfWarp, int kRowsOfOthers, int kBlocksAtOnce>
+struct Tiling {
+  static constexpr bool kByWarpgroups = kUsesWarpgroups;
+  static constexpr int kThreads = kWarps * kWarp;
+  static constexpr int kWarpRows = kRowsOfWarp;
+  static constexpr int kRows = kWarps * kWarpRows;
+  static constexpr int kOthers = kRowsOfOthers;
+  static constexpr int kBlocks = kBlocksAtOnce;
+
+  using Scores = Fragments<kWarpRows, kOthers>;
+  template <class Half>
+  using Halves = HalfFragments<Half, kWarpRows, kOthers>;
+  template <class Half>
+  using Products = TileProducts<Half, kWarpRows, kByWarpgroups>;
+
+  /// For `own` matrices of the block's rows, and two stages of two of the other side.
+  static constexpr int shared_bytes(int own, int depth) {
+    return (own * kRows + 4 * kOthers) * 2 * depth;
+  }
+};
+
+/// Of three tilings, the one for a depth of 64, 128 or 256.
+template <int kDepth, class... Tilings>
+using ByDepth = std::tuple_element_t<kDepth / 128, std::tuple<Tilings...>>;
+
 /// The calling block's pair.
 struct FusedPair {
   __device__ FusedPair(const FusedOperands& operands, int pair)
@@ -30,176 +58,54 @@ struct FusedPair {
              pair % static_cast<int>(operands.mask.key_heads)} {}
 
   __device__ int group() const { return static_cast<int>(in.mask.group); }
+  __device__ int query_of(int row) const { return in.by_group.quotient(row); }
+  __device__ int head_in_group(int row) const { return row - query_of(row) * group(); }
   __device__ int keys() const { return static_cast<int>(in.mask.keys); }
 
   __device__ std::byte* key_row(const HeadRows& x, int key) const {
-    return x.data + mask.batch * x.strides[0] + mask.key_head * x.strides[1] + key * x.strides[2];
+    return row_at(x, mask.batch, mask.key_head, key);
   }
 
   /// `part` counts whole batches.
   __device__ std::byte* query_row(const HeadRows& x, int row, int part = 0) const {
-    return x.data + (part * in.batch + mask.batch) * x.strides[0] + head_of(row) * x.strides[1] +
-           row / group() * x.strides[2];
+    return row_at(x, part * in.batch + mask.batch, head_of(row), query_of(row));
   }
 
   /// In a contiguous [parts, batch, heads, queries].
   __device__ int64_t query_index(int row, int part = 0) const {
     const int64_t heads = in.mask.key_heads * in.mask.group;
     return ((part * in.batch + mask.batch) * heads + head_of(row)) * in.mask.queries +
-           row / group();
+           query_of(row);
   }
 
-  template <int kRows, int kDepth>
+  template <int kRows, int kThreads, int kDepth>
   __device__ __forceinline__ void fetch_keys(SharedRows<kDepth> to, const HeadRows& x,
                                              int first) const {
-    const std::byte* start = key_row(x, first);
-    to.template fetch<kRows>(keys() - first, x.depth,
-                             [&](int i) { return start + i * x.strides[2]; });
+    const std::byte* start = key_row(x, first + SharedRows<kDepth>::first_fetched_row());
+    to.template fetch<kRows, kThreads>(keys() - first, x.depth, [&](int later) {
+      return start + int64_t{x.row_stride} * (later * 16);
+    });
   }
 
-  template <int kRows, int kDepth>
+  template <int kRows, int kThreads, int kDepth>
   __device__ __forceinline__ void fetch_queries(SharedRows<kDepth> to, const HeadRows& x,
                                                 int first) const {
-    to.template fetch<kRows>(in.rows - first, x.depth,
-                             [&](int i) { return query_row(x, first + i); });
+    const int own = first + SharedRows<kDepth>::first_fetched_row();
+    to.template fetch<kRows, kThreads>(in.rows - first, x.depth,
+                                       [&](int later) { return query_row(x, own + later); });
   }
 
   const FusedOperands& in;
   PairMask mask;
 
  private:
-  __device__ int head_of(int row) const { return mask.key_head * group() + row % group(); }
+  __device__ static std::byte* row_at(const HeadRows& x, int batch, int head, int row) {
+    return x.data + 16 * (batch * x.batch_stride + int64_t{head} * x.head_stride +
+                          int64_t{row} * x.row_stride);
+  }
+
+  __device__ int head_of(int row) const { return mask.key_head * group() + head_in_group(row); }
 };
-
-/// For `Fragments::keep`: the lane's scores for which `test(query, head, key)` holds. With
-/// `kKeysDown`, the fragments have a row for each key.
-template <class Scores, bool kKeysDown, class Test>
-__device__ __forceinline__ uint64_t scores_where(const FusedPair& pair, int first_row,
-                                                 int first_key, const Test& test) {
-  uint64_t found = 0;
-#pragma unroll 1
-  for (int i = 0; i < (kKeysDown ? Scores::kOwnColumns : Scores::kOwnRows); ++i) {
-    const int row = first_row + (kKeysDown ? Scores::column(i) : Scores::row(i));
-    if (row >= pair.in.rows) break;
-    const int query = row / pair.group();
-#pragma unroll 1
-    for (int j = 0; j < (kKeysDown ? Scores::kOwnRows : Scores::kOwnColumns); ++j) {
-      const int key = first_key + (kKeysDown ? Scores::row(j) : Scores::column(j));
-      const int bit = kKeysDown ? j * Scores::kOwnColumns + i : i * Scores::kOwnColumns + j;
-      if (key < pair.keys() && test(query, row - query * pair.group(), key))
-        found |= uint64_t{1} << bit;
-    }
-  }
-  return found;
-}
-
-// Inlined, the next three would take registers from the loop over all tiles.
-
-/// Rows past the last need no mask: they are zeros, and nothing is stored for them.
-__device__ __attribute__((noinline)) inline Coverage tile_coverage(FusedPair pair, int first_row,
-                                                                   int rows, int first_key,
-                                                                   int keys) {
-  const Coverage found = pair.mask.coverage(
-      first_row / pair.group(), (lesser(first_row + rows, pair.in.rows) - 1) / pair.group(),
-      first_key, lesser(first_key + keys, pair.keys()) - 1);
-  return found == Coverage::all && first_key + keys > pair.keys() ? Coverage::some : found;
-}
-
-template <class Scores, bool kKeysDown>
-__device__ __attribute__((noinline)) uint64_t seen_scores(FusedPair pair, int first_row,
-                                                          int first_key) {
-  return scores_where<Scores, kKeysDown>(
-      pair, first_row, first_key,
-      [&](int query, int /*head*/, int key) { return pair.mask.sees(query, key); });
-}
-
-template <class Scores, bool kKeysDown>
-__device__ __attribute__((noinline)) uint64_t undropped_scores(FusedPair pair, int first_row,
-                                                               int first_key) {
-  Draw kept = pair.in.mask.kept;
-  return scores_where<Scores, kKeysDown>(
-      pair, first_row, first_key, [&](int query, int head, int key) {
-        return kept.happens(pair.mask.weight_index(query, head, key));
-      });
-}
-
-/// Which of the lane's scores in a tile are seen, if some are not, and which escape dropout.
-template <class Scores, bool kKeysDown>
-struct TileMask {
-  __device__ __forceinline__ TileMask(const FusedPair& pair, int row, int key, bool needs_mask)
-      : hides(needs_mask),
-        drops(pair.in.mask.drops),
-        seen(hides ? seen_scores<Scores, kKeysDown>(pair, row, key) : 0),
-        undropped(drops ? undropped_scores<Scores, kKeysDown>(pair, row, key) : 0) {}
-
-  __device__ __forceinline__ void hide(Scores& x, float filler) const {
-    if (hides) x.keep(seen, filler);
-  }
-  __device__ __forceinline__ void drop(Scores& x) const {
-    if (drops) x.keep(undropped, 0);
-  }
-
-  bool hides;
-  bool drops;
-  uint64_t seen;
-  uint64_t undropped;
-};
-
-/// Goes through the tiles that start at `begin`, `begin + kStep` and so on below `end`, but for
-/// those that `coverage(first)` hides. `fetch(first, stage)` starts to copy a tile into one of two
-/// stages while `compute(first, stage, needs_mask)` works on the other. The whole block must call
-/// it.
-template <int kStep, class Cover, class Fetch, class Compute>
-__device__ __forceinline__ void for_each_seen_tile(int begin, int end, const Cover& coverage,
-                                                   const Fetch& fetch, const Compute& compute) {
-  // Each lane judges one of the next 32 tiles, and a bit stands for each that is still to come.
-  int judged_from = begin - kWarp * kStep;
-  unsigned seen = 0;
-  unsigned partly_seen = 0;
-  int current = -1;
-  bool needs_mask = false;
-#pragma unroll 1
-  for (int stage = 1;; stage ^= 1) {
-#pragma unroll 1
-    while (seen == 0 && judged_from + kWarp * kStep < end) {
-      judged_from += kWarp * kStep;
-      const int own = judged_from + lane() * kStep;
-      const Coverage found = own < end ? coverage(own) : Coverage::none;
-      seen = __ballot_sync(0xffffffffU, found != Coverage::none);
-      partly_seen = __ballot_sync(0xffffffffU, found == Coverage::some);
-    }
-    const int place = __ffs(static_cast<int>(seen)) - 1;
-    const int next = seen == 0 ? -1 : judged_from + place * kStep;
-    wait_for_copies();
-    __syncthreads();
-    if (next >= 0) fetch(next, stage ^ 1);
-    if (current >= 0) compute(current, stage, needs_mask);
-    if (next < 0) break;
-    current = next;
-    needs_mask = (partly_seen >> place & 1) != 0;
-    seen &= seen - 1;
-  }
-}
-
-/// That loop for the keys from `begin` to `end` that `kRows` rows see. Their two stages of keys and
-/// values lie at `stages`. It calls `compute(first key, keys, values, needs_mask)`.
-template <int kRows, int kKeys, int kDepth, class Compute>
-__device__ __forceinline__ void for_each_seen_key_tile(const FusedPair& pair, int first_row,
-                                                       int begin, int end,
-                                                       SharedRows<kDepth> stages,
-                                                       const Compute& compute) {
-  const auto keys = [&](int stage) { return stages.from_row(2 * stage * kKeys); };
-  const auto values = [&](int stage) { return keys(stage).from_row(kKeys); };
-  for_each_seen_tile<kKeys>(
-      begin, end, [&](int key) { return tile_coverage(pair, first_row, kRows, key, kKeys); },
-      [&](int key, int stage) {
-        pair.fetch_keys<kKeys>(keys(stage), pair.in.k, key);
-        pair.fetch_keys<kKeys>(values(stage), pair.in.v, key);
-      },
-      [&](int key, int stage, bool needs_mask) {
-        compute(key, keys(stage), values(stage), needs_mask);
-      });
-}
 
 /// Writes or adds `factor` times the lane's i-th row to `row` of `to`, from column `first` on.
 template <class Half, class Sums>
@@ -223,15 +129,19 @@ __device__ __forceinline__ void store_row(Sums& sums, int i, float factor, const
   }
 }
 
-/// Calls `body.template operator()<Half, kDepth>()` for those two.
+/// Calls `body.template operator()<Half, kDepth, kByWarpgroups>()` for those two and the GPU.
 template <class Body>
 void with_fused_types(DType dtype, int depth, const Body& body) {
-  const auto with_depth = [&]<class Half>(Half /*type*/) {
-    if (depth == 64) return body.template operator()<Half, 64>();
-    return depth == 128 ? body.template operator()<Half, 128>()
-                        : body.template operator()<Half, 256>();
+  const auto with_depth = [&]<class Half, bool kByWarpgroups> {
+    if (depth == 64) return body.template operator()<Half, 64, kByWarpgroups>();
+    return depth == 128 ? body.template operator()<Half, 128, kByWarpgroups>()
+                        : body.template operator()<Half, 256, kByWarpgroups>();
   };
-  dtype == DType::float16 ? with_depth(__half()) : with_depth(__nv_bfloat16());
+  const auto with_half = [&]<class Half>(Half /*type*/) {
+    multiplies_by_warpgroups() ? with_depth.template operator()<Half, true>()
+                               : with_depth.template operator()<Half, false>();
+  };
+  dtype == DType::float16 ? with_half(__half()) : with_half(__nv_bfloat16());
 }
 
 }  // namespace tessera::detail::cuda

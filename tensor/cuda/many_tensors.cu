@@ -37,9 +37,11 @@ __device__ void act_on_chunk(const Action& action, const ListedTensor& x, int64_
 #pragma unroll 1
   for (int64_t first = begin + threadIdx.x; first < end; first += kInFlight * kBlockThreads) {
     T values[kInFlight];
+    x.elements.as_floats([&](const auto* stored) {
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i)
-      values[i] = x.elements.load_float<T>(lesser(first + i * kBlockThreads, end - 1));
+      for (int i = 0; i < kInFlight; ++i)
+        values[i] = converted<T>(stored[lesser(first + i * kBlockThreads, end - 1)]);
+    });
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       if (first + i * kBlockThreads < end)

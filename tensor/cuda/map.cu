@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "tessera/tensor/cuda/elements.cuh"
+#include "tessera/tensor/cuda/packs.cuh"
 #include "tessera/tensor/detail/rare_math.h"
 #include "tessera/tensor/detail/region.h"
 
@@ -14,16 +14,16 @@ constexpr int kMapDims = 6;
 /// Stands for the op that leaves its operand as it is.
 constexpr MapOp kIdentity = MapOp::count;
 
-/// The neighbours in a row that one thread takes. Four floats make a 16-byte access.
+/// How many elements a thread takes.
 template <class T>
-constexpr int kWidth = std::is_same_v<T, float> ? 4 : 1;
+constexpr int kWidth = std::is_same_v<T, float> ? kPackWidth : 1;
 
 struct MapOperand {
   Elements elements;
   /// Innermost first.
   int64_t strides[kMapDims];
-  /// Each thread's neighbours are dense and aligned, and are floats of at most four bytes.
-  bool packs;
+  /// Its rows are dense and aligned, and hold floats of at most four bytes.
+  bool is_aligned;
   /// An operand without elements is this number, as float, double or int64.
   Pack<std::byte, 8> number;
 };
@@ -35,62 +35,81 @@ struct MapArguments {
   MapOp op;
   int dims;
   int64_t extents[kMapDims];
+  RowPacks row_packs;
   int64_t packs_in_row;
   int64_t packs;
 };
 
+__device__ __forceinline__ bool moves_together(const MapOperand& operand, const Columns& columns) {
+  return operand.is_aligned && columns.are_neighbours;
+}
+
+/// The bits of a pack that moves together. All inputs' are asked for before any is converted, so
+/// that their loads travel at once.
+struct PackBits {
+  __device__ __forceinline__ void load(const Elements& from, int64_t first) {
+    const bool is_wide = from.dtype == DType::float32;
+    const auto* parts =
+        reinterpret_cast<const Pack<uint32_t, 4>*>(from.data + first * (is_wide ? 4 : 2));
+    halves[0] = parts[0];
+    if (is_wide) halves[1] = parts[1];
+  }
+
+  __device__ __forceinline__ void convert(DType dtype, float (&values)[kPackWidth]) const {
+    const auto set_all = [&](const auto& value) {
+#pragma unroll
+      for (int i = 0; i < kPackWidth; ++i) values[i] = value(i);
+    };
+    const auto narrow = [&](int i) {
+      return static_cast<uint16_t>(halves[0][i / 2] >> i % 2 * 16);
+    };
+    if (dtype == DType::float32)
+      return set_all([&](int i) { return std::bit_cast<float>(halves[i / 4][i % 4]); });
+    if (dtype == DType::float16)
+      return set_all([&](int i) { return __half2float(__half_raw{narrow(i)}); });
+    set_all([&](int i) { return __bfloat162float(__nv_bfloat16_raw{narrow(i)}); });
+  }
+
+  Pack<uint32_t, 4> halves[2] = {};
+};
+
+/// `row` is the offset of the columns' row.
 template <class T, int width>
-__device__ void load_pack(const MapOperand& from, int64_t offset, int count, T (&values)[width]) {
+__device__ __forceinline__ void load_pack(const MapOperand& from, int64_t row,
+                                          const Columns& columns, const PackBits& bits,
+                                          T (&values)[width]) {
+  const auto load_each = [&](const auto& value) {
+#pragma unroll
+    for (int i = 0; i < width; ++i) {
+      if (i < columns.count) values[i] = value(row + columns.at(i) * from.strides[0]);
+    }
+  };
   const Elements& elements = from.elements;
   if (elements.data == nullptr) {
     for (T& value : values) memcpy(&value, &from.number, sizeof value);
-    return;
-  }
-  if constexpr (width > 1) {
-    if (from.packs && count == width) {
-      if (elements.dtype == DType::float32) {
-        const auto pack = elements.at<Pack<float, width>>(offset / width);
-        for (int i = 0; i < width; ++i) values[i] = pack.values[i];
-      } else if (elements.dtype == DType::bfloat16) {
-        const auto pack = elements.at<Pack<uint16_t, width>>(offset / width);
-        for (int i = 0; i < width; ++i)
-          values[i] = __bfloat162float(__nv_bfloat16_raw{pack.values[i]});
-      } else {
-        const auto pack = elements.at<Pack<uint16_t, width>>(offset / width);
-        for (int i = 0; i < width; ++i) values[i] = __half2float(__half_raw{pack.values[i]});
-      }
-      return;
-    }
-  }
-  for (int i = 0; i < width; ++i) {
-    if (i < count) values[i] = elements.load<T>(offset + i * from.strides[0]);
+  } else if constexpr (width == 1) {
+    load_each([&](int64_t at) { return elements.load<T>(at); });
+  } else if (moves_together(from, columns)) {
+    bits.convert(elements.dtype, values);
+  } else {
+    elements.as_stored(
+        [&](const auto* data) { load_each([&](int64_t at) { return converted<T>(data[at]); }); });
   }
 }
 
 template <class T, int width>
-__device__ void store_pack(const MapOperand& to, int64_t offset, int count,
-                           const T (&values)[width]) {
-  const Elements& elements = to.elements;
+__device__ __forceinline__ void store_pack(const MapOperand& to, int64_t row,
+                                           const Columns& columns, const T (&values)[width]) {
   if constexpr (width > 1) {
-    if (to.packs && count == width) {
-      if (elements.dtype == DType::float32) {
-        Pack<float, width> pack;
-        for (int i = 0; i < width; ++i) pack.values[i] = values[i];
-        elements.at<Pack<float, width>>(offset / width) = pack;
-      } else {
-        Pack<uint16_t, width> pack;
-        for (int i = 0; i < width; ++i) {
-          pack.values[i] = elements.dtype == DType::bfloat16
-                               ? __nv_bfloat16_raw(__float2bfloat16(values[i])).x
-                               : __half_raw(__float2half(values[i])).x;
-        }
-        elements.at<Pack<uint16_t, width>>(offset / width) = pack;
-      }
-      return;
+    if (moves_together(to, columns)) {
+      const Columns whole{columns.first, 1, width, true};
+      return to.elements.as_floats(
+          [&](auto* data) { whole.store(data + row, [&](int i) { return values[i]; }); });
     }
   }
+#pragma unroll
   for (int i = 0; i < width; ++i) {
-    if (i < count) elements.store(offset + i * to.strides[0], values[i]);
+    if (i < columns.count) to.elements.store(row + columns.at(i) * to.strides[0], values[i]);
   }
 }
 
@@ -113,25 +132,31 @@ __global__ void map_kernel(const __grid_constant__ MapArguments a) {
   constexpr int width = kWidth<T>;
   for_each_item(a.packs, [&](int64_t pack) {
     int64_t row = a.dims == 1 ? 0 : pack / a.packs_in_row;
-    const int64_t column = (pack - row * a.packs_in_row) * width;
-    const auto count = static_cast<int>(lesser<int64_t>(width, a.extents[0] - column));
-    int64_t offsets[4];
-    for (int t = 0; t < 4; ++t) offsets[t] = column * a.operands[t].strides[0];
+    const int64_t in_row = pack - row * a.packs_in_row;
+    const Columns columns = width > 1 ? a.row_packs.at(in_row) : Columns{in_row, 1, 1, false};
+    int64_t offsets[4] = {};
+#pragma unroll 1
     for (int dim = 1; dim < a.dims; ++dim) {
       const int64_t above = dim + 1 == a.dims ? 0 : row / a.extents[dim];
       for (int t = 0; t < 4; ++t)
         offsets[t] += (row - above * a.extents[dim]) * a.operands[t].strides[dim];
       row = above;
     }
+    PackBits bits[3];
+#pragma unroll
+    for (int t = 1; t < 4; ++t) {
+      if (moves_together(a.operands[t], columns))
+        bits[t - 1].load(a.operands[t].elements, offsets[t] + columns.first);
+    }
     T x[3][width] = {};
 #pragma unroll
     for (int t = 1; t < 4; ++t) {
-      if (t < a.count) load_pack(a.operands[t], offsets[t], count, x[t - 1]);
+      if (t < a.count) load_pack(a.operands[t], offsets[t], columns, bits[t - 1], x[t - 1]);
     }
     constexpr int kFirst = rare ? static_cast<int>(kFirstRareOp) : 0;
     constexpr int kLast = static_cast<int>(rare ? MapOp::count : kFirstRareOp);
     if (a.op != kIdentity) apply_op<kFirst, kLast>(a.op, x);
-    store_pack(a.operands[0], offsets[0], count, x[0]);
+    store_pack(a.operands[0], offsets[0], columns, x[0]);
   });
 }
 
@@ -159,13 +184,11 @@ bool merge_dims(std::span<const Tensor> tensors, MapArguments& a) {
   return true;
 }
 
-bool is_packed(const MapOperand& operand, int width) {
-  const DType dtype = operand.elements.dtype;
-  const auto address = reinterpret_cast<uintptr_t>(operand.elements.data);
-  return compute_type(dtype) == DType::float32 && operand.strides[0] == 1 &&
-         address % (width * item_size(dtype)) == 0 &&
+bool is_aligned(const MapOperand& operand) {
+  return compute_type(operand.elements.dtype) == DType::float32 && operand.strides[0] == 1 &&
+         reinterpret_cast<uintptr_t>(operand.elements.data) % 16 == 0 &&
          std::all_of(operand.strides + 1, operand.strides + kMapDims,
-                     [width](int64_t stride) { return stride % width == 0; });
+                     [](int64_t stride) { return stride % kPackWidth == 0; });
 }
 
 /// `tensors` are the result and then the inputs.
@@ -187,8 +210,9 @@ void run_map(MapOp op, DType compute, std::span<const Tensor> tensors) {
         continue;
       }
       a.operands[t].elements = Elements(tensors[t]);
-      a.operands[t].packs = is_packed(a.operands[t], kWidth<T>);
+      a.operands[t].is_aligned = is_aligned(a.operands[t]);
     }
+    a.row_packs = RowPacks(a.extents[0], a.operands[0].is_aligned);
     a.packs_in_row = ceil_div(a.extents[0], kWidth<T>);
     a.packs = out.numel() / a.extents[0] * a.packs_in_row;
     launch(is_rare(op) ? map_kernel<double, true> : map_kernel<T>, thread_each(a.packs), a);

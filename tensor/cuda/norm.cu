@@ -1,7 +1,6 @@
 // A row is read more than once, the later times from the cache.
 
-#include "tessera/tensor/cuda/elements.cuh"
-#include "tessera/tensor/cuda/teams.cuh"
+#include "tessera/tensor/cuda/packs.cuh"
 
 namespace tessera::detail::cuda {
 namespace {
@@ -14,36 +13,51 @@ struct RowStatistics {
   __device__ T normalized(T x) const { return (x - mean) * scale; }
 };
 
+/// Those columns of a weight or bias, or `absent` in each if there is none.
+template <class T>
+__device__ __forceinline__ RowPack<T> load_or(T absent, const Elements& vector,
+                                              const Columns& columns) {
+  RowPack<T> pack;
+  for (T& value : pack.values) value = absent;
+  if (vector.data) vector.as_floats([&](const auto* data) { pack = columns.load<T>(data); });
+  return pack;
+}
+
 /// `Stored` is the type of x and of all tensors of its shape, and `T` that of the arithmetic.
 template <class Stored, class T>
 struct NormRows {
-  explicit NormRows(const NormProblem& problem)
+  NormRows(const NormProblem& problem, const Tensor& other, const Tensor& out)
       : x(on_gpu<Stored>(problem.x)),
         weight(problem.weight),
         rows(problem.x.shape()[0]),
         width(problem.x.shape()[1]),
+        packs(RowPacks::of(width, problem.x, problem.weight, other, out)),
         eps(static_cast<T>(problem.eps)),
         centered(problem.centered) {}
 
+  /// `term` gives the sum over a pack.
   template <class Term>
   __device__ T mean_of(const Term& term) const {
-    return row_sum<T>(width, term) / static_cast<T>(width);
+    return packs.sum<T>(term) / static_cast<T>(width);
   }
 
   __device__ RowStatistics<T> statistics(const Stored* row) const {
-    const T mean = centered ? mean_of([&](int64_t i) { return T(row[i]); }) : T(0);
-    const T variance = mean_of([&](int64_t i) { return (T(row[i]) - mean) * (T(row[i]) - mean); });
+    const auto mean_over_row = [&](const auto& term) {
+      return mean_of([&](const Columns& columns) {
+        const RowPack<T> values = columns.load<T>(row);
+        return columns.sum<T>([&](int i) { return term(values[i]); });
+      });
+    };
+    const T mean = centered ? mean_over_row([](T value) { return value; }) : T(0);
+    const T variance = mean_over_row([&](T value) { return (value - mean) * (value - mean); });
     return {mean, 1 / std::sqrt(variance + eps)};
-  }
-
-  __device__ T weighted(T value, int64_t column) const {
-    return weight.data ? value * weight.load_float<T>(column) : value;
   }
 
   const Stored* x;
   Elements weight;
   int64_t rows;
   int64_t width;
+  RowPacks packs;
   T eps;
   bool centered;
 };
@@ -61,10 +75,13 @@ __global__ void norm_kernel(const __grid_constant__ NormArguments<Stored, T> a) 
   for_each_row(norm.rows, [&](int64_t row) {
     const Stored* x = norm.x + row * norm.width;
     const RowStatistics<T> statistics = norm.statistics(x);
-    for_each_column(norm.width, [&](int64_t i) {
-      const T value = norm.weighted(statistics.normalized(T(x[i])), i);
-      a.out[row * norm.width + i] =
-          Stored(a.bias.data ? value + a.bias.template load_float<T>(i) : value);
+    norm.packs.for_each([&](const Columns& columns) {
+      const RowPack<T> values = columns.load<T>(x);
+      const RowPack<T> weight = load_or<T>(1, norm.weight, columns);
+      // Adding -0 changes nothing, not even the sign of a zero.
+      const RowPack<T> bias = load_or<T>(-0.0, a.bias, columns);
+      columns.store(a.out + row * norm.width,
+                    [&](int i) { return statistics.normalized(values[i]) * weight[i] + bias[i]; });
     });
   });
 }
@@ -87,13 +104,28 @@ __global__ void norm_backward_kernel(const __grid_constant__ NormBackwardArgumen
     const Stored* x = norm.x + row * norm.width;
     const RowStatistics<T> statistics = norm.statistics(x);
     if (threadIdx.x == 0) a.statistics[row] = statistics;
-    const auto grad = [&](int64_t i) { return norm.weighted(T(a.grad[row * norm.width + i]), i); };
-    const T along =
-        norm.mean_of([&](int64_t i) { return grad(i) * statistics.normalized(T(x[i])); });
-    const T mean = norm.centered ? norm.mean_of(grad) : T(0);
-    for_each_column(norm.width, [&](int64_t i) {
-      a.grad_x[row * norm.width + i] =
-          Stored((grad(i) - mean - statistics.normalized(T(x[i])) * along) * statistics.scale);
+    // Returns `use(f)`, where f(i) is `term` of the weighted gradient and the normalised x.
+    const auto with_pack = [&](const Columns& columns, const auto& term, const auto& use) {
+      const RowPack<T> grad = columns.load<T>(a.grad + row * norm.width);
+      const RowPack<T> values = columns.load<T>(x);
+      const RowPack<T> weight = load_or<T>(1, norm.weight, columns);
+      return use(
+          [&](int i) { return term(grad[i] * weight[i], statistics.normalized(values[i])); });
+    };
+    const auto mean_of = [&](const auto& term) {
+      return norm.mean_of([&](const Columns& columns) {
+        return with_pack(columns, term, [&](const auto& f) { return columns.sum<T>(f); });
+      });
+    };
+    const T along = mean_of([](T grad, T normalized) { return grad * normalized; });
+    const T mean = norm.centered ? mean_of([](T grad, T /*normalized*/) { return grad; }) : T(0);
+    norm.packs.for_each([&](const Columns& columns) {
+      with_pack(
+          columns,
+          [&](T grad, T normalized) {
+            return (grad - mean - normalized * along) * statistics.scale;
+          },
+          [&](const auto& f) { columns.store(a.grad_x + row * norm.width, f); });
     });
   });
 }
@@ -118,8 +150,8 @@ __global__ void norm_weight_kernel(const __grid_constant__ NormBackwardArguments
 
 void CudaKernels::norm(const NormProblem& problem, const Tensor& bias, const Tensor& out) const {
   with_stored_float(out.dtype(), [&]<class Stored, class T> {
-    const NormRows<Stored, T> rows(problem);
-    launch(norm_kernel<Stored, T>, team_each(rows.rows, rows.width),
+    const NormRows<Stored, T> rows(problem, bias, out);
+    launch(norm_kernel<Stored, T>, rows.packs.teams(rows.rows),
            {rows, Elements(bias), on_gpu<Stored>(out)});
   });
 }
@@ -135,9 +167,9 @@ void CudaKernels::norm_backward(const NormProblem& problem, const Tensor& grad,
   const Tensor bands = Tensor::empty({1, ceil_div(rows, rows_in_band), width}, wide, Device::cuda);
   with_stored_float(grad.dtype(), [&]<class Stored, class T> {
     const NormBackwardArguments<Stored, T> a{
-        NormRows<Stored, T>(problem),         on_gpu<Stored>(grad), on_gpu<Stored>(grad_x),
-        on_gpu<RowStatistics<T>>(statistics), rows_in_band,         on_gpu<T>(bands)};
-    launch(norm_backward_kernel<Stored, T>, team_each(rows, width), a);
+        NormRows<Stored, T>(problem, grad, grad_x), on_gpu<Stored>(grad), on_gpu<Stored>(grad_x),
+        on_gpu<RowStatistics<T>>(statistics),       rows_in_band,         on_gpu<T>(bands)};
+    launch(norm_backward_kernel<Stored, T>, a.norm.packs.teams(rows), a);
     launch(norm_weight_kernel<Stored, T>, thread_each(bands.numel()), a);
   });
   reduce(ReduceOp::sum, 0, bands, grad_weight);

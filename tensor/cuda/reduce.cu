@@ -7,6 +7,8 @@
 namespace tessera::detail::cuda {
 namespace {
 
+constexpr int kTermsAtOnce = 8;
+
 template <class T>
 struct ReduceArguments {
   Lines lines;
@@ -24,11 +26,23 @@ __global__ void reduce_kernel(const __grid_constant__ ReduceArguments<T> a) {
   for (int64_t block = blockIdx.x; block < a.lines.blocks; block += gridDim.x) {
     const Lines::Share share = a.lines.share(block);
     T value = a.identity;
-#pragma unroll 4
-    for (int64_t i = share.begin + threadIdx.y; i < (share.has_line ? share.end : 0);
-         i += blockDim.y) {
-      value = reduction_step(a.step, value, a.x.template load<T>(share.start + i * a.lines.inner));
-    }
+    // Between branches for the dtype or the step, loads could not travel together.
+    a.x.as_stored([&](const auto* x) {
+#pragma unroll 1
+      for (int64_t first = share.begin + threadIdx.y; first < (share.has_line ? share.end : 0);
+           first += kTermsAtOnce * blockDim.y) {
+        T terms[kTermsAtOnce];
+#pragma unroll
+        for (int i = 0; i < kTermsAtOnce; ++i) {
+          const int64_t at = first + i * blockDim.y;
+          terms[i] = converted<T>(x[share.start + lesser(at, share.end - 1) * a.lines.inner]);
+        }
+#pragma unroll
+        for (int i = 0; i < kTermsAtOnce; ++i) {
+          if (first + i * blockDim.y < share.end) value = reduction_step(a.step, value, terms[i]);
+        }
+      }
+    });
     for (unsigned half = blockDim.y / 2; half > 0; half /= 2) {
       partial[slot] = value;
       __syncthreads();

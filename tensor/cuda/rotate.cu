@@ -1,49 +1,55 @@
-#include "tessera/tensor/cuda/elements.cuh"
+#include "tessera/tensor/cuda/packs.cuh"
 
 namespace tessera::detail::cuda {
 namespace {
 
 /// An [i, j, k, depth] with dense rows.
+template <class Stored>
 struct StridedRows {
   explicit StridedRows(const Tensor& x)
-      : elements(x), strides{x.strides()[0], x.strides()[1], x.strides()[2]} {}
+      : data(on_gpu<Stored>(x)), strides{x.strides()[0], x.strides()[1], x.strides()[2]} {}
 
-  __device__ int64_t offset(int64_t i, int64_t j, int64_t k) const {
-    return i * strides[0] + j * strides[1] + k * strides[2];
+  __device__ Stored* row(int64_t i, int64_t j, int64_t k) const {
+    return data + i * strides[0] + j * strides[1] + k * strides[2];
   }
 
-  Elements elements;
+  Stored* data;
   int64_t strides[3];
 };
 
+template <class Stored, class T>
 struct RotateArguments {
-  StridedRows x;
-  StridedRows cosines;
-  StridedRows sines;
-  StridedRows out;
-  int64_t pairs;
+  StridedRows<Stored> x;
+  StridedRows<T> cosines;
+  StridedRows<T> sines;
+  StridedRows<Stored> out;
+  /// Of half a row.
+  RowPacks packs;
+  int64_t all_packs;
   int64_t j_extent;
   int64_t k_extent;
   int64_t half;
-  float sign;
+  T sign;
 };
 
-template <class T>
-__global__ void rotate_kernel(const __grid_constant__ RotateArguments a) {
-  for_each_item(a.pairs, [&](int64_t pair) {
-    const int64_t row = pair / a.half;
-    const int64_t column = pair - row * a.half;
+template <class Stored, class T>
+__global__ void rotate_kernel(const __grid_constant__ RotateArguments<Stored, T> a) {
+  for_each_item(a.all_packs, [&](int64_t pack) {
+    const int64_t row = pack / a.packs.count();
+    const Columns columns = a.packs.at(pack - row * a.packs.count());
     const int64_t plane = row / a.k_extent;
-    const int64_t i = plane / a.j_extent;
-    const auto at = [&](const StridedRows& rows) {
-      return rows.offset(i, plane - i * a.j_extent, row - plane * a.k_extent) + column;
+    const int64_t batch = plane / a.j_extent;
+    const auto row_of = [&](const auto& rows) {
+      return rows.row(batch, plane - batch * a.j_extent, row - plane * a.k_extent);
     };
-    const T first = a.x.elements.load<T>(at(a.x));
-    const T second = a.x.elements.load<T>(at(a.x) + a.half);
-    const T cosine = a.cosines.elements.at<T>(at(a.cosines));
-    const T sine = a.sign * a.sines.elements.at<T>(at(a.sines));
-    a.out.elements.store(at(a.out), first * cosine - second * sine);
-    a.out.elements.store(at(a.out) + a.half, second * cosine + first * sine);
+    const RowPack<T> first = columns.load<T>(row_of(a.x));
+    const RowPack<T> second = columns.load<T>(row_of(a.x) + a.half);
+    const RowPack<T> cosines = columns.load<T>(row_of(a.cosines));
+    const RowPack<T> sines = columns.load<T>(row_of(a.sines));
+    columns.store(row_of(a.out),
+                  [&](int i) { return first[i] * cosines[i] - second[i] * (a.sign * sines[i]); });
+    columns.store(row_of(a.out) + a.half,
+                  [&](int i) { return second[i] * cosines[i] + first[i] * (a.sign * sines[i]); });
   });
 }
 
@@ -52,11 +58,16 @@ __global__ void rotate_kernel(const __grid_constant__ RotateArguments a) {
 void CudaKernels::rotate(const Tensor& x, const Tensor& cosines, const Tensor& sines,
                          bool backwards, const Tensor& out) const {
   const Shape& shape = out.shape();
-  const RotateArguments a{StridedRows(x),   StridedRows(cosines), StridedRows(sines),
-                          StridedRows(out), out.numel() / 2,      shape[1],
-                          shape[2],         shape[3] / 2,         backwards ? -1.0F : 1.0F};
-  with_float_type(x.dtype(),
-                  [&]<class T>(T) { launch(rotate_kernel<T>, thread_each(a.pairs), a); });
+  const int64_t half = shape[3] / 2;
+  const RowPacks packs =
+      half % kPackWidth == 0 ? RowPacks::of(half, x, cosines, sines, out) : RowPacks(half, false);
+  const int64_t all_packs = shape[0] * shape[1] * shape[2] * packs.count();
+  with_stored_float(x.dtype(), [&]<class Stored, class T> {
+    launch(rotate_kernel<Stored, T>, thread_each(all_packs),
+           {StridedRows<Stored>(x), StridedRows<T>(cosines), StridedRows<T>(sines),
+            StridedRows<Stored>(out), packs, all_packs, shape[1], shape[2], half,
+            T(backwards ? -1 : 1)});
+  });
 }
 
 }  // namespace tessera::detail::cuda

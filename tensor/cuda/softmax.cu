@@ -1,107 +1,123 @@
-// Softmax and cross-entropy. A row is read more than once, the later times from the cache.
+// Softmax and cross-entropy. A row is read more than once, the later times from the cache. `Stored`
+// is the type of the contiguous [rows, width], and `T` that of the arithmetic.
 
-#include "tessera/tensor/cuda/elements.cuh"
-#include "tessera/tensor/cuda/teams.cuh"
+#include "tessera/tensor/cuda/packs.cuh"
 
 namespace tessera::detail::cuda {
 namespace {
 
-/// A contiguous [rows, width] of any floating dtype.
-struct Matrix {
-  explicit Matrix(const Tensor& x) : elements(x), rows(x.shape()[0]), width(x.shape()[1]) {}
+/// The shape that a kernel's matrices share.
+struct Matrices {
+  template <class... Others>
+  explicit Matrices(const Tensor& x, const Others&... others)
+      : rows(x.size(0)), width(x.size(1)), packs(RowPacks::of(width, x, others...)) {}
 
-  Grid grid() const { return team_each(rows, width); }
+  Grid grid() const { return packs.teams(rows); }
 
-  template <class T>
-  __device__ T load(int64_t row, int64_t column) const {
-    return elements.load<T>(row * width + column);
-  }
-  template <class T>
-  __device__ void store(int64_t row, int64_t column, T value) const {
-    elements.store(row * width + column, value);
-  }
-
-  Elements elements;
   int64_t rows;
   int64_t width;
+  RowPacks packs;
 };
 
-struct SoftmaxArguments {
-  Matrix x;
-  Matrix out;
+template <class T, class Stored>
+__device__ T total_of_exponentials(const RowPacks& packs, const Stored* row, T shift) {
+  return packs.sum<T>([&](const Columns& columns) {
+    const RowPack<T> x = columns.load<T>(row);
+    return columns.sum<T>([&](int i) { return std::exp(x[i] - shift); });
+  });
+}
+
+template <class Stored>
+struct SoftmaxArguments : Matrices {
+  const Stored* x;
+  Stored* out;
   bool logarithm;
 };
 
-template <class T>
-__global__ void softmax_kernel(const __grid_constant__ SoftmaxArguments a) {
-  for_each_row(a.x.rows, [&](int64_t row) {
-    const auto x = [&](int64_t i) { return a.x.load<T>(row, i); };
-    const T top = row_maximum(a.x.width, -kInfinity<T>, x);
-    const T total = row_sum<T>(a.x.width, [&](int64_t i) { return std::exp(x(i) - top); });
+template <class Stored, class T>
+__global__ void softmax_kernel(const __grid_constant__ SoftmaxArguments<Stored> a) {
+  for_each_row(a.rows, [&](int64_t row) {
+    const Stored* own = a.x + row * a.width;
+    const T top = a.packs.template maximum<T>(own);
+    const T total = total_of_exponentials(a.packs, own, top);
     const T log_total = std::log(total);
-    for_each_column(a.x.width, [&](int64_t i) {
-      a.out.store(row, i, a.logarithm ? x(i) - top - log_total : std::exp(x(i) - top) / total);
+    a.packs.for_each([&](const Columns& columns) {
+      const RowPack<T> x = columns.load<T>(own);
+      columns.store(a.out + row * a.width, [&](int i) {
+        return a.logarithm ? x[i] - top - log_total : std::exp(x[i] - top) / total;
+      });
     });
   });
 }
 
-struct SoftmaxBackwardArguments {
-  Matrix y;
-  Matrix grad;
-  Matrix out;
+template <class Stored>
+struct SoftmaxBackwardArguments : Matrices {
+  const Stored* y;
+  const Stored* grad;
+  Stored* out;
   bool logarithm;
 };
 
-template <class T>
-__global__ void softmax_backward_kernel(const __grid_constant__ SoftmaxBackwardArguments a) {
-  for_each_row(a.y.rows, [&](int64_t row) {
-    const auto y = [&](int64_t i) { return a.y.load<T>(row, i); };
-    const auto grad = [&](int64_t i) { return a.grad.load<T>(row, i); };
-    const T total =
-        row_sum<T>(a.y.width, [&](int64_t i) { return a.logarithm ? grad(i) : grad(i) * y(i); });
-    for_each_column(a.y.width, [&](int64_t i) {
-      a.out.store(row, i,
-                  a.logarithm ? grad(i) - std::exp(y(i)) * total : y(i) * (grad(i) - total));
+template <class Stored, class T>
+__global__ void softmax_backward_kernel(
+    const __grid_constant__ SoftmaxBackwardArguments<Stored> a) {
+  for_each_row(a.rows, [&](int64_t row) {
+    const int64_t start = row * a.width;
+    const T total = a.packs.template sum<T>([&](const Columns& columns) {
+      const RowPack<T> y = columns.load<T>(a.y + start);
+      const RowPack<T> grad = columns.load<T>(a.grad + start);
+      return columns.sum<T>([&](int i) { return a.logarithm ? grad[i] : grad[i] * y[i]; });
+    });
+    a.packs.for_each([&](const Columns& columns) {
+      const RowPack<T> y = columns.load<T>(a.y + start);
+      const RowPack<T> grad = columns.load<T>(a.grad + start);
+      columns.store(a.out + start, [&](int i) {
+        return a.logarithm ? grad[i] - std::exp(y[i]) * total : y[i] * (grad[i] - total);
+      });
     });
   });
 }
 
-template <class T>
-struct ExponentialsArguments {
-  Matrix x;
+template <class Stored, class T>
+struct ExponentialsArguments : Matrices {
+  const Stored* x;
   const T* shift;
   T* out;
 };
 
-template <class T>
-__global__ void sum_exponentials_kernel(const __grid_constant__ ExponentialsArguments<T> a) {
-  for_each_row(a.x.rows, [&](int64_t row) {
-    const T shift = a.shift[row];
-    const T total = row_sum<T>(
-        a.x.width, [&](int64_t i) { return std::exp(a.x.template load<T>(row, i) - shift); });
+template <class Stored, class T>
+__global__ void sum_exponentials_kernel(
+    const __grid_constant__ ExponentialsArguments<Stored, T> a) {
+  for_each_row(a.rows, [&](int64_t row) {
+    const T total = total_of_exponentials(a.packs, a.x + row * a.width, a.shift[row]);
     if (threadIdx.x == 0) a.out[row] = total;
   });
 }
 
-template <class T>
-struct CrossEntropyArguments {
-  Matrix logits;
+template <class Stored, class T>
+struct CrossEntropyArguments : Matrices {
+  const Stored* logits;
   const T* normalizer;
   const T* scale;
   const T* of_target;
   const int64_t* target;
-  Matrix out;
+  Stored* out;
 };
 
-template <class T>
-__global__ void cross_entropy_backward_kernel(const __grid_constant__ CrossEntropyArguments<T> a) {
-  for_each_row(a.logits.rows, [&](int64_t row) {
+template <class Stored, class T>
+__global__ void cross_entropy_backward_kernel(
+    const __grid_constant__ CrossEntropyArguments<Stored, T> a) {
+  for_each_row(a.rows, [&](int64_t row) {
     const T normalizer = a.normalizer[row];
     const T scale = a.scale[row];
+    const T of_target = a.of_target[row];
     const int64_t target = a.target[row];
-    for_each_column(a.logits.width, [&](int64_t i) {
-      const T share = std::exp(a.logits.template load<T>(row, i) - normalizer) * scale;
-      a.out.store(row, i, i == target ? share - a.of_target[row] : share);
+    a.packs.for_each([&](const Columns& columns) {
+      const RowPack<T> logits = columns.load<T>(a.logits + row * a.width);
+      columns.store(a.out + row * a.width, [&](int i) {
+        const T share = std::exp(logits[i] - normalizer) * scale;
+        return columns.at(i) == target ? share - of_target : share;
+      });
     });
   });
 }
@@ -109,32 +125,38 @@ __global__ void cross_entropy_backward_kernel(const __grid_constant__ CrossEntro
 }  // namespace
 
 void CudaKernels::softmax(const Tensor& x, bool logarithm, const Tensor& out) const {
-  with_float_type(x.dtype(), [&]<class T>(T) {
-    launch(softmax_kernel<T>, Matrix(x).grid(), {Matrix(x), Matrix(out), logarithm});
+  const Matrices shape(x, out);
+  with_stored_float(x.dtype(), [&]<class Stored, class T> {
+    launch(softmax_kernel<Stored, T>, shape.grid(),
+           {shape, on_gpu<Stored>(x), on_gpu<Stored>(out), logarithm});
   });
 }
 
 void CudaKernels::softmax_backward(const Tensor& y, const Tensor& grad, bool logarithm,
                                    const Tensor& out) const {
-  with_float_type(y.dtype(), [&]<class T>(T) {
-    launch(softmax_backward_kernel<T>, Matrix(y).grid(),
-           {Matrix(y), Matrix(grad), Matrix(out), logarithm});
+  const Matrices shape(y, grad, out);
+  with_stored_float(y.dtype(), [&]<class Stored, class T> {
+    launch(softmax_backward_kernel<Stored, T>, shape.grid(),
+           {shape, on_gpu<Stored>(y), on_gpu<Stored>(grad), on_gpu<Stored>(out), logarithm});
   });
 }
 
 void CudaKernels::sum_exponentials(const Tensor& x, const Tensor& shift, const Tensor& out) const {
-  with_float_type(x.dtype(), [&]<class T>(T) {
-    launch(sum_exponentials_kernel<T>, Matrix(x).grid(),
-           {Matrix(x), on_gpu<T>(shift), on_gpu<T>(out)});
+  const Matrices shape(x);
+  with_stored_float(x.dtype(), [&]<class Stored, class T> {
+    launch(sum_exponentials_kernel<Stored, T>, shape.grid(),
+           {shape, on_gpu<Stored>(x), on_gpu<T>(shift), on_gpu<T>(out)});
   });
 }
 
 void CudaKernels::cross_entropy_backward(const CrossEntropyGradient& problem,
                                          const Tensor& out) const {
-  with_float_type(out.dtype(), [&]<class T>(T) {
-    launch(cross_entropy_backward_kernel<T>, Matrix(out).grid(),
-           {Matrix(problem.logits), on_gpu<T>(problem.normalizer), on_gpu<T>(problem.scale),
-            on_gpu<T>(problem.of_target), on_gpu<int64_t>(problem.target), Matrix(out)});
+  const Matrices shape(problem.logits, out);
+  with_stored_float(out.dtype(), [&]<class Stored, class T> {
+    launch(cross_entropy_backward_kernel<Stored, T>, shape.grid(),
+           {shape, on_gpu<Stored>(problem.logits), on_gpu<T>(problem.normalizer),
+            on_gpu<T>(problem.scale), on_gpu<T>(problem.of_target), on_gpu<int64_t>(problem.target),
+            on_gpu<Stored>(out)});
   });
 }
 

@@ -23,9 +23,9 @@ __device__ void for_each_row(int64_t rows, const Body& body) {
 }
 
 /// The calling thread's share of a row. It is the same at every call.
-template <class Body>
+template <int kAtOnce = 4, class Body>
 __device__ void for_each_column(int64_t width, const Body& body) {
-#pragma unroll 4
+#pragma unroll kAtOnce
   for (int64_t column = threadIdx.x; column < width; column += blockDim.x) body(column);
 }
 
@@ -54,14 +54,14 @@ __device__ T team_reduce(T value) {
 
 /// The sum of `term(column)` over the row, in stretches, so that a long row has a short one's
 /// error.
-template <class T, class Term>
+template <class T, int kAtOnce = 4, class Term>
 __device__ T row_sum(int64_t width, const Term& term) {
   const int64_t stretch = int64_t{256} * blockDim.x;
   double total = 0;
   for (int64_t first = 0; first < width; first += stretch) {
     T sum = 0;
-    for_each_column(lesser(stretch, width - first),
-                    [&](int64_t column) { sum += term(first + column); });
+    for_each_column<kAtOnce>(lesser(stretch, width - first),
+                             [&](int64_t column) { sum += term(first + column); });
     total += sum;
   }
   return team_reduce<MapOp::add>(static_cast<T>(total));

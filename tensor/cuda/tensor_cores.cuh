@@ -13,10 +13,13 @@
 
 namespace tessera::detail::cuda {
 
-/// The start of the block's dynamic shared memory.
+/// The start of the block's dynamic shared memory, a multiple of 1024.
 __device__ uint32_t shared_memory();
+/// Two floats there.
+__device__ float2 load_shared(uint32_t from);
 
 /// Starts to copy 16 aligned bytes to shared memory, or to write zeros there unless it `reads`.
+/// Then `from` need not exist.
 __device__ void copy_async(uint32_t to, const void* from, bool reads);
 /// Waits for the calling thread's copies. Other threads see them after a barrier.
 __device__ void wait_for_copies();
@@ -58,8 +61,12 @@ __device__ __forceinline__ uint32_t pair_of(float first, float second) {
 #endif
 
 __device__ __forceinline__ uint32_t shared_memory() {
-  extern __shared__ __align__(128) unsigned char bytes[];
+  extern __shared__ __align__(1024) unsigned char bytes[];
   return static_cast<uint32_t>(__cvta_generic_to_shared(bytes));
+}
+
+__device__ __forceinline__ float2 load_shared(uint32_t from) {
+  return *static_cast<const float2*>(__cvta_shared_to_generic(from));
 }
 
 __device__ __forceinline__ void copy_async(uint32_t to, const void* from, bool reads) {

@@ -230,6 +230,7 @@ TEST_CASE("fused attention equals the CPU's with every mask, at odd lengths and 
       {{1, 6, 2, 77, 77, 5, 3}, {.causal = true, .scale = -0.7}},
       {{1, 1, 1, 150, 70, 16, 16}, {.causal = true}, kHalf},
       {{1, 1, 1, 333, 333, 8, 8}, {.causal = true, .window = 150}, kHalf},
+      {{1, 1, 1, 40, 40, 8, 8}, {.causal = true, .window = INT64_MAX}, kHalf},
       {{2, 1, 1, 400, 400, 8, 8}, {}, kHalf, 190},
       {{2, 2, 1, 90, 230, 8, 24}, {.causal = true}, kHalf, 23, 160},
       {{1, 4, 2, 200, 260, 32, 32}, {.causal = true, .window = 170}, DType::bfloat16, 220, 30},
@@ -244,6 +245,21 @@ TEST_CASE("fused attention equals the CPU's with every mask, at odd lengths and 
   simulate(1, [&](World& world) {
     for (const Case& c : cases) check_case(world, c);
   });
+}
+
+TEST_CASE("fused attention equals the CPU's wherever a window's edges cut the tiles") {
+  for (int seed = 0; seed < seed_count(24); ++seed) {
+    Dice dice(seed);
+    const int64_t group = dice.pick<int64_t>({1, 2, 3, 7, 8});
+    const int64_t keys = 1 + dice.below(400);
+    const int64_t queries = 1 + dice.below(std::min(keys, 400 / group));
+    const int64_t depth = dice.pick<int64_t>({8, 8, 72, 136});
+    Case c{{1, group, 1, queries, keys, depth, 8}, {.causal = !dice.one_in(5)}, DType::float16};
+    if (c.options.causal && dice.one_in(2)) c.options.window = 1 + dice.below(keys);
+    if (dice.one_in(3)) c.document = 1 + dice.below(keys);
+    INFO("seed ", seed);
+    simulate(1, [&](World& world) { check_case(world, c); });
+  }
 }
 
 RANKS_TEST("fused attention equals the CPU's by every method, on zigzags and empty shards") {

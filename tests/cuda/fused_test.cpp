@@ -21,8 +21,8 @@ void check_all(const std::function<Results(const FusedKernels&, Device)>& comput
 
 Tensor empty_like(const Tensor& x) { return Tensor::empty(x.shape(), x.dtype(), x.device()); }
 
-/// A warp for each row, up to the whole of the largest block.
-const Shape kRowShapes[] = {{1, 1}, {70, 5}, {5, 512}, {3, 513}, {2, 5003}};
+/// A warp for each row, up to the whole of the largest block, with aligned and unaligned packs.
+const Shape kRowShapes[] = {{1, 1}, {70, 5}, {1, 29}, {5, 512}, {3, 513}, {2, 2056}, {2, 9003}};
 
 TEST_CASE("the GPU's norms equal the CPU's") {
   for (const Shape& shape : kRowShapes) {
@@ -95,20 +95,24 @@ TEST_CASE("the GPU's softmax and cross-entropy equal the CPU's") {
       INFO(to_string(shape), " of ", to_string(dtype));
       check_all(
           [&](const FusedKernels& run, Device on) {
-            const Tensor x = noise(shape, dtype).to(on);
+            // In float32 the reference's own sums would err as much as the GPU's.
+            const DType used =
+                on == Device::cpu && dtype == DType::float32 ? DType::float64 : dtype;
+            const Tensor x = noise(shape, dtype).to(used).to(on);
             const auto per_row = [&](uint64_t seed) {
-              return noise({shape[0]}, compute_type(dtype), seed).to(on);
+              return noise({shape[0]}, compute_type(dtype), seed).to(compute_type(used)).to(on);
             };
             Results r;
             for (const bool logarithm : {false, true}) {
               run.softmax(x, logarithm, r.emplace_back(empty_like(x)));
-              run.softmax_backward(x, noise(shape, dtype, 1).to(on), logarithm,
+              run.softmax_backward(x, noise(shape, dtype, 1).to(used).to(on), logarithm,
                                    r.emplace_back(empty_like(x)));
             }
             run.sum_exponentials(x, per_row(1), r.emplace_back(per_row(0)));
             const Tensor target = Tensor::full({shape[0]}, shape[1] % 3 - 1, DType::int64, on);
             run.cross_entropy_backward({x, per_row(1), per_row(2), per_row(3), target},
                                        r.emplace_back(empty_like(x)));
+            for (Tensor& result : r) result = used == dtype ? result : result.to(dtype);
             return r;
           },
           dtype == DType::float32 ? 1e-4 : 10 * tolerance(dtype));
@@ -129,19 +133,23 @@ TEST_CASE("the GPU's softmax and cross-entropy equal the CPU's") {
 
 TEST_CASE("the GPU rotates strided rows as the CPU does") {
   for (const DType dtype : kFloatDTypes) {
-    check_all(
-        [&](const FusedKernels& run, Device on) {
-          const Tensor x = noise({2, 7, 3, 10}, dtype).to(on).transpose(1, 2);
-          const auto table = [&](uint64_t seed) {
-            return noise({7, 5}, compute_type(dtype), seed).to(on).expand({2, 3, 7, 5});
-          };
-          const Tensor out = Tensor::empty({2, 7, 3, 10}, dtype, on).transpose(1, 2);
-          const Tensor back = empty_like(x);
-          run.rotate(x, table(1), table(2), false, out);
-          run.rotate(x, table(1), table(2), true, back);
-          return Results{out, back};
-        },
-        tolerance(dtype));
+    for (const auto& [half, offset] : {std::pair{5, 0}, {12, 0}, {16, 0}, {16, 1}}) {
+      INFO(half, " pairs from column ", offset, " of ", to_string(dtype));
+      check_all(
+          [&, half = half, offset = offset](const FusedKernels& run, Device on) {
+            const Tensor x =
+                noise({2, 7, 3, 40}, dtype).to(on).narrow(3, offset, 2 * half).transpose(1, 2);
+            const auto table = [&](uint64_t seed) {
+              return noise({7, half}, compute_type(dtype), seed).to(on).expand({2, 3, 7, half});
+            };
+            const Tensor out = Tensor::empty({2, 7, 3, 2 * half}, dtype, on).transpose(1, 2);
+            const Tensor back = empty_like(x);
+            run.rotate(x, table(1), table(2), false, out);
+            run.rotate(x, table(1), table(2), true, back);
+            return Results{out, back};
+          },
+          tolerance(dtype));
+    }
   }
 }
 

@@ -1,7 +1,9 @@
 // Each primitive against the CPU's, at sizes on both sides of a warp, a block and a part.
 
+#include <climits>
 #include <cmath>
 
+#include "tessera/tensor/cuda/divisor.h"
 #include "tessera/tensor/detail/region.h"
 
 #include "tests/cuda/support.h"
@@ -15,6 +17,21 @@ using namespace detail;
 Tensor odd_values() {
   return Tensor::from<double>({0.0, -0.0, 1, -1, 0.5, -2.5, 3, 255.9, 256, -129, 65520, 3e9, -1e30,
                                1e300, 1e-42, NAN, INFINITY, -INFINITY});
+}
+
+TEST_CASE("a divisor's product and shift give the quotient of any int") {
+  Dice dice(0);
+  for (int bits = 0; bits < 31; ++bits) {
+    const int64_t power = int64_t{1} << bits;
+    for (const int64_t divisor : {power, power + dice.below(power), 2 * power - 1}) {
+      const int64_t last_multiple = INT_MAX / divisor * divisor;
+      for (const int64_t number :
+           {int64_t{0}, divisor - 1, divisor, last_multiple - 1, last_multiple, int64_t{INT_MAX}}) {
+        CHECK_EQ(detail::cuda::Divisor(divisor).quotient(static_cast<int>(number)),
+                 number / divisor);
+      }
+    }
+  }
 }
 
 TEST_CASE("the GPU converts between all dtypes as the CPU does") {
@@ -59,7 +76,7 @@ TEST_CASE("the GPU maps and copies views of any strides, offsets and number of d
       Shape shape;
       const int dims = seed % 10 == 0 ? 9 : dice.below(4);
       while (shape.size() < dims)
-        shape.push_back(dims == 9 ? 2 : dice.pick<int64_t>({1, 3, 4, 8, 12, 17}));
+        shape.push_back(dims == 9 ? 2 : dice.pick<int64_t>({1, 3, 8, 12, 16, 17, 24}));
       Tensor x =
           noise(shape,
                 dice.pick<DType>({DType::float32, DType::bfloat16, DType::uint8, DType::float64}),

@@ -71,7 +71,7 @@ target_link_libraries(tessera-cuda-tests-emulated PRIVATE tessera-test-support)
 add_test(NAME emulated COMMAND tessera-cuda-tests-emulated)
 add_test(NAME emulated-uncached COMMAND tessera-cuda-tests-emulated)
 set_tests_properties(emulated-uncached PROPERTIES
-                     ENVIRONMENT "TESSERA_CUDA_CACHE=0;EMULATED_MOST_BLOCKS=3")
+                     ENVIRONMENT "TESSERA_CUDA_CACHE=0;EMULATED_MOST_BLOCKS=3;EMULATED_AMPERE=1")
 add_test(NAME emulated-programs COMMAND "${CMAKE_CURRENT_LIST_DIR}/programs.sh"
          $<TARGET_FILE_DIR:tessera-train> -emulated)
 set(scenes "${CMAKE_CURRENT_LIST_DIR}/emulated/scenes.sh" $<TARGET_FILE:tessera-cuda-scenes-emulated>)

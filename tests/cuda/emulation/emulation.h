@@ -7,10 +7,12 @@
 // - New memory is filled with NaN, and a write beyond either end is found when it is freed.
 // - A device address crashes the host. Only queued work gets the real one.
 // - Shared memory starts as NaN, and an asynchronous copy arrives only when it is waited for.
+// - A warpgroup's product reads its operands only when it is waited for.
 // - A call that breaks a contract ends the process.
 //
 // EMULATED_GPUS is their number, 8 unless it is set. EMULATED_MOST_BLOCKS shrinks every grid, so
 // that small tests reach the loops by which kernels take on work that is too much for one grid.
+// With EMULATED_AMPERE they lack Hopper's products and its large shared memory.
 // EMULATED_MIG makes them instances of one GPU, and EMULATED_NCCL is the version that NCCL reports.
 
 #include <atomic>

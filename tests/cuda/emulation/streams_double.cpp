@@ -32,6 +32,8 @@ Streams& streams() {
   return *instance;
 }
 
+bool is_ampere() { return std::getenv("EMULATED_AMPERE") != nullptr; }
+
 void wait_for(const std::shared_ptr<Queue>& queue, uint64_t position, Lock& lock) {
   while (!queue->advance(position)) {
     lock.unlock();
@@ -111,11 +113,18 @@ using namespace emulation;
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
 
 cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute, int value) {
-  // The least that a GPU since Ampere gives a block.
-  if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize || value > 99 << 10)
+  // The least that a GPU since Ampere gives a block, and what Hopper does.
+  const int most = is_ampere() ? 99 << 10 : 227 << 10;
+  if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize || value > most)
     return cudaErrorInvalidValue;
   const Lock lock = lock_machine();
   streams().shared_bytes[{current_gpu(), kernel}] = value;
+  return cudaSuccess;
+}
+
+// The library asks only about the kernel whose limit tells the architectures apart.
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* /*kernel*/) {
+  attributes->maxThreadsPerBlock = is_ampere() ? 32 : 128;
   return cudaSuccess;
 }
 

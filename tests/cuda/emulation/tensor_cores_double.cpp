@@ -9,16 +9,12 @@
 // The shim comes before any kernel.
 #include "tessera/tensor/cuda/tensor_cores.cuh"
 
-#include "tests/cuda/emulation/emulation.h"
+#include "tests/cuda/emulation/shared_memory.h"
 
 namespace tessera::detail::cuda {
 namespace {
 
 using namespace emulation;
-
-/// Not zero, so that a kernel that forgets to add it is found out.
-constexpr uint32_t kSharedBase = 1024;
-constexpr size_t kChunkBytes = 16;
 
 struct Copy {
   std::byte* to;
@@ -31,26 +27,16 @@ std::vector<Copy>& copies_under_way() {
   return (*of_threads)[thread_number()];
 }
 
-std::byte* shared_chunk(uint32_t address) {
-  const std::span<std::byte> shared = dynamic_shared_memory();
-  if (address % kChunkBytes != 0 || address < kSharedBase ||
-      address - kSharedBase + kChunkBytes > shared.size()) {
-    violation("an access to shared memory that is misaligned or out of bounds");
-    return shared.data();
-  }
-  return &shared[address - kSharedBase];
-}
-
-template <class Half>
-float half_in(uint32_t pair, unsigned place) {
-  const auto bits = static_cast<uint16_t>(pair >> (16 * place));
-  if constexpr (std::is_same_v<Half, __half>) return __half2float(__half_raw{bits});
-  return std::bit_cast<float>(uint32_t{bits} << 16);
-}
-
 }  // namespace
 
 uint32_t shared_memory() { return kSharedBase; }
+
+float2 load_shared(uint32_t from) {
+  float2 pair;
+  std::memcpy(&pair, shared_chunk(from / kChunkBytes * kChunkBytes) + from % kChunkBytes,
+              sizeof pair);
+  return pair;
+}
 
 void copy_async(uint32_t to, const void* from, bool reads) {
   if (reinterpret_cast<uintptr_t>(from) % kChunkBytes != 0)
@@ -103,16 +89,8 @@ void multiply_add(float (&sum)[4], const uint32_t (&a)[4], uint32_t b_top, uint3
   if (group == 0 && in_group == 0) ++controls.tensor_core_products;
   warp_barrier();
   if (controls.tensor_cores_are_wrong.load(std::memory_order_relaxed)) whole.b[0][15] = 0;
-  for (unsigned i = 0; i < 4; ++i) {
-    const float* row = whole.a[i < 2 ? group : group + 8];
-    const float* column = whole.b[in_group * 2 + i % 2];
-    float terms[4];
-    for (int k = 0; k < 4; ++k) {
-      terms[k] = row[k] * column[k] + row[k + 4] * column[k + 4] + row[k + 8] * column[k + 8] +
-                 row[k + 12] * column[k + 12];
-    }
-    sum[i] += terms[0] + terms[2] + (terms[1] + terms[3]);
-  }
+  for (unsigned i = 0; i < 4; ++i)
+    sum[i] += dot_of_16(whole.a[i < 2 ? group : group + 8], whole.b[in_group * 2 + i % 2]);
 }
 
 float fast_exp2(float x) { return x < -126 ? 0 : std::exp2(x); }

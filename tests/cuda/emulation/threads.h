@@ -29,7 +29,7 @@ std::span<std::byte> dynamic_shared_memory();
 void block_barrier();
 
 /// Lanes pass values to each other by writing here, calling `warp_barrier` and then reading.
-constexpr size_t kWarpBoardBytes = 2048;
+constexpr size_t kWarpBoardBytes = 9216;
 void* warp_board();
 void warp_barrier();
 

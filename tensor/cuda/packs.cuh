@@ -1,0 +1,140 @@
+#pragma once
+
+// A GPU reads memory at full speed only if each thread asks for 16 bytes at a time. So a thread
+// takes a *pack* of eight columns of a row. In aligned rows those are neighbours. Otherwise they
+// lie apart, so that neighbouring threads still read neighbouring elements: a row of 20 has the
+// packs (0, 3, ..., 18), (1, 4, ..., 19) and (2, 5, ..., 17).
+
+#include "tessera/tensor/cuda/elements.cuh"
+#include "tessera/tensor/cuda/teams.cuh"
+
+namespace tessera::detail::cuda {
+
+constexpr int kPackWidth = 8;
+
+template <class T>
+using RowPack = Pack<T, kPackWidth>;
+
+/// The columns of one pack.
+struct Columns {
+  __device__ int64_t at(int i) const { return first + i * step; }
+
+  /// Calls `body(i)` for those that exist.
+  template <class Body>
+  __device__ __forceinline__ void for_each(const Body& body) const {
+#pragma unroll
+    for (int i = 0; i < kPackWidth; ++i) {
+      if (i < count) body(i);
+    }
+  }
+
+  template <class T, class Term>
+  __device__ __forceinline__ T sum(const Term& term) const {
+    T total = 0;
+    for_each([&](int i) { total += term(i); });
+    return total;
+  }
+
+  /// Zero where there is no column.
+  template <class T, class Stored>
+  __device__ __forceinline__ RowPack<T> load(const Stored* row) const {
+    RowPack<T> pack = {};
+    if (are_neighbours) {
+      const auto stored = *reinterpret_cast<const RowPack<Stored>*>(row + first);
+#pragma unroll
+      for (int i = 0; i < kPackWidth; ++i) pack[i] = converted<T>(stored[i]);
+    } else {
+      for_each([&](int i) { pack[i] = converted<T>(row[at(i)]); });
+    }
+    return pack;
+  }
+
+  /// Writes `value(i)` to each.
+  template <class Stored, class Value>
+  __device__ __forceinline__ void store(Stored* row, const Value& value) const {
+    RowPack<Stored> pack;
+#pragma unroll
+    for (int i = 0; i < kPackWidth; ++i) pack[i] = Stored(value(i));
+    if (are_neighbours) {
+      *reinterpret_cast<RowPack<Stored>*>(row + first) = pack;
+    } else {
+      for_each([&](int i) { row[at(i)] = pack[i]; });
+    }
+  }
+
+  int64_t first;
+  int64_t step;
+  int count;
+  /// Whether there are eight, and they may move together.
+  bool are_neighbours;
+};
+
+/// Whether all packs of neighbours in the last dim start at a multiple of 16 bytes.
+inline bool has_aligned_packs(const Tensor& x) {
+  if (!x.defined()) return true;
+  bool aligned = reinterpret_cast<uintptr_t>(x.bytes()) % 16 == 0;
+  for (int dim = 0; dim + 1 < x.ndim(); ++dim)
+    aligned = aligned && (x.size(dim) == 1 || x.strides()[dim] % kPackWidth == 0);
+  return aligned;
+}
+
+/// How rows of one width are cut into packs.
+class RowPacks {
+ public:
+  RowPacks() = default;
+  RowPacks(int64_t width, bool aligned)
+      : count_(ceil_div(width, kPackWidth)),
+        in_short_(aligned ? 0 : static_cast<int>(width / std::max<int64_t>(count_, 1))),
+        long_(aligned ? width / kPackWidth : width - in_short_ * count_),
+        in_last_(static_cast<int>(width % kPackWidth)),
+        aligned_(aligned) {}
+
+  /// For the dense rows of all those tensors.
+  template <class... Tensors>
+  static RowPacks of(int64_t width, const Tensors&... tensors) {
+    return {width, (has_aligned_packs(tensors) && ...)};
+  }
+
+  __host__ __device__ int64_t count() const { return count_; }
+
+  __device__ __forceinline__ Columns at(int64_t pack) const {
+    const bool is_long = pack < long_;
+    if (aligned_) return {pack * kPackWidth, 1, is_long ? kPackWidth : in_last_, is_long};
+    return {pack, count_, in_short_ + (is_long ? 1 : 0), false};
+  }
+
+  /// A team for each of `rows`, whose threads have two packs each if the row is long.
+  Grid teams(int64_t rows) const { return team_each(rows, 4 * count_); }
+
+  // The whole team must call these three.
+
+  template <class Body>
+  __device__ __forceinline__ void for_each(const Body& body) const {
+    for_each_column<1>(count_, [&](int64_t pack) { body(at(pack)); });
+  }
+
+  template <class T, class Term>
+  __device__ __forceinline__ T sum(const Term& term) const {
+    return row_sum<T, 1>(count_, [&](int64_t pack) { return term(at(pack)); });
+  }
+
+  template <class T, class Stored>
+  __device__ __forceinline__ T maximum(const Stored* row) const {
+    T top = -kInfinity<T>;
+    for_each([&](const Columns& columns) {
+      const RowPack<T> x = columns.load<T>(row);
+      columns.for_each([&](int i) { top = apply<MapOp::maximum, T>(top, x[i], 0); });
+    });
+    return team_reduce<MapOp::maximum>(top);
+  }
+
+ private:
+  int64_t count_ = 0;
+  /// The first `long_` packs have more columns than the others.
+  int in_short_ = 0;
+  int64_t long_ = 0;
+  int in_last_ = 0;
+  bool aligned_ = false;
+};
+
+}  // namespace tessera::detail::cuda
