@@ -35,7 +35,12 @@ endif()
 
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   # Ampere, with PTX that the driver compiles for later GPUs, and Hopper with its own instructions.
-  set(CMAKE_CUDA_ARCHITECTURES "80;90a-real" CACHE STRING "The GPUs to compile for")
+  set(hopper 90a)
+  if(CMAKE_VERSION VERSION_LESS 3.25.1)
+    # Some older versions refuse the letter.
+    set(hopper 90)
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES "80;${hopper}-real" CACHE STRING "The GPUs to compile for")
 endif()
 if(NOT CMAKE_CUDA_HOST_COMPILER AND NOT DEFINED ENV{CUDAHOSTCXX})
   set(CMAKE_CUDA_HOST_COMPILER "${CMAKE_CXX_COMPILER}")

@@ -29,7 +29,7 @@ enum class Trial : uint8_t { alone, in_parts, changed };
 /// tiles each way, some seen wholly, some in part and some not at all.
 std::vector<Tensor> trial_results(DType dtype, int64_t depth, Trial trial, bool fused) {
   const bool alone = trial == Trial::alone;
-  const int64_t keys = alone ? 330 : 210;
+  const int64_t keys = alone ? 330 : 300;
   const int64_t queries = alone ? 70 : 9;
   uint64_t draws = 0;
   const auto drawn_as = [&](const Shape& shape) {

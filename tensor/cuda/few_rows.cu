@@ -28,28 +28,28 @@ struct FewRows {
 };
 
 /// So many loads of a lane are under way at once.
-constexpr int kChunksAtOnce = 4;
+constexpr int kPacksAtOnce = 4;
 
 /// For weights whose columns are dense and aligned: a warp takes one, 16 bytes a lane at a time.
 template <class Row, class Half>
 __global__ void few_rows_by_column_kernel(const __grid_constant__ FewRows<Row, Half> a) {
   for_each_row(a.n, [&](int64_t column) {
-    const auto* chunks = reinterpret_cast<const Pack<Half, 8>*>(a.weights + column * a.n_stride);
+    const auto* packs = reinterpret_cast<const Pack<Half, 8>*>(a.weights + column * a.n_stride);
     float sums[kFewRows] = {};
 #pragma unroll 1
-    for (int64_t first = threadIdx.x; first < a.k / 8; first += kChunksAtOnce * kWarp) {
-      Pack<Half, 8> weights[kChunksAtOnce];
+    for (int64_t first = threadIdx.x; first < a.k / 8; first += kPacksAtOnce * kWarp) {
+      Pack<Half, 8> weights[kPacksAtOnce];
 #pragma unroll
-      for (int j = 0; j < kChunksAtOnce; ++j)
-        weights[j] = chunks[lesser(first + j * kWarp, a.k / 8 - 1)];
+      for (int j = 0; j < kPacksAtOnce; ++j)
+        weights[j] = packs[lesser(first + j * kWarp, a.k / 8 - 1)];
 #pragma unroll
       for (int row = 0; row < kFewRows; ++row) {
         if (row >= a.m) break;
 #pragma unroll
-        for (int j = 0; j < kChunksAtOnce; ++j) {
-          const int64_t chunk = first + j * kWarp;
-          if (chunk >= a.k / 8) continue;
-          const Pack<Row, 8> x = reinterpret_cast<const Pack<Row, 8>*>(a.x + row * a.k)[chunk];
+        for (int j = 0; j < kPacksAtOnce; ++j) {
+          const int64_t pack = first + j * kWarp;
+          if (pack >= a.k / 8) continue;
+          const Pack<Row, 8> x = reinterpret_cast<const Pack<Row, 8>*>(a.x + row * a.k)[pack];
           for (int i = 0; i < 8; ++i)
             sums[row] += static_cast<float>(x[i]) * static_cast<float>(weights[j][i]);
         }

@@ -13,8 +13,8 @@ namespace {
 constexpr int64_t kMostRows = int64_t{1} << 30;
 /// A head that is shorter has a stride that `HeadRows` can hold, at any depth.
 constexpr int64_t kMostInHead = int64_t{1} << 25;
-/// Two blocks for each multiprocessor of an H100. It is fixed, so that results do not depend on the
-/// GPU's size.
+/// Twice the multiprocessors of an H100. It is fixed, so that results do not depend on how many of
+/// them a GPU has.
 constexpr int64_t kEnoughBlocks = 264;
 
 int64_t round_up(int64_t count, int64_t unit) { return ceil_div(count, unit) * unit; }
@@ -104,8 +104,10 @@ void attend_fused(const AttentionProblem& problem, const Tensor& out, const Tens
   const ForwardTileSize tile = forward_tile_size(compiled_depth(problem));
   const int64_t blocks =
       problem.k.size(0) * problem.k.size(1) * ceil_div(rows_of(problem), tile.rows);
-  const int64_t keys_in_part =
-      round_up(ceil_div(keys, std::max<int64_t>(kEnoughBlocks / blocks, 1)), tile.keys);
+  // A part must be worth its results, which grow with the rows.
+  const int64_t fewest_keys = rows_of(problem) > 64 ? 384 : 192;
+  const int64_t share = ceil_div(keys, std::max<int64_t>(kEnoughBlocks / blocks, 1));
+  const int64_t keys_in_part = round_up(std::max(share, fewest_keys), tile.keys);
   const int64_t parts = ceil_div(keys, keys_in_part);
 
   const bool merges = parts > 1 || !problem.alone;

@@ -114,8 +114,10 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocks)
   }
 }
 
+constexpr bool kHasWarpgroups = is_compiled(true);
+
 /// It is never run. Its limit of threads tells the host which code the driver has loaded.
-__global__ void __launch_bounds__(is_compiled(true) ? 4 * kWarp : kWarp) marker_kernel() {}
+__global__ void __launch_bounds__(kHasWarpgroups ? 4 * kWarp : kWarp) marker_kernel() {}
 
 struct MergeArguments {
   const float* part_outs;

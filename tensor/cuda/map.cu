@@ -49,10 +49,10 @@ __device__ __forceinline__ bool moves_together(const MapOperand& operand, const 
 struct PackBits {
   __device__ __forceinline__ void load(const Elements& from, int64_t first) {
     const bool is_wide = from.dtype == DType::float32;
-    const auto* parts =
+    const auto* stored =
         reinterpret_cast<const Pack<uint32_t, 4>*>(from.data + first * (is_wide ? 4 : 2));
-    halves[0] = parts[0];
-    if (is_wide) halves[1] = parts[1];
+    parts[0] = stored[0];
+    if (is_wide) parts[1] = stored[1];
   }
 
   __device__ __forceinline__ void convert(DType dtype, float (&values)[kPackWidth]) const {
@@ -60,17 +60,15 @@ struct PackBits {
 #pragma unroll
       for (int i = 0; i < kPackWidth; ++i) values[i] = value(i);
     };
-    const auto narrow = [&](int i) {
-      return static_cast<uint16_t>(halves[0][i / 2] >> i % 2 * 16);
-    };
+    const auto narrow = [&](int i) { return static_cast<uint16_t>(parts[0][i / 2] >> i % 2 * 16); };
     if (dtype == DType::float32)
-      return set_all([&](int i) { return std::bit_cast<float>(halves[i / 4][i % 4]); });
+      return set_all([&](int i) { return std::bit_cast<float>(parts[i / 4][i % 4]); });
     if (dtype == DType::float16)
       return set_all([&](int i) { return __half2float(__half_raw{narrow(i)}); });
     set_all([&](int i) { return __bfloat162float(__nv_bfloat16_raw{narrow(i)}); });
   }
 
-  Pack<uint32_t, 4> halves[2] = {};
+  Pack<uint32_t, 4> parts[2] = {};
 };
 
 /// `row` is the offset of the columns' row.

@@ -56,7 +56,12 @@ struct Columns {
 #pragma unroll
     for (int i = 0; i < kPackWidth; ++i) pack[i] = Stored(value(i));
     if (are_neighbours) {
-      *reinterpret_cast<RowPack<Stored>*>(row + first) = pack;
+      // The compiler would merge a plain store with those below, and so split it up.
+      constexpr int kParts = sizeof pack / 16;
+      Pack<uint4, kParts> parts;
+      memcpy(&parts, &pack, sizeof pack);
+#pragma unroll
+      for (int i = 0; i < kParts; ++i) __stwb(reinterpret_cast<uint4*>(row + first) + i, parts[i]);
     } else {
       for_each([&](int i) { row[at(i)] = pack[i]; });
     }
@@ -84,9 +89,9 @@ class RowPacks {
   RowPacks() = default;
   RowPacks(int64_t width, bool aligned)
       : count_(ceil_div(width, kPackWidth)),
-        in_short_(aligned ? 0 : static_cast<int>(width / std::max<int64_t>(count_, 1))),
-        long_(aligned ? width / kPackWidth : width - in_short_ * count_),
-        in_last_(static_cast<int>(width % kPackWidth)),
+        in_short_pack_(
+            static_cast<int>(aligned ? width % kPackWidth : width / std::max<int64_t>(count_, 1))),
+        long_packs_(aligned ? width / kPackWidth : width - in_short_pack_ * count_),
         aligned_(aligned) {}
 
   /// For the dense rows of all those tensors.
@@ -98,9 +103,9 @@ class RowPacks {
   __host__ __device__ int64_t count() const { return count_; }
 
   __device__ __forceinline__ Columns at(int64_t pack) const {
-    const bool is_long = pack < long_;
-    if (aligned_) return {pack * kPackWidth, 1, is_long ? kPackWidth : in_last_, is_long};
-    return {pack, count_, in_short_ + (is_long ? 1 : 0), false};
+    const bool is_long = pack < long_packs_;
+    if (aligned_) return {pack * kPackWidth, 1, is_long ? kPackWidth : in_short_pack_, is_long};
+    return {pack, count_, in_short_pack_ + (is_long ? 1 : 0), false};
   }
 
   /// A team for each of `rows`, whose threads have two packs each if the row is long.
@@ -130,10 +135,9 @@ class RowPacks {
 
  private:
   int64_t count_ = 0;
-  /// The first `long_` packs have more columns than the others.
-  int in_short_ = 0;
-  int64_t long_ = 0;
-  int in_last_ = 0;
+  int in_short_pack_ = 0;
+  /// They come first. Of neighbours they have eight, and else one column more than a short pack.
+  int64_t long_packs_ = 0;
   bool aligned_ = false;
 };
 

@@ -80,6 +80,7 @@ struct TileProducts<Half, 16, true> {
   __device__ __forceinline__ static void start_rows(Fragments<16, kColumns>& sum,
                                                     SharedRows<kDepth> a, SharedRows<kDepth> b) {
     const SharedRows<kDepth> own = a.from_row(first_row());
+    pin_all(sum);
     open_batch();
 #pragma unroll
     for (int k = 0; k < kDepth / 16; ++k) {

@@ -15,6 +15,12 @@ namespace emulation {
 constexpr uint32_t kSharedBase = 1024;
 constexpr size_t kChunkBytes = 16;
 
+/// Whether the calling thread has copied to shared memory since its last proxy fence.
+inline bool& has_unpublished_copies() {
+  static constinit bool of_threads[1024] = {};
+  return of_threads[thread_number()];
+}
+
 inline std::byte* shared_chunk(uint32_t address) {
   const std::span<std::byte> shared = dynamic_shared_memory();
   if (address % kChunkBytes != 0 || address < kSharedBase ||

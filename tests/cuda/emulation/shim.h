@@ -40,6 +40,8 @@ inline unsigned __ballot_sync(unsigned lanes, bool vote) {
   return emulation::vote_in_warp(lanes, vote);
 }
 
+inline void __stwb(uint4* to, uint4 value) { *to = value; }
+
 inline float __fmul_rn(float a, float b) { return a * b; }
 
 inline int __ffs(int bits) { return __builtin_ffs(bits); }

@@ -49,6 +49,7 @@ void copy_async(uint32_t to, const void* from, bool reads) {
 void wait_for_copies() {
   for (const auto& [to, from] : copies_under_way())
     from ? std::memcpy(to, from, kChunkBytes) : std::memset(to, 0, kChunkBytes);
+  if (!copies_under_way().empty()) has_unpublished_copies() = true;
   copies_under_way().clear();
 }
 

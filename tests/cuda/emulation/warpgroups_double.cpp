@@ -93,11 +93,12 @@ void multiply(Matrices& whole, int columns, bool adds, float (*sum)[4]) {
 
 int warpgroup() { return static_cast<int>(thread_number() / 128); }
 
-void publish_copies() {}
+void publish_copies() { has_unpublished_copies() = false; }
 void pin(float& /*x*/) {}
 void pin(uint32_t& /*x*/) {}
 
 void open_batch() {
+  if (has_unpublished_copies()) violation("wgmma after a copy without a proxy fence");
   batches().is_open = true;
   batches().under_way.emplace_back();
 }
