@@ -1,6 +1,7 @@
 // Decoding is bound by reading the weights, so each code is read once, and widened in a register.
 
 #include <bit>
+#include <cmath>
 #include <vector>
 
 #include "tessera/tensor/cpu/cpu_kernels.h"
@@ -99,6 +100,13 @@ class SingleRow {
  public:
   static constexpr int kStreams = 4;
 
+  /// The two sums must not overflow, or they would cancel to NaN where the product is a number.
+  static bool takes(const float* x, int64_t count) {
+    int too_large = 0;
+    for (int64_t i = 0; i < count; ++i) too_large |= static_cast<int>(std::abs(x[i]) > 1e30F);
+    return too_large == 0;
+  }
+
   SingleRow(const float* x, const QuantizedRows& rows)
       : x_(x),
         first_row_(rows, 0),
@@ -186,7 +194,9 @@ void CpuKernels::quantized_product(const Tensor& x, const QuantizedRows& rows,
     }
     std::vector<SingleRow> others;
     for (int64_t i = together; i < m; ++i) others.emplace_back(rows_of_x(i), rows);
-    const int64_t gap = (end - begin) / SingleRow::kStreams;
+    const int64_t gap = SingleRow::takes(rows_of_x(together), (m - together) * k)
+                            ? (end - begin) / SingleRow::kStreams
+                            : 0;
     for (int64_t row = begin; row < begin + gap; ++row) {
       for (int64_t i = together; i < m; ++i)
         others[i - together].add_products(row, gap, sums(i, row));

@@ -73,6 +73,20 @@ RANKS_TEST("single rows keep float32's precision, though their codes are not cen
   });
 }
 
+TEST_CASE("huge and infinite activations give the same product in any number of rows") {
+  simulate(1, [](World& world) {
+    const DeviceMesh mesh(world, {1});
+    const QuantizedMatrix weight{full({9, 64}, 129, mesh, {}, {.dtype = DType::uint8}),
+                                 full({9, 2}, 0.5, mesh, {}, {.dtype = DType::bfloat16})};
+    for (const int64_t rows : {1, 4, 6}) {
+      for (const double value : {0x1p120, double{INFINITY}}) {
+        const DTensor product = quantized_linear(full({rows, 64}, value, mesh), weight);
+        CHECK(all(product == 32 * value).item<bool>());
+      }
+    }
+  });
+}
+
 TEST_CASE("a quantised product holds no more than a tile of its matrix as floats") {
   simulate(1, [](World& world) {
     const DeviceMesh mesh(world, {1});
