@@ -185,7 +185,8 @@ class Checker {
     try {
       simulate(static_cast<int>(at.size()), [&](World& world) {
         const DeviceMesh mesh(world, shape);
-        Trace trace;
+        std::optional<Trace> trace;
+        if (world.rank() == 0) trace.emplace();
         for (size_t& next = at[world.rank()]; next < cases.size(); ++next) {
           const Outcome found = evaluate(inputs_, mesh, cases[next], true);
           compare("result", found.results, wanted_.results);
@@ -193,8 +194,8 @@ class Checker {
           // Or a rank might run ahead, and fail in a later case than another is about to.
           mesh.communicator().barrier().wait();
         }
-        if (world.rank() != 0) return;
-        for (const Trace::Op& op : trace.ops()) report_.ops.insert(op.name);
+        if (!trace) return;
+        for (const Trace::Op& op : trace->ops()) report_.ops.insert(op.name);
       });
     } catch (const Error& error) {
       const auto* of_rank = dynamic_cast<const RankError*>(&error);
