@@ -41,7 +41,7 @@ struct MapArguments {
 };
 
 __device__ __forceinline__ bool moves_together(const MapOperand& operand, const Columns& columns) {
-  return operand.is_aligned && columns.are_neighbours;
+  return operand.is_aligned && columns.are_aligned;
 }
 
 /// The bits of a pack that moves together. All inputs' are asked for before any is converted, so
@@ -210,7 +210,7 @@ void run_map(MapOp op, DType compute, std::span<const Tensor> tensors) {
       a.operands[t].elements = Elements(tensors[t]);
       a.operands[t].is_aligned = is_aligned(a.operands[t]);
     }
-    a.row_packs = RowPacks(a.extents[0], a.operands[0].is_aligned);
+    a.row_packs = RowPacks(a.extents[0], a.operands[0].is_aligned, true);
     a.packs_in_row = ceil_div(a.extents[0], kWidth<T>);
     a.packs = out.numel() / a.extents[0] * a.packs_in_row;
     launch(is_rare(op) ? map_kernel<double, true> : map_kernel<T>, thread_each(a.packs), a);

@@ -1,7 +1,7 @@
 #pragma once
 
 // A GPU reads memory at full speed only if each thread asks for 16 bytes at a time. So a thread
-// takes a *pack* of eight columns of a row. In aligned rows those are neighbours. Otherwise they
+// takes a *pack* of eight columns of a row. Those are neighbours, or else they
 // lie apart, so that neighbouring threads still read neighbouring elements: a row of 20 has the
 // packs (0, 3, ..., 18), (1, 4, ..., 19) and (2, 5, ..., 17).
 
@@ -39,7 +39,7 @@ struct Columns {
   template <class T, class Stored>
   __device__ __forceinline__ RowPack<T> load(const Stored* row) const {
     RowPack<T> pack = {};
-    if (are_neighbours) {
+    if (are_aligned) {
       const auto stored = *reinterpret_cast<const RowPack<Stored>*>(row + first);
 #pragma unroll
       for (int i = 0; i < kPackWidth; ++i) pack[i] = converted<T>(stored[i]);
@@ -55,7 +55,7 @@ struct Columns {
     RowPack<Stored> pack;
 #pragma unroll
     for (int i = 0; i < kPackWidth; ++i) pack[i] = Stored(value(i));
-    if (are_neighbours) {
+    if (are_aligned) {
       // The compiler would merge a plain store with those below, and so split it up.
       constexpr int kParts = sizeof pack / 16;
       Pack<uint4, kParts> parts;
@@ -70,8 +70,8 @@ struct Columns {
   int64_t first;
   int64_t step;
   int count;
-  /// Whether there are eight, and they may move together.
-  bool are_neighbours;
+  /// Whether they are eight neighbours that may move together.
+  bool are_aligned;
 };
 
 /// Whether all packs of neighbours in the last dim start at a multiple of 16 bytes.
@@ -87,24 +87,27 @@ inline bool has_aligned_packs(const Tensor& x) {
 class RowPacks {
  public:
   RowPacks() = default;
-  RowPacks(int64_t width, bool aligned)
+  RowPacks(int64_t width, bool of_neighbours, bool aligned)
       : count_(ceil_div(width, kPackWidth)),
-        in_short_pack_(
-            static_cast<int>(aligned ? width % kPackWidth : width / std::max<int64_t>(count_, 1))),
-        long_packs_(aligned ? width / kPackWidth : width - in_short_pack_ * count_),
+        in_short_pack_(static_cast<int>(of_neighbours ? width % kPackWidth
+                                                      : width / std::max<int64_t>(count_, 1))),
+        long_packs_(of_neighbours ? width / kPackWidth : width - in_short_pack_ * count_),
+        of_neighbours_(of_neighbours),
         aligned_(aligned) {}
 
-  /// For the dense rows of all those tensors.
+  /// For the dense rows of all those tensors. The width alone decides which columns form a pack, so
+  /// that the bits of a sum do not depend on where a tensor lies.
   template <class... Tensors>
   static RowPacks of(int64_t width, const Tensors&... tensors) {
-    return {width, (has_aligned_packs(tensors) && ...)};
+    return {width, width % kPackWidth == 0, (has_aligned_packs(tensors) && ...)};
   }
 
   __host__ __device__ int64_t count() const { return count_; }
 
   __device__ __forceinline__ Columns at(int64_t pack) const {
     const bool is_long = pack < long_packs_;
-    if (aligned_) return {pack * kPackWidth, 1, is_long ? kPackWidth : in_short_pack_, is_long};
+    if (of_neighbours_)
+      return {pack * kPackWidth, 1, is_long ? kPackWidth : in_short_pack_, is_long && aligned_};
     return {pack, count_, in_short_pack_ + (is_long ? 1 : 0), false};
   }
 
@@ -138,6 +141,7 @@ class RowPacks {
   int in_short_pack_ = 0;
   /// They come first. Of neighbours they have eight, and else one column more than a short pack.
   int64_t long_packs_ = 0;
+  bool of_neighbours_ = false;
   bool aligned_ = false;
 };
 

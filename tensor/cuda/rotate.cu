@@ -59,8 +59,7 @@ void CudaKernels::rotate(const Tensor& x, const Tensor& cosines, const Tensor& s
                          bool backwards, const Tensor& out) const {
   const Shape& shape = out.shape();
   const int64_t half = shape[3] / 2;
-  const RowPacks packs =
-      half % kPackWidth == 0 ? RowPacks::of(half, x, cosines, sines, out) : RowPacks(half, false);
+  const RowPacks packs = RowPacks::of(half, x, cosines, sines, out);
   const int64_t all_packs = shape[0] * shape[1] * shape[2] * packs.count();
   with_stored_float(x.dtype(), [&]<class Stored, class T> {
     launch(rotate_kernel<Stored, T>, thread_each(all_packs),

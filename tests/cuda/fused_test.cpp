@@ -67,6 +67,20 @@ TEST_CASE("the GPU's norms take half types as they are, with a weight of any") {
   }
 }
 
+TEST_CASE("the bits of a row's norm and softmax do not depend on where the row lies") {
+  const FusedKernels& run = cuda_kernels().fused();
+  for (const int64_t width : {1000, 1003}) {
+    const Tensor shifted = noise({1, width + 1}).to(Device::cuda).narrow(1, 1, width);
+    const auto results = [&](const Tensor& x) {
+      const Tensor out = Tensor::empty({2, width}, DType::float32, Device::cuda);
+      run.norm({x, Tensor(), 1e-2, true}, Tensor(), out.narrow(0, 0, 1));
+      run.softmax(x, false, out.narrow(0, 1, 1));
+      return out.to(Device::cpu);
+    };
+    CHECK(identical(results(shifted), results(shifted.clone())));
+  }
+}
+
 TEST_CASE("a few rows times a matrix of halves equal the CPU's in every memory order") {
   for (const DType dtype : {DType::bfloat16, DType::float16}) {
     for (const Shape& sizes : {Shape{1, 520, 9}, Shape{2, 16, 35}, Shape{8, 264, 5},
