@@ -21,7 +21,7 @@ __device__ __forceinline__ uint64_t scores_where(const FusedPair& pair, int firs
     for (int j = 0; j < (kKeysDown ? Scores::kOwnRows : Scores::kOwnColumns); ++j) {
       const int key = first_key + (kKeysDown ? Scores::row(j) : Scores::column(j));
       const int bit = kKeysDown ? j * Scores::kOwnColumns + i : i * Scores::kOwnColumns + j;
-      if (key < pair.keys() && test(query, row - query * pair.group(), key))
+      if (key < pair.keys() && test(query, pair.head_in_group(row), key))
         found |= uint64_t{1} << bit;
     }
   }

@@ -128,12 +128,13 @@ class RowPacks {
 
   template <class T, class Stored>
   __device__ __forceinline__ T maximum(const Stored* row) const {
-    T top = -kInfinity<T>;
-    for_each([&](const Columns& columns) {
+    return row_maximum<T, 1>(count_, -kInfinity<T>, [&](int64_t pack) {
+      const Columns columns = at(pack);
       const RowPack<T> x = columns.load<T>(row);
+      T top = -kInfinity<T>;
       columns.for_each([&](int i) { top = apply<MapOp::maximum, T>(top, x[i], 0); });
+      return top;
     });
-    return team_reduce<MapOp::maximum>(top);
   }
 
  private:

@@ -68,9 +68,9 @@ __device__ T row_sum(int64_t width, const Term& term) {
 }
 
 /// The greatest of `least` and the row's terms. NaN wins.
-template <class T, class Term>
+template <class T, int kAtOnce = 4, class Term>
 __device__ T row_maximum(int64_t width, T least, const Term& term) {
-  for_each_column(
+  for_each_column<kAtOnce>(
       width, [&](int64_t column) { least = apply<MapOp::maximum, T>(least, term(column), 0); });
   return team_reduce<MapOp::maximum>(least);
 }
