@@ -1,6 +1,7 @@
 #include "tessera/collectives/mpi/mpi_shared_transport.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include "tessera/tensor/cpu/streaming.h"
 
@@ -26,13 +27,19 @@ const std::byte* SharedTransport::lend(const Envelope& envelope, const Part& par
     std::byte* room = outbox_.take(envelope.bytes);
     if (room == nullptr) return nullptr;
     constexpr int64_t kLargePiece = int64_t{1} << 20;
-    envelope.piece_bytes < kLargePiece
-        ? part.pack(room)
-        : cpu::pack_past_caches(part.region, part.first, part.count, room);
+    envelope.piece_bytes < kLargePiece ? part.pack(room) : pack_large(part, envelope.bytes, room);
     last_lent_ = room;
   }
   Outbox::add_reader(last_lent_);
   return last_lent_;
+}
+
+void SharedTransport::pack_large(const Part& part, int64_t bytes, std::byte* room) {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = Clock::now();
+  streaming_.streams() ? cpu::pack_past_caches(part.region, part.first, part.count, room)
+                       : part.pack(room);
+  streaming_.record_write(bytes, std::chrono::duration<double>(Clock::now() - start).count());
 }
 
 bool SharedTransport::send(int to, Envelope envelope, const Part& part, Operation& operation) {

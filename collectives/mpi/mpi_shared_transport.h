@@ -5,6 +5,7 @@
 
 #include "tessera/collectives/mpi/mpi_hosts.h"
 #include "tessera/collectives/mpi/mpi_transport.h"
+#include "tessera/collectives/shared_memory/streaming_choice.h"
 
 namespace tessera::detail {
 
@@ -42,6 +43,7 @@ class SharedTransport final : public Transport {
 
   /// The data in the outbox with one more reader, or null if there is no room.
   const std::byte* lend(const Envelope& envelope, const Part& part);
+  void pack_large(const Part& part, int64_t bytes, std::byte* room);
   bool post(int place, const Envelope& envelope, const Part& part, Operation* operation);
   bool send_backlog(Engine& engine);
   bool collect_receipts(Engine& engine);
@@ -55,6 +57,7 @@ class SharedTransport final : public Transport {
   Inbox* inbox_ = nullptr;
   std::byte* outbox_memory_ = nullptr;
   Outbox outbox_{nullptr};
+  StreamingChoice streaming_;
   const std::byte* last_lent_ = nullptr;
   std::vector<uint64_t> known_heads_;
   std::map<int, std::deque<QueuedMessage>> backlog_;

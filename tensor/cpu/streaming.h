@@ -8,8 +8,7 @@ namespace tessera::detail::cpu {
 /// it writes straight to memory.
 constexpr int64_t kStreamedBytes = int64_t{4} << 20;
 
-/// `pack` for memory that another core reads next. Between dies or sockets, a line that goes by
-/// way of memory arrives sooner than one that two caches must hand over.
+/// `pack` that writes straight to memory at any size.
 void pack_past_caches(const Region& from, int64_t first, int64_t count, std::byte* out);
 
 }  // namespace tessera::detail::cpu
