@@ -2,7 +2,7 @@
 
 # Wrapping integers are part of the ops' meaning. Without errno and traps, loops vectorise.
 set(TESSERA_KERNEL_FLAGS $<$<NOT:$<CONFIG:Debug>>:-O3> -fwrapv -fno-math-errno -fno-trapping-math
-                         -ffp-contract=fast)
+                         -ffp-contract=fast -ftree-slp-vectorize)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 warns about its own AVX-512 intrinsics where Eigen uses them. clang-tidy reads these
   # flags too, and knows only the second.

@@ -51,6 +51,9 @@ add_library(tessera ${sources})
 add_library(Tessera::tessera ALIAS tessera)
 tessera_configure_target(tessera)
 tessera_precompile_headers(tessera)
+# From version 12 on, GCC stores small structs word by word and loads them back as one vector. The
+# processor cannot forward such stores, and waits for them. The kernels turn this on again.
+target_compile_options(tessera PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>)
 target_include_directories(tessera PUBLIC "$<BUILD_INTERFACE:${include_root}>")
 target_include_directories(tessera SYSTEM PRIVATE "${TESSERA_RANDOM123_INCLUDE_DIR}"
                                                   "${TESSERA_UTF8PROC_INCLUDE_DIR}")

@@ -69,6 +69,17 @@ std::optional<std::pair<Partition, Partition>> separate(
 }  // namespace
 
 Runs indices_of(const Shape& mesh_shape, const DimFactor& factor, const Coordinate& at) {
+  // Planning asks this thousands of times, mostly of plain chunks, which leave a single run.
+  const auto is_plain = [](const Cut& cut) { return cut.split.kind() == Split::Kind::chunks; };
+  if (std::ranges::all_of(factor.cuts, is_plain)) {
+    Run run{0, factor.size};
+    for (const Cut& cut : factor.cuts) {
+      const int64_t size = ceil_div(run.size(), mesh_shape[cut.mesh_dim]);
+      const int64_t begin = std::min(run.begin + at[cut.mesh_dim] * size, run.end);
+      run = {begin, std::min(begin + size, run.end)};
+    }
+    return {run};
+  }
   Runs piece = Runs::range(0, factor.size);
   int64_t parent = 0;
   for (const Cut& cut : factor.cuts) {
