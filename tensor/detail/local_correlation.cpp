@@ -36,9 +36,11 @@ bool copies_windows(DType compute, Device device) {
 
 void correlate(const Correlation& how, const Tensor& x, const Tensor& w, const Tensor& y) {
   const Tensor source = x.to(w.dtype());
-  if (!copies_windows(w.dtype(), y.device())) {
+  if (y.device() == Device::cpu && w.dtype() == DType::float32) {
     const Tensor wide = y.dtype() == w.dtype() ? y : Tensor::empty(y.shape(), w.dtype());
-    if (cpu::correlate_directly(how, source, w, wide))
+    const bool along_rows = cpu::suits_row_kernels(how, source, w, wide);
+    if (along_rows) cpu::correlate_along_rows(how, source, w, wide);
+    if (along_rows || cpu::correlate_directly(how, source, w, wide))
       return y.dtype() == w.dtype() ? void() : copy_into(y, wide);
   }
   const Tensor product = batched_matmul(w.reshape({w.size(0), w.size(1), -1}),
@@ -51,6 +53,8 @@ void add_weight_gradient(const Correlation& how, const Tensor& x, const Tensor& 
                          const Tensor& total) {
   const Tensor source = x.to(total.dtype());
   const Tensor grad = grad_y.to(total.dtype());
+  if (cpu::suits_row_kernels(how, source, total, grad))
+    return cpu::add_weight_gradient_along_rows(how, source, grad, total);
   if (!copies_windows(total.dtype(), total.device())) {
     const Tensor term = Tensor::empty(total.shape(), total.dtype());
     if (cpu::correlate_for_weights_directly(how, source, grad, term)) return add_into(total, term);

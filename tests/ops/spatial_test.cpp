@@ -1,3 +1,5 @@
+#include "tessera/base/rank_context.h"
+
 #include "tests/ops/field_support.h"
 
 namespace tessera::testing {
@@ -86,6 +88,50 @@ RANKS_TEST("convolutions and their gradients are sums over taps, on any cuts") {
       const auto wanted = with_both_gradients(c.by_taps(whole_x, whole_w), whole_x, whole_w);
       for (int i = 0; i < 3; ++i)
         CHECK_LT(distance(found[i], wanted[i]), round % 2 == 0 ? 1e-3 : 1e-10);
+    }
+  });
+}
+
+TEST_CASE("convolutions of long rows are sums over taps, for any channels and width") {
+  simulate(2, [](World& world) {
+    const DeviceMesh mesh(world, {2});
+    Dice dice(1);
+    for (int round = 0; round < seed_count(12); ++round) {
+      DrawnConv c(dice);
+      // Strides leave the input's gradient in phases, whose rows are not dense.
+      c.stride[1] = round % 4 == 3 ? 2 : 1;
+      c.x[3] = 200 * c.stride[1] + dice.below(60);
+      c.w[0] = c.groups * (1 + dice.below(11));
+      const Placements cut = {round % 2 == 0 ? Shard(2) : Shard(0)};
+      const DTensor x = to(field(c.x, 1, mesh, cut), DType::float32).requires_grad();
+      const DTensor w = to(field(c.w, 2, mesh) / 8, DType::float32).requires_grad();
+      INFO(to_string(c.x), to_string(c.w), " round ", round);
+      const auto found = with_both_gradients(
+          conv2d(x, w, {}, {c.stride, c.padding, c.dilation, c.groups, c.mode}), x, w);
+      const DTensor whole_x = field(c.x, 1, mesh.local()).requires_grad();
+      const DTensor whole_w = (field(c.w, 2, mesh.local()) / 8).requires_grad();
+      const auto wanted = with_both_gradients(c.by_taps(whole_x, whole_w), whole_x, whole_w);
+      for (int i = 0; i < 3; ++i) CHECK_LT(distance(found[i], wanted[i]), i < 2 ? 1e-5 : 1e-3);
+    }
+  });
+}
+
+TEST_CASE("a convolution of long rows in one and three dims is its float64 result, on threads") {
+  simulate(1, [](World& world) {
+    const DeviceMesh mesh(world, {1});
+    RankContext::current().threads = 3;
+    for (const Shape& x_shape : {Shape{2, 6, 9001}, Shape{1, 6, 4, 5, 203}}) {
+      const bool is_flat = x_shape.size() == 3;
+      const auto results_in = [&](DType dtype) {
+        const DTensor x = to(field(x_shape, 1, mesh), dtype).requires_grad();
+        const Shape w_shape = is_flat ? Shape{18, 3, 5} : Shape{18, 3, 2, 3, 2};
+        const DTensor w = to(field(w_shape, 2, mesh) / 8, dtype).requires_grad();
+        const ConvOptions options{.padding = 1, .groups = 2};
+        return with_both_gradients((is_flat ? conv1d : conv3d)(x, w, {}, options), x, w);
+      };
+      const auto found = results_in(DType::float32);
+      const auto wanted = results_in(DType::float64);
+      for (int i = 0; i < 3; ++i) CHECK_LT(distance(found[i], wanted[i]), i < 2 ? 1e-5 : 1e-2);
     }
   });
 }
