@@ -414,3 +414,5 @@ if __name__ == "__main__":
         if RANK == 0:
             print(json.dumps({"name": name, "seconds": seconds}), flush=True)
     dist.destroy_process_group()
+    # Python's own shutdown can abort in a thread of gloo, which would cost the whole comparison.
+    os._exit(0)
