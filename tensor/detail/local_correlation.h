@@ -20,7 +20,7 @@ void correlate(const Correlation& how, const Tensor& x, const Tensor& w, const T
 void add_weight_gradient(const Correlation& how, const Tensor& x, const Tensor& grad_y,
                          const Tensor& total);
 
-/// Whether those two copy each element of x for each tap of the kernel, to get a matrix product.
+/// Whether those two may copy each element of x for each tap of the kernel, for a matrix product.
 bool copies_windows(DType compute, Device device);
 
 }  // namespace tessera::detail::local
