@@ -2,6 +2,7 @@
 
 #include "tessera/base/detail/format.h"
 #include "tessera/base/detail/hash.h"
+#include "tessera/placements/detail/chunks.h"
 
 namespace tessera {
 
@@ -23,8 +24,7 @@ struct Split::Table {
 namespace {
 
 Runs chunk_of(const Runs& whole, int64_t unit, int64_t parts, int64_t part) {
-  const int64_t size = detail::ceil_div(whole.size() / unit, parts) * unit;
-  return whole.take(Runs::range(part * size, (part + 1) * size));
+  return whole.take({detail::chunk_of_run({0, whole.size()}, unit, parts, part)});
 }
 
 Runs only(const Runs& whole, Run segment) { return intersect(whole, {segment}); }

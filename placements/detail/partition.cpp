@@ -1,5 +1,7 @@
 #include "tessera/placements/detail/partition.h"
 
+#include "tessera/placements/detail/chunks.h"
+
 namespace tessera::detail {
 namespace {
 
@@ -73,11 +75,8 @@ Runs indices_of(const Shape& mesh_shape, const DimFactor& factor, const Coordina
   const auto is_plain = [](const Cut& cut) { return cut.split.kind() == Split::Kind::chunks; };
   if (std::ranges::all_of(factor.cuts, is_plain)) {
     Run run{0, factor.size};
-    for (const Cut& cut : factor.cuts) {
-      const int64_t size = ceil_div(run.size(), mesh_shape[cut.mesh_dim]);
-      const int64_t begin = std::min(run.begin + at[cut.mesh_dim] * size, run.end);
-      run = {begin, std::min(begin + size, run.end)};
-    }
+    for (const Cut& cut : factor.cuts)
+      run = chunk_of_run(run, 1, mesh_shape[cut.mesh_dim], at[cut.mesh_dim]);
     return {run};
   }
   Runs piece = Runs::range(0, factor.size);
