@@ -16,7 +16,7 @@ namespace {
 
 using namespace detail;
 
-constexpr std::string_view kName = "export_safetensors";
+constexpr std::string_view kExportName = "export_safetensors";
 
 /// `x` on a mesh that is the same on all ranks, with the other slices as replicas.
 DTensor across_slices(const DTensor& x) {
@@ -30,12 +30,12 @@ void export_safetensors(const World& world, const std::string& path, const nn::M
   if (world.is_dry_run()) return;
   std::optional<Entries> entries;
   on_every_rank(world, [&] {
-    if (path.empty()) fail("{}: the path is empty", kName);
+    if (path.empty()) fail("{}: the path is empty", kExportName);
     CheckpointState state;
     state.add("", module);
-    entries.emplace(kName, state, Purpose::save);
+    entries.emplace(kExportName, state, Purpose::save);
   });
-  require_same(world, kName, entries->describe());
+  require_same(world, kExportName, entries->describe());
   reduce_and_compare(world, *entries);
 
   // Stand-ins that take no memory let the header be written before any tensor is gathered.
@@ -54,7 +54,7 @@ void export_safetensors(const World& world, const std::string& path, const nn::M
     plan = plan_safetensors(path, outlines);
     if (world.rank() == 0) file.emplace(path).write(plan.prefix.data(), std::ssize(plan.prefix));
   });
-  require_same(world, kName, lines);
+  require_same(world, kExportName, lines);
 
   for (const Tensor* outline : plan.data) {
     const DTensor& x = sources.at(outline);

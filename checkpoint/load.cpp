@@ -19,7 +19,7 @@ namespace {
 
 using namespace detail;
 
-constexpr std::string_view kName = "load_checkpoint";
+constexpr std::string_view kLoadName = "load_checkpoint";
 
 /// Runs `read`, whose failure may mean that the checkpoint in `dir` is damaged.
 void naming_older(const std::string& dir, int64_t save, const std::function<void()>& read) {
@@ -138,12 +138,12 @@ SkippedNames load_checkpoint(const World& world, const std::string& dir,
                              const CheckpointState& state, const PartialLoadOptions& part) {
   if (world.is_dry_run()) {
     // It reads only the index, which has the shapes, the numbers and the strings.
-    Load load(world, dir, Entries(kName, state, Purpose::load), part);
+    Load load(world, dir, Entries(kLoadName, state, Purpose::load), part);
     return load.commit(stage(load.entries, load.index, {}));
   }
   SaveJob::finish_running();
   std::optional<Entries> entries;
-  on_every_rank(world, [&] { entries.emplace(kName, state, Purpose::load); });
+  on_every_rank(world, [&] { entries.emplace(kLoadName, state, Purpose::load); });
   std::optional<Load> checked;
   on_every_rank(world, [&] { checked.emplace(world, dir, std::move(*entries), part); });
   Load& load = *checked;
@@ -152,7 +152,7 @@ SkippedNames load_checkpoint(const World& world, const std::string& dir,
   for (const auto* names : {&load.omitted.names.unused, &load.omitted.names.missing}) {
     for (const std::string& name : *names) lines.push_back(text("'{}' to skip", name));
   }
-  require_same(world, kName, lines);
+  require_same(world, kLoadName, lines);
 
   WantedElements wanted;
   ReadShards read;

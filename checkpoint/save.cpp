@@ -12,13 +12,13 @@ namespace {
 
 using namespace detail;
 
-constexpr std::string_view kName = "save_checkpoint";
+constexpr std::string_view kSaveName = "save_checkpoint";
 
 Entries entries_to_save(const CheckpointState& state, const SaveCheckpointOptions& options) {
   if (options.keep && *options.keep < 1) {
-    fail("{}: keep is {}; a folder keeps 1 checkpoint or more", kName, *options.keep);
+    fail("{}: keep is {}; a folder keeps 1 checkpoint or more", kSaveName, *options.keep);
   }
-  return {kName, state, Purpose::save};
+  return {kSaveName, state, Purpose::save};
 }
 
 }  // namespace
@@ -43,7 +43,7 @@ PendingSave save_checkpoint_async(const World& world, const std::string& dir,
   std::vector<std::string> lines = entries->describe();
   lines.push_back(text("the folder '{}'", dir));
   if (options.keep) lines.push_back(text("keep = {}", *options.keep));
-  require_same(world, kName, lines);
+  require_same(world, kSaveName, lines);
   entries->warn_of_abandoned(world);
   reduce_and_compare(world, *entries);
   PendingSave pending;

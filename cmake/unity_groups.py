@@ -2,8 +2,9 @@
 """Divides sources into groups that can each be compiled as one file, and prints a group a line.
 
 Files reuse the names in their anonymous namespaces. So a file joins a group only if no private name
-of one member occurs in another, and if all open the same namespaces. The search for names relies
-on the project's format, in which a declaration outside a class starts in the first column.
+of one member occurs in another, and if all open the same namespaces. An alias that two files
+declare alike is no clash. The search for names relies on the project's format, in which a
+declaration outside a class starts in the first column.
 """
 
 import functools
@@ -21,16 +22,21 @@ COMMENT_OR_LITERAL = re.compile(
 INCLUDE = re.compile(r'^#include "(?:tessera/)?(.+)"', re.M)
 # The comment after the closing brace has been removed, which leaves its two spaces.
 ANONYMOUS = re.compile(r"^namespace \{$.*?^\}  $", re.M | re.S)
-INTERNAL = re.compile(r"^(?:static|const|constexpr|using \w+ =).*", re.M)
+INTERNAL = re.compile(r"^(?:static|const [^(\n]*[={]|constexpr|using \w+ =).*", re.M)
+MACRO = re.compile(r"^#define (\w+)", re.M)
+CONFIGURES_HEADER = re.compile(r"^#define .*^#include ", re.M | re.S)
+ALIAS = re.compile(r"^(?:using|namespace) (\w+) = (.+);", re.M)
 DECLARATION = re.compile(
     r"^(?!template|static_assert|TEST_|RANKS_TEST|using (?:namespace |enum |\w+::))[a-zA-Z\[].*",
     re.M,
 )
-OPENED = re.compile(r"^using (?:namespace|enum) (?:tessera::)?(?!std::)(.+);", re.M)
+OPENED = re.compile(r"^using namespace (?:tessera::)?(?!std::)(.+);", re.M)
 TYPE = re.compile(r"(?:struct|class|union|concept|enum(?: class)?) (\w+)")
-FUNCTION_OR_VARIABLE = re.compile(r"(?<![\w:])(\w+)(?:\(| =|\{|;|\[)")
-# A member's name cannot be confused with one in a namespace.
-UNQUALIFIED = re.compile(r"(?<![\w.])(?<!->)(?<!std::)[A-Za-z_]\w*")
+FUNCTION_OR_VARIABLE = re.compile(r"(?<![\w:])(?!decltype)(\w+)(?:\(| =|\{|;|\[)")
+# A member's name cannot be confused with one in a namespace. A name in lower case that is not called
+# is that of a local variable, which hides the other, or is declared in this file or its headers.
+MEMBER_OF_CLASS = re.compile(r"(\b[A-Z]\w*)(?:::\w+)+")
+UNQUALIFIED = re.compile(r"(?<![\w.])(?<!->)(?<!std::)(?:k?[A-Z]\w*|[a-z_]\w*(?=[(<]|::))")
 
 
 @dataclass
@@ -39,14 +45,15 @@ class Source:
     private_names: set[str]
     visible_names: set[str]
     namespaces: set[str]
-    defines_macros: bool
+    aliases: set[tuple[str, str]]
+    configures_header: bool
 
     def fits_with(self, other: "Source") -> bool:
+        clashes = self.private_names & other.visible_names | other.private_names & self.visible_names
         return (
             self.namespaces == other.namespaces
-            and not (self.defines_macros or other.defines_macros)
-            and self.private_names.isdisjoint(other.visible_names)
-            and other.private_names.isdisjoint(self.visible_names)
+            and not (self.configures_header or other.configures_header)
+            and clashes <= {name for name, _ in self.aliases & other.aliases}
         )
 
 
@@ -76,16 +83,19 @@ def read_source(path: str) -> Source:
     code = read_code(Path(path))
     private_code = "\n".join(ANONYMOUS.findall(code) + INTERNAL.findall(code))
     in_headers = (declared_names(read_code(header)) for header in included_headers(Path(path)))
+    private_names = declared_names(private_code).union(MACRO.findall(code))
+    used_names = UNQUALIFIED.findall(MEMBER_OF_CLASS.sub(r"\1", code))
     return Source(
         path=path,
-        private_names=declared_names(private_code),
-        visible_names=set(UNQUALIFIED.findall(code)).union(*in_headers),
+        private_names=private_names,
+        visible_names=declared_names(code).union(private_names, used_names, *in_headers),
         namespaces=set(OPENED.findall(code)),
-        defines_macros="\n#define " in f"\n{code}",
+        aliases=set(ALIAS.findall(code)),
+        configures_header=CONFIGURES_HEADER.search(code) is not None,
     )
 
 
-def divide(sources: list[Source]) -> list[list[Source]]:
+def first_fit(sources: list[Source]) -> list[list[Source]]:
     groups: list[list[Source]] = []
     for source in sources:
         for group in groups:
@@ -95,6 +105,12 @@ def divide(sources: list[Source]) -> list[list[Source]]:
         else:
             groups.append([source])
     return groups
+
+
+def divide(sources: list[Source]) -> list[list[Source]]:
+    """The files that fit worst end in small groups. Placed first, they leave fewer groups."""
+    groups = sorted(first_fit(sources), key=len)
+    return first_fit([source for group in groups for source in group])
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ namespace {
 
 using namespace detail;
 
-constexpr std::string_view kName = "attention";
+constexpr std::string_view kAttentionName = "attention";
 constexpr std::array<std::string_view, 6> kMethodNames = {
     "auto", "ring", "all_gather", "ulysses", "ulysses_in_ring", "gather_queries"};
 
@@ -126,7 +126,7 @@ OpShards attention_kernel(const Call& call, const AttentionSettings& settings) {
   const auto [out, lse] = LocalAttention(call, settings).forward(call[0], {call[1], call[2]});
   const Tensor rounded = out.to(call.dtype());
   const DTensor computed = wrap(rounded, call.plan().mesh, call.layout(1));
-  return {shard_in(kName, computed, call.layout()),
+  return {shard_in(kAttentionName, computed, call.layout()),
           (is_half(call.dtype(1)) ? rounded : out).to(call.dtype(1)), lse};
 }
 
@@ -158,13 +158,13 @@ Gradients attention_gradient(const OpBackward& backward, AttentionSettings setti
     if (!backward.needs(i)) continue;
     const DTensor model = backward.like(i);
     if (gradients[i].layout().dims() != model.layout().dims())
-      gradients[i] = laid_out_like(kName, gradients[i], model);
+      gradients[i] = laid_out_like(kAttentionName, gradients[i], model);
   }
   return gradients;
 }
 
 const BuiltIn<AttentionSettings> kAttention(
-    {.name = kName,
+    {.name = kAttentionName,
      .rule = attention_rule,
      .kernel = attention_kernel,
      .gradient = attention_gradient,
@@ -185,7 +185,8 @@ DTensor attention(const DTensor& q, const DTensor& k, const DTensor& v,
                   const AttentionOptions& options) {
   if (!q.defined() || !k.defined() || !v.defined()) fail("attention: q, k or v is undefined");
   check_options(options);
-  check_operands({kName, {q.shape(), k.shape(), v.shape()}, {q.dtype(), k.dtype(), v.dtype()}, {}});
+  check_operands(
+      {kAttentionName, {q.shape(), k.shape(), v.shape()}, {q.dtype(), k.dtype(), v.dtype()}, {}});
   check_masks(q.shape(), k.shape(), options);
   check_changes(q.shape(), k.shape(), options);
   Operands operands = {q, k, v};
@@ -205,10 +206,10 @@ DTensor attention(const DTensor& q, const DTensor& k, const DTensor& v,
   add_extra(Extra::key_mask, options.key_mask);
   DTensor draw;
   if (options.dropout > 0) {
-    check_is_whole(kName, q);
+    check_is_whole(kAttentionName, q);
     DeviceMesh mesh = q.mesh();
-    for (const DTensor* x : operands) mesh = require_common_mesh(kName, mesh, x->mesh());
-    draw = next_draw(kName, like(mesh, grid_of(mesh).scalar_layout));
+    for (const DTensor* x : operands) mesh = require_common_mesh(kAttentionName, mesh, x->mesh());
+    draw = next_draw(kAttentionName, like(mesh, grid_of(mesh).scalar_layout));
     add_extra(Extra::draw, draw);
   }
   return kAttention(

@@ -20,7 +20,7 @@ namespace {
 
 using namespace detail;
 
-constexpr std::string_view kName = "clip_grad_norm_";
+constexpr std::string_view kClippingName = "clip_grad_norm_";
 
 /// The largest magnitude in a shard, or the sum of the magnitudes to the power `ord`.
 Tensor local_term(const Tensor& shard, double ord) {
@@ -121,7 +121,8 @@ double clip_grad_norm_(const std::vector<DTensor>& parameters, double max_norm,
 Tensor clip_grad_norm_async_(const std::vector<DTensor>& parameters, double max_norm,
                              const ClipOptions& options) {
   if (!(max_norm >= 0) || !(options.ord > 0)) {
-    fail("{}: max_norm {} must be 0 or more, and ord {} above 0", kName, max_norm, options.ord);
+    fail("{}: max_norm {} must be 0 or more, and ord {} above 0", kClippingName, max_norm,
+         options.ord);
   }
   if (parameters.empty()) return Tensor::zeros({}, DType::float64);
   reduce_gradients(parameters);
@@ -147,7 +148,7 @@ Tensor clip_grad_norm_async_(const std::vector<DTensor>& parameters, double max_
     const DTensor grad = parameter.grad();
     if (!grad.defined() || !seen.insert(&state_of(parameter)).second) continue;
     grads.push_back(grad);
-    const Tensor shard = shard_in(kName, grad, grad.layout().reduced());
+    const Tensor shard = shard_in(kClippingName, grad, grad.layout().reduced());
     if (kernels(shard) != nullptr && counts_here(grad, several)) counted.push_back(shard);
   }
   const Tensor own = local_total(std::move(counted), options.ord, first.device());
@@ -155,10 +156,10 @@ Tensor clip_grad_norm_async_(const std::vector<DTensor>& parameters, double max_
     fail(
         "{}: rank {} is in no mesh of these parameters, such as {}, and cannot know their norm; "
         "ask is_member() first",
-        kName, first.world().rank(), first);
+        kClippingName, first.world().rank(), first);
   }
 
-  const Scoped<std::string_view> serving(RankContext::current().current_op, kName);
+  const Scoped<std::string_view> serving(RankContext::current().current_op, kClippingName);
   const Communicator group =
       several ? first.world().group({ranks.begin(), ranks.end()}) : first.communicator();
   // Ranks of different meshes may each pass the parameters that they have.

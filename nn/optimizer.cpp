@@ -33,7 +33,7 @@ DTensor widened(std::string_view op, const DTensor& x, const Layout& layout) {
 }
 
 /// Shapes and dtypes, which a checkpoint needs to stay as they are.
-std::string describe(const std::vector<DTensor>& tensors) {
+std::string describe_tensors(const std::vector<DTensor>& tensors) {
   std::vector<std::string> types;
   types.reserve(tensors.size());
   for (const DTensor& x : tensors)
@@ -183,7 +183,7 @@ void Optimizer::step_with_ops(Slot& slot, double lr_factor) {
       fail(
           "{}: the state of a parameter of shape {} was made as {}, and is now {}; keep its shapes "
           "and dtypes, or it could not be loaded",
-          name_, parameter.shape(), describe(slot.moments), describe(state));
+          name_, parameter.shape(), describe_tensors(slot.moments), describe_tensors(state));
     }
     for (size_t i = 0; i < state.size(); ++i) store(slot.moments[i], state[i]);
   };
@@ -204,7 +204,7 @@ void Optimizer::step_with_ops(Slot& slot, double lr_factor) {
   }
   if (!next.defined() || next.shape() != parameter.shape()) {
     fail("{}: update_parameter returned {} for a parameter of shape {}; return its next value",
-         name_, describe({next}), parameter.shape());
+         name_, describe_tensors({next}), parameter.shape());
   }
   keep_state(state);
   store(parameter, next);

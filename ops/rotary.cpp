@@ -12,7 +12,7 @@ namespace {
 
 using namespace detail;
 
-constexpr std::string_view kName = "rotary_embedding";
+constexpr std::string_view kRotaryName = "rotary_embedding";
 
 Rule rotation_rule(const Signature& call) {
   const Shape& shape = call.shapes[0];
@@ -82,7 +82,7 @@ std::pair<DTensor, DTensor> halves(const DTensor& x) {
 }
 
 const BuiltIn<Turning> kRotate({
-    .name = kName,
+    .name = kRotaryName,
     .rule = rotation_rule,
     .kernel = rotation_kernel,
     .gradient =
@@ -111,17 +111,17 @@ const BuiltIn<Turning> kRotate({
 }  // namespace
 
 DTensor rotary_embedding(const DTensor& x, const DTensor& cosines, const DTensor& sines) {
-  const Composition steps(kName);
-  require_floating(kName, x);
+  const Composition steps(kRotaryName);
+  require_floating(kRotaryName, x);
   if (x.ndim() == 0 || x.size(-1) % 2 != 0) {
-    fail("{}: the shape is {}; the last dim must be even", kName, x.shape());
+    fail("{}: the shape is {}; the last dim must be even", kRotaryName, x.shape());
   }
   const Shape half = with_extent(x.shape(), x.ndim() - 1, x.size(-1) / 2);
   for (const DTensor* angles : {&cosines, &sines}) {
-    require_floating(kName, *angles);
-    if (broadcast_shapes(kName, half, angles->shape()) != half) {
+    require_floating(kRotaryName, *angles);
+    if (broadcast_shapes(kRotaryName, half, angles->shape()) != half) {
       fail("{}: cosines and sines must broadcast to {}, half of the last dim, which {} does not",
-           kName, half, angles->shape());
+           kRotaryName, half, angles->shape());
     }
   }
   return kRotate({x, cosines, sines}, {all_dims(x.ndim()), memory_order(state_of(x).shard)});

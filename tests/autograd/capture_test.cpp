@@ -7,7 +7,7 @@ namespace tessera::testing {
 namespace {
 
 using Tensors = std::vector<DTensor>;
-using Values = std::vector<float>;
+using Floats = std::vector<float>;
 
 TEST_CASE("a graph prints its ops, attributes and types, forward and backward") {
   simulate(2, [](World& world) {
@@ -79,7 +79,7 @@ struct Trainee {
 
   Tensor losses(const graph::Function& run) const {
     nn::AdamW optimizer(llama.parameters(), {.lr = 0.02});
-    Values all;
+    Floats all;
     for (int i = 0; i < 4; ++i) {
       all.push_back(run(inputs())[0].item<float>());
       optimizer.step();
@@ -138,8 +138,8 @@ RANKS_TEST("a replay changes inputs in place, checks values and takes second gra
     };
     const graph::Graph captured = graph::capture(step, {zeros({4}, mesh), indices(1)});
     const DTensor state = arange(0., 4., 1., mesh, {Shard(0)});
-    CHECK_EQ(captured({state, indices(2)})[0].to_vector<float>(), Values{22, 70});
-    CHECK_EQ(state.to_vector<float>(), Values{10, 2, 3, 4});
+    CHECK_EQ(captured({state, indices(2)})[0].to_vector<float>(), Floats{22, 70});
+    CHECK_EQ(state.to_vector<float>(), Floats{10, 2, 3, 4});
     CHECK_ERROR(captured({state, zeros({2}, mesh, {}, {.dtype = DType::int64})}), "divisor is 0");
     CHECK_ERROR(captured({state}), "2 inputs, not 1");
     CHECK_ERROR(captured({zeros({5}, mesh), indices(1)}), "input 0", "[5]", "[4]");

@@ -7,8 +7,7 @@
 
 #include "tests/support/testing.h"
 
-using namespace tessera;
-
+namespace tessera::testing {
 namespace {
 
 int threads_with(const char* limit) {
@@ -19,8 +18,6 @@ int threads_with(const char* limit) {
   found != nullptr ? setenv("OMP_NUM_THREADS", before.c_str(), 1) : unsetenv("OMP_NUM_THREADS");
   return threads;
 }
-
-}  // namespace
 
 TEST_CASE("OMP_NUM_THREADS lowers a rank's threads, and never raises them") {
   CHECK_EQ(threads_with("1"), 1);
@@ -37,3 +34,6 @@ TEST_CASE("OpenMP's binding of the first thread takes no core away" * doctest::s
   REQUIRE_EQ(sched_getaffinity(getppid(), sizeof inherited, &inherited), 0);
   CHECK_EQ(available_cores(), CPU_COUNT(&inherited));
 }
+
+}  // namespace
+}  // namespace tessera::testing

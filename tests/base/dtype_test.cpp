@@ -2,7 +2,8 @@
 
 #include "tests/support/testing.h"
 
-using namespace tessera;
+namespace tessera::testing {
+namespace {
 
 TEST_CASE("dtypes keep the numbers that files store, and their traits") {
   const std::string names[] = {"bool",    "uint8",    "int32",   "int64",
@@ -43,3 +44,6 @@ TEST_CASE("promotion is that of PyTorch for all pairs") {
     }
   }
 }
+
+}  // namespace
+}  // namespace tessera::testing

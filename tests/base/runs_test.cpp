@@ -5,9 +5,7 @@
 #include "tests/support/drawn_layout.h"
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::testing;
-
+namespace tessera::testing {
 namespace {
 
 Indices draw_set(Dice& dice) {
@@ -19,8 +17,6 @@ Indices draw_set(Dice& dice) {
   }
   return set;
 }
-
-}  // namespace
 
 TEST_CASE("runs that touch are joined and empty ones dropped") {
   const Runs runs = {{0, 2}, {2, 3}, {5, 5}, {6, 9}};
@@ -56,3 +52,6 @@ TEST_CASE("intersect, positions_of and take agree with plain lists") {
     REQUIRE(to_runs(a).take(to_runs(b)) == to_runs(taken));
   }
 }
+
+}  // namespace
+}  // namespace tessera::testing

@@ -2,7 +2,10 @@
 
 #include "tests/support/testing.h"
 
-using namespace tessera::detail;
+namespace tessera::testing {
+namespace {
+
+using namespace detail;
 
 TEST_CASE("a character of each length is read back, and each start of it is incomplete") {
   using enum Utf8Character::State;
@@ -30,3 +33,6 @@ TEST_CASE("both sets of control characters become spaces") {
   CHECK(replace_control_characters("a\x1b\x7f\xC2\x9B\né\xFF") == "a    é�");
   CHECK(replace_control_characters("a\t\n", U"\n") == "a \n");
 }
+
+}  // namespace
+}  // namespace tessera::testing

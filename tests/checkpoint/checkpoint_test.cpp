@@ -9,10 +9,8 @@
 #include "tests/support/drawn_layout.h"
 #include "tests/support/tiny_model.h"
 
-namespace tessera {
+namespace tessera::testing {
 namespace {
-
-using namespace testing;
 
 /// Some of the ranks in any order, or a slice of such a mesh.
 DeviceMesh draw_mesh(Dice& dice, const World& world) {
@@ -406,4 +404,4 @@ RANKS_TEST("an export holds each weight whole, and a tied one under its first na
 }
 
 }  // namespace
-}  // namespace tessera
+}  // namespace tessera::testing

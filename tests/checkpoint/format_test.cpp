@@ -4,10 +4,8 @@
 #include "tests/checkpoint/support.h"
 #include "tests/support/drawn_layout.h"
 
-namespace tessera {
+namespace tessera::testing {
 namespace {
-
-using namespace testing;
 
 /// Loads a sample that the tests keep. That of version 2 has more layouts, and an older checkpoint.
 void check_sample(const World& world, const std::string& dir, int version, int64_t saved_step) {
@@ -93,4 +91,4 @@ TEST_CASE("the check of coverage agrees with counting each element") {
 }
 
 }  // namespace
-}  // namespace tessera
+}  // namespace tessera::testing

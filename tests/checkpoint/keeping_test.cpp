@@ -4,10 +4,9 @@
 
 #include "tests/checkpoint/support.h"
 
-namespace tessera {
+namespace tessera::testing {
 namespace {
 
-using namespace testing;
 namespace fs = std::filesystem;
 using Steps = std::vector<int64_t>;
 
@@ -151,4 +150,4 @@ TEST_CASE("a save that a kill has left unfinished takes no checkpoint's place") 
 }
 
 }  // namespace
-}  // namespace tessera
+}  // namespace tessera::testing

@@ -7,10 +7,9 @@
 
 #include "tests/checkpoint/support.h"
 
-namespace tessera {
+namespace tessera::testing {
 namespace {
 
-using namespace testing;
 using Names = std::vector<std::string>;
 
 /// Placed, but without values.
@@ -157,8 +156,8 @@ RANKS_TEST("a partial load refuses what its options do not cover, and changes no
 
 /// Trains up to step `last`, with the body frozen after step 2, and returns the head. It resumes
 /// from step `first` in `dir` unless that is 0, and saves there at the end.
-std::vector<float> train(const World& world, const std::string& dir, int first, int last,
-                         bool lists_frozen) {
+std::vector<float> train_steps(const World& world, const std::string& dir, int first, int last,
+                               bool lists_frozen) {
   const DeviceMesh mesh(world, {-1});
   const Net net(mesh, 2, 0.5);
   nn::initialize(net, mesh);
@@ -183,12 +182,12 @@ std::vector<float> train(const World& world, const std::string& dir, int first, 
 RANKS_TEST("a layer that was frozen mid-run resumes, whether the optimizer lists it or not") {
   on_ranks({1, 2}, [](World& world) {
     const SharedFolder folder(world);
-    const std::vector<float> unbroken = train(world, folder.path, 0, 7, true);
+    const std::vector<float> unbroken = train_steps(world, folder.path, 0, 7, true);
     for (const bool second : {false, true}) {
       for (const bool third : {false, true}) {
-        train(world, folder.path, 0, 3, true);
-        train(world, folder.path, 3, 5, second);
-        CHECK(train(world, folder.path, 5, 7, third) == unbroken);
+        train_steps(world, folder.path, 0, 3, true);
+        train_steps(world, folder.path, 3, 5, second);
+        CHECK(train_steps(world, folder.path, 5, 7, third) == unbroken);
       }
     }
   });
@@ -217,4 +216,4 @@ TEST_CASE("only a frozen parameter may lack its moments, which then start anew")
 }
 
 }  // namespace
-}  // namespace tessera
+}  // namespace tessera::testing

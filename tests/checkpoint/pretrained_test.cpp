@@ -4,10 +4,9 @@
 #include "tests/support/testing.h"
 #include "tests/support/tiny_model.h"
 
-namespace tessera {
+namespace tessera::testing {
 namespace {
 
-using namespace testing;
 using Weights = std::map<std::string, Tensor>;
 
 Weights tiny_weights() {
@@ -98,4 +97,4 @@ TEST_CASE("load_pretrained refuses two different tensors for one tied weight") {
 }
 
 }  // namespace
-}  // namespace tessera
+}  // namespace tessera::testing

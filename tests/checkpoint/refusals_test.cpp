@@ -13,10 +13,9 @@
 #include "tests/checkpoint/support.h"
 #include "tests/support/tiny_model.h"
 
-namespace tessera {
+namespace tessera::testing {
 namespace {
 
-using namespace testing;
 namespace fs = std::filesystem;
 using Json = nlohmann::json;
 using Words = std::initializer_list<std::string_view>;
@@ -339,4 +338,4 @@ RANKS_TEST("a full disk on one rank fails the save on all, and leaves the previo
 }
 
 }  // namespace
-}  // namespace tessera
+}  // namespace tessera::testing

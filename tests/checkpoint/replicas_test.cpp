@@ -7,10 +7,8 @@
 
 #include "tests/checkpoint/support.h"
 
-namespace tessera {
+namespace tessera::testing {
 namespace {
-
-using namespace testing;
 
 struct Holder : nn::Module {
   explicit Holder(const DTensor& value) : weight(value.shape(), {}) {
@@ -133,4 +131,4 @@ RANKS_TEST("a pending moment of an optimizer is saved and loaded by its value") 
 }
 
 }  // namespace
-}  // namespace tessera
+}  // namespace tessera::testing

@@ -5,12 +5,11 @@
 #include "tests/support/files.h"
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::testing;
+namespace tessera::testing {
+namespace {
+
 using namespace std::string_literals;
 namespace fs = std::filesystem;
-
-namespace {
 
 std::string file_bytes(const std::string& header, const std::string& data) {
   std::string length;
@@ -38,8 +37,6 @@ SafetensorsReader open_index(const TemporaryFolder& folder, const std::string& p
   write_file(folder / "model.safetensors.index.json", R"({"weight_map":{)" + places + "}}");
   return SafetensorsReader::open(folder.path());
 }
-
-}  // namespace
 
 TEST_CASE("safetensors data is little-endian, row-major and in any order") {
   const SafetensorsReader reader =
@@ -206,3 +203,6 @@ TEST_CASE("complex64 is saved as C64, and complex128, which the format lacks, is
   CHECK_ERROR(save_safetensors(folder / "f", {{"z", z.to(DType::complex128)}}), "'z'",
               "view_as_real");
 }
+
+}  // namespace
+}  // namespace tessera::testing

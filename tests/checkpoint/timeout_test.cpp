@@ -6,10 +6,8 @@
 
 #include "tests/checkpoint/support.h"
 
-namespace tessera {
+namespace tessera::testing {
 namespace {
-
-using namespace testing;
 
 /// A save lets go of its data before it reports that it has written. This data holds the writer up
 /// there, as a stuck disk would, until the save's folder has been cleared away.
@@ -78,4 +76,4 @@ TEST_CASE("a save gives up on a rank that does not finish writing, and keeps the
 }
 
 }  // namespace
-}  // namespace tessera
+}  // namespace tessera::testing

@@ -8,10 +8,8 @@
 
 #include "tests/checkpoint/support.h"
 
-namespace tessera {
+namespace tessera::testing {
 namespace {
-
-using namespace testing;
 
 /// What `program` prints on the standard error, on two ranks and with a folder to save in.
 std::string warnings_of(const std::function<void(World&, const std::string&)>& program) {
@@ -155,4 +153,4 @@ TEST_CASE("a load warns of a tensor that the program cannot see") {
 }
 
 }  // namespace
-}  // namespace tessera
+}  // namespace tessera::testing

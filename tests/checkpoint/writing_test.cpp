@@ -11,10 +11,9 @@
 #include "tests/support/files.h"
 #include "tests/support/testing.h"
 
-namespace tessera {
+namespace tessera::testing {
 namespace {
 
-using namespace testing;
 namespace fs = std::filesystem;
 
 int64_t count_in(const fs::path& folder) {
@@ -84,4 +83,4 @@ TEST_CASE("a staged folder changes only on its commit, and only the names that i
 }
 
 }  // namespace
-}  // namespace tessera
+}  // namespace tessera::testing

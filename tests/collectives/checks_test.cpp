@@ -4,8 +4,8 @@
 
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::testing;
+namespace tessera::testing {
+namespace {
 
 TEST_CASE("the finite check names the rank that holds the value, in every way of passing one") {
   using Call = std::function<Work(const Communicator&, const Tensor&)>;
@@ -86,3 +86,6 @@ RANKS_TEST("the replica check sees a rank's own scalar and its own learning rate
     CHECK_ERROR(optimizer.step(), "SGD: ", "apart on rank 1");
   });
 }
+
+}  // namespace
+}  // namespace tessera::testing

@@ -6,9 +6,7 @@
 #include "tests/support/dice.h"
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::testing;
-
+namespace tessera::testing {
 namespace {
 
 using Rows = Communicator::Rows;
@@ -106,8 +104,6 @@ void for_trials(const std::function<void(const Trial&, Dice&)>& body) {
     }
   });
 }
-
-}  // namespace
 
 RANKS_TEST("all_reduce gives every member the reduction") {
   for_trials([](const Trial& t, Dice& dice) {
@@ -223,3 +219,6 @@ RANKS_TEST("many collectives may be under way, and be waited for in any order") 
     }
   });
 }
+
+}  // namespace
+}  // namespace tessera::testing

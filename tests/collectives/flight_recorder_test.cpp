@@ -9,9 +9,7 @@
 #include "tests/support/files.h"
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::testing;
-
+namespace tessera::testing {
 namespace {
 
 using detail::flight::Ending;
@@ -45,8 +43,6 @@ void write_record(const TemporaryFolder& folder, int rank, bool waits, Ending en
 }
 
 const std::filesystem::path kVersion1 = source_path("tests/collectives/data/version-1");
-
-}  // namespace
 
 RANKS_TEST(
     "the flight recorder holds each collective's group, number, sizes, op, state and times") {
@@ -271,3 +267,6 @@ TEST_CASE("bad folders and files are refused by name") {
       simulate(1, [&](World& world) { world.flight_recorder().dump(folder / "rank-0.flight"); }),
       "dump: cannot write");
 }
+
+}  // namespace
+}  // namespace tessera::testing

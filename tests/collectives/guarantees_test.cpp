@@ -8,9 +8,7 @@
 #include "tests/support/testing.h"
 #include "tests/support/traffic.h"
 
-using namespace tessera;
-using namespace tessera::testing;
-
+namespace tessera::testing {
 namespace {
 
 /// Values of many magnitudes, whose sum depends on the order of the terms.
@@ -21,8 +19,6 @@ Tensor ragged_values(int rank, int64_t count, DType dtype) {
   }
   return Tensor::from(values).to(dtype);
 }
-
-}  // namespace
 
 RANKS_TEST("a broadcast in the group [3, 2] counts its root in that order") {
   on_ranks({4, 6}, [](World& world) {
@@ -218,3 +214,6 @@ RANKS_TEST("a flood of messages arrives in order, and unread ones do not hold up
     for (Work& send : sends) send.wait();
   });
 }
+
+}  // namespace
+}  // namespace tessera::testing

@@ -7,9 +7,7 @@
 
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::testing;
-
+namespace tessera::testing {
 namespace {
 
 constexpr int64_t kMost = 1 << 20;
@@ -80,8 +78,6 @@ class Load {
   std::vector<std::pair<Work, Tensor>> started_;
 };
 
-}  // namespace
-
 RANKS_TEST("large collectives end and are right, however many are under way") {
   on_ranks({2, 4, 9}, [](World& world) {
     Load load(world.communicator());
@@ -96,3 +92,6 @@ RANKS_TEST("large collectives end and are right, however many are under way") {
     }
   });
 }
+
+}  // namespace
+}  // namespace tessera::testing

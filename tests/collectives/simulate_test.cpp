@@ -8,9 +8,7 @@
 
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::testing;
-
+namespace tessera::testing {
 namespace {
 
 constexpr Schedule kSchedules[] = {Schedule::sequential, Schedule::seeded, Schedule::parallel};
@@ -41,8 +39,6 @@ void check_disagreement(const std::function<Work(const Communicator&)>& first,
     }
   }
 }
-
-}  // namespace
 
 TEST_CASE("the three schedules give the same bits") {
   const auto program = [](World& world) {
@@ -220,3 +216,6 @@ TEST_CASE("the simulator holds 1,024 ranks" *
   });
   CHECK(right == std::vector<bool>(1024, true));
 }
+
+}  // namespace
+}  // namespace tessera::testing

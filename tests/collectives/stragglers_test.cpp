@@ -7,10 +7,9 @@
 #include "tests/support/files.h"
 #include "tests/support/testing.h"
 
-namespace tessera {
+namespace tessera::testing {
 namespace {
 
-using namespace testing;
 using detail::CollectiveKind;
 namespace flight = detail::flight;
 
@@ -113,4 +112,4 @@ TEST_CASE("a rank that comes only after another has begun to wait is found in a 
 }
 
 }  // namespace
-}  // namespace tessera
+}  // namespace tessera::testing

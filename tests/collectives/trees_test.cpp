@@ -9,9 +9,7 @@
 #include "tests/support/dice.h"
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::testing;
-
+namespace tessera::testing {
 namespace {
 
 using detail::count_messages;
@@ -82,8 +80,6 @@ Tensor order_dependent(int member, int64_t count, DType dtype) {
   return cycling(count, dtype,
                  [&](int i) { return std::sin(i * 7 + member) * std::pow(4, (i + member) % 6); });
 }
-
-}  // namespace
 
 TEST_CASE("collectives of any size are right on any hosts, in any order of members") {
   for (int seed = 0; seed < seed_count(runs_briefly() ? 3 : 24); ++seed) {
@@ -262,3 +258,6 @@ TEST_CASE("a member that chooses another algorithm, or none, is named wherever i
     CHECK_ERROR(differs(1, 7, false), name + " never arrived at all_reduce");
   }
 }
+
+}  // namespace
+}  // namespace tessera::testing

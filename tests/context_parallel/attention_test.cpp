@@ -5,9 +5,7 @@
 #include "tests/support/drawn_layout.h"
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::testing;
-
+namespace tessera::testing {
 namespace {
 
 using enum AttentionMethod;
@@ -162,8 +160,6 @@ void check_drawn_cases(World& world, int count, int longest) {
   }
 }
 
-}  // namespace
-
 RANKS_TEST("attention equals the naive one for every method, mask and layout, with gradients") {
   on_ranks({1, 2, 3, 4, 6, 8}, [](World& world) { check_drawn_cases(world, 100, 16); });
 }
@@ -260,3 +256,6 @@ TEST_CASE("attention refuses bad input with the values") {
     CHECK_ERROR(parse_attention_method("rings"), "rings", "ulysses");
   });
 }
+
+}  // namespace
+}  // namespace tessera::testing

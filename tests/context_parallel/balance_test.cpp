@@ -5,9 +5,7 @@
 #include "tests/support/dice.h"
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::testing;
-
+namespace tessera::testing {
 namespace {
 
 /// The busiest of 8 parts over their mean.
@@ -22,8 +20,6 @@ double imbalance(const Split& split, const std::vector<int64_t>& work) {
   return 8 * static_cast<double>(busiest) /
          static_cast<double>(std::accumulate(work.begin(), work.end(), int64_t{0}));
 }
-
-}  // namespace
 
 TEST_CASE("visible keys are counted within each document and window") {
   CHECK(visible_keys({3, 0, 2}) == std::vector<int64_t>{1, 2, 3, 1, 2});
@@ -86,3 +82,6 @@ RANKS_TEST("a batch is placed in one layout, with positions counted in each docu
     CHECK_ERROR(zigzag_by_document({3, -2}, 2), "-2");
   });
 }
+
+}  // namespace
+}  // namespace tessera::testing

@@ -4,10 +4,10 @@
 
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using enum AttentionMethod;
-
+namespace tessera::testing {
 namespace {
+
+using enum AttentionMethod;
 
 /// The bytes of one key and its value in these tests.
 constexpr int64_t kKeyBytes = int64_t{2} * 8 * 4;
@@ -37,8 +37,6 @@ std::vector<std::string> collectives_of(const DTensor& q, const DTensor& k,
 
 using Names = std::vector<std::string>;
 using Counts = std::vector<int64_t>;
-
-}  // namespace
 
 TEST_CASE("the ring sends a rank only the keys that it sees") {
   using Mesh = const DeviceMesh&;
@@ -126,3 +124,6 @@ TEST_CASE("in a ring a rank's peak memory follows its own share") {
   };
   CHECK(peak(32) == peak(8));
 }
+
+}  // namespace
+}  // namespace tessera::testing

@@ -3,8 +3,8 @@
 #include "tests/support/testing.h"
 #include "tests/support/traffic.h"
 
-using namespace tessera;
-using namespace tessera::testing;
+namespace tessera::testing {
+namespace {
 
 RANKS_TEST("a tensor that is spread and gathered again is unchanged") {
   on_ranks({4}, [](World& world) {
@@ -71,3 +71,6 @@ RANKS_TEST("shards_of shows every shard on every rank, by position in the mesh")
     CHECK(shards_of(distribute_tensor(iota({}), mesh, {Replicate()})).reconcile().item<int>() == 0);
   });
 }
+
+}  // namespace
+}  // namespace tessera::testing

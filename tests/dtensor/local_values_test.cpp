@@ -5,8 +5,8 @@
 #include "tests/support/testing.h"
 #include "tests/support/traffic.h"
 
-using namespace tessera;
-using namespace tessera::testing;
+namespace tessera::testing {
+namespace {
 
 using Ints = std::vector<int>;
 
@@ -119,3 +119,6 @@ RANKS_TEST("a rank outside the mesh knows the shape, holds nothing and passes th
     CHECK_ERROR(x.to_vector<float>(), "rank 0 is not in", "is_member()");
   });
 }
+
+}  // namespace
+}  // namespace tessera::testing

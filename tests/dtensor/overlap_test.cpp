@@ -6,9 +6,7 @@
 #include "tests/support/testing.h"
 #include "tests/support/traffic.h"
 
-using namespace tessera;
-using namespace tessera::testing;
-
+namespace tessera::testing {
 namespace {
 
 DTensor terms_of(const Tensor& whole, const DeviceMesh& mesh) {
@@ -29,8 +27,6 @@ struct OpsBehindAllReduces final : detail::EventSink {
   std::map<uint64_t, int> started;
   std::vector<int> hidden;
 };
-
-}  // namespace
 
 RANKS_TEST("all collectives of an asynchronous plan run without a wait") {
   on_ranks({4, 6}, [](World& world) {
@@ -96,3 +92,6 @@ RANKS_TEST("under hybrid sharding, backward goes on during the all-reduce among 
     for (int i = 0; i < 3; ++i) CHECK(hidden[i] > 0);
   });
 }
+
+}  // namespace
+}  // namespace tessera::testing

@@ -11,7 +11,7 @@ namespace tessera::testing {
 namespace {
 
 using Names = std::vector<std::string>;
-using Values = std::vector<float>;
+using Floats = std::vector<float>;
 
 /// A pending sum of [1, -2], whose terms are large and cancel.
 DTensor cancelling(const DeviceMesh& mesh) {
@@ -47,10 +47,10 @@ RANKS_TEST("huge factors, small addends and infinities meet a pending sum as on 
     const DeviceMesh mesh(world, {-1});
     const DTensor keep = index_select(ones({4}, mesh, {Shard(0)}), 0, arange(4, mesh));
     const DTensor masked = arange(0.5, 4., 1., mesh) + (1 - keep) * -1e9;
-    CHECK_EQ(masked.to_vector<float>(), Values{0.5, 1.5, 2.5, 3.5});
-    CHECK_EQ((cancelling(mesh) * 1e38).to_vector<float>(), Values{1e38F, -2e38F});
-    CHECK_EQ((cancelling(mesh) + 0x1p-20).to_vector<float>(), Values{1 + 0x1p-20F, 0x1p-20F - 2});
-    const Values infinities = {INFINITY, -INFINITY};
+    CHECK_EQ(masked.to_vector<float>(), Floats{0.5, 1.5, 2.5, 3.5});
+    CHECK_EQ((cancelling(mesh) * 1e38).to_vector<float>(), Floats{1e38F, -2e38F});
+    CHECK_EQ((cancelling(mesh) + 0x1p-20).to_vector<float>(), Floats{1 + 0x1p-20F, 0x1p-20F - 2});
+    const Floats infinities = {INFINITY, -INFINITY};
     CHECK_EQ((cancelling(mesh) * full({2}, INFINITY, mesh)).to_vector<float>(), infinities);
     CHECK_EQ((cancelling(mesh) / zeros({2}, mesh)).to_vector<float>(), infinities);
   });
@@ -90,16 +90,16 @@ RANKS_TEST("einsum multiplies before it sums a cut label, and so moves nothing")
     Traffic traffic;
     const DTensor y = einsum("i,j->j", {a, b});
     CHECK_EQ(traffic.names, Names());
-    CHECK_EQ(y.to_vector<float>(), Values{12, INFINITY});
+    CHECK_EQ(y.to_vector<float>(), Floats{12, INFINITY});
     backward(sum(einsum("i,j->j", {a, narrow(b, 0, 0, 1)})));
-    CHECK_EQ(a.grad().to_vector<float>(), Values{2, 2, 2});
+    CHECK_EQ(a.grad().to_vector<float>(), Floats{2, 2, 2});
   });
 }
 
 RANKS_TEST("an in-place op leaves its target's placements as they are") {
   struct Change {
     void (*run)(DTensor& x, const DTensor& other);
-    Values wanted;
+    Floats wanted;
   };
   const Change changes[] = {
       {[](DTensor& x, const DTensor& y) { x += y; }, {4, 1}},
@@ -134,14 +134,14 @@ RANKS_TEST("a reduction is paid for once, whatever uses it, until the tensor cha
     DTensor p = cancelling(mesh);
     Traffic traffic;
     sin(p);
-    CHECK_EQ(abs(flip(unsqueeze(p, 0), 1)).to_vector<float>(), Values{2, 1});
+    CHECK_EQ(abs(flip(unsqueeze(p, 0), 1)).to_vector<float>(), Floats{2, 1});
     CHECK_EQ((p * ones({2}, mesh, {Shard(0)})).local().numel(), world.rank() < 2 ? 1 : 0);
     p += 1;
     p *= 2;
-    CHECK_EQ(p.to_vector<float>(), Values{4, -2});
+    CHECK_EQ(p.to_vector<float>(), Floats{4, -2});
     CHECK_EQ(traffic.names, Names{"all_reduce"});
     p += cancelling(mesh);
-    CHECK_EQ(p.to_vector<float>(), Values{5, -4});
+    CHECK_EQ(p.to_vector<float>(), Floats{5, -4});
   });
 }
 
@@ -175,7 +175,7 @@ RANKS_TEST(
     p.to_vector<float>();
     CHECK(is_pending(p * 2));
     Traffic traffic;
-    CHECK_EQ(abs(p * 2 + 1).to_vector<float>(), Values{3, 3});
+    CHECK_EQ(abs(p * 2 + 1).to_vector<float>(), Floats{3, 3});
     CHECK_EQ(traffic.names, Names());
     CHECK(is_pending(r += cancelling(mesh)));
   });
@@ -189,14 +189,14 @@ RANKS_TEST("a user's rule keeps the permissions that it declares") {
                             return rule.operand(term).result(term, call.dtypes[0]).linear_in({0});
                           },
                           [](const Call& call, const Attributes&) {
-                            Values values = call[0].to_vector<float>();
+                            Floats values = call[0].to_vector<float>();
                             for (float& value : values) value *= 3;
                             return std::vector{Tensor::from(values)};
                           }});
   on_ranks({2}, [&](World& world) {
     const DTensor y = tripled({cancelling(DeviceMesh(world, {2}))});
     CHECK(is_pending(y));
-    CHECK_EQ(y.to_vector<float>(), Values{3, -6});
+    CHECK_EQ(y.to_vector<float>(), Floats{3, -6});
   });
 }
 
@@ -216,7 +216,7 @@ RANKS_TEST("optimizers, clipping and gathering take parameters and gradients tha
     // The weights are [2, -1], and the gradient [3, 0].
     CHECK_EQ(nn::clip_grad_norm_({w}, 10), 3);
     sgd.step();
-    CHECK_EQ(w.to_vector<float>(), Values{-3, 0});
+    CHECK_EQ(w.to_vector<float>(), Floats{-3, 0});
 
     const DeviceMesh grid(world, {{"dp", 1}, {"tp", -1}});
     const DTensor pending = full({2}, 2., grid, {Replicate(), Partial()}).requires_grad();
@@ -238,7 +238,7 @@ RANKS_TEST("optimizers, clipping and gathering take parameters and gradients tha
       stored += cancelling(mesh["tp"]).redistribute(mesh, {Shard(0), Partial()});
     }
     REQUIRE(is_pending(stored));
-    CHECK_EQ(norm.weight.value().to_vector<float>(), Values{2, -1});
+    CHECK_EQ(norm.weight.value().to_vector<float>(), Floats{2, -1});
   });
 }
 
@@ -251,7 +251,7 @@ RANKS_TEST("what is computed from a pending sum that was read needs no reduction
     const DTensor y = to(cat({-p, unsqueeze(mean(p + p), 0)}), DType::float64);
     CHECK(is_pending(y));
     const StrictMode strict;
-    CHECK_EQ(abs(y).to_vector<float>(), Values{0.25, 0.5, 0.25});
+    CHECK_EQ(abs(y).to_vector<float>(), Floats{0.25, 0.5, 0.25});
     CHECK_EQ(traffic.names, Names());
   });
 }
@@ -285,7 +285,7 @@ RANKS_TEST("a recomputation has the mode of the first run, and leaves out the la
     const DTensor z = sum(recompute(product, {w}));
     const StrictMode strict;
     backward(z);
-    CHECK_EQ(w.grad().to_vector<float>(), Values(16, 6));
+    CHECK_EQ(w.grad().to_vector<float>(), Floats(16, 6));
   });
 }
 

@@ -11,9 +11,7 @@
 #include "tests/support/testing.h"
 #include "tests/support/traffic.h"
 
-using namespace tessera;
-using namespace tessera::testing;
-
+namespace tessera::testing {
 namespace {
 
 DeviceMesh draw_root(Dice& dice, const World& world) {
@@ -167,8 +165,6 @@ void for_seeds(int usual, const std::function<void(World&, Dice&)>& check) {
   });
 }
 
-}  // namespace
-
 RANKS_TEST("any layout turns into any other, and each rank receives exactly what it lacks") {
   for_seeds(80, [](World& world, Dice& dice) {
     const DeviceMesh mesh = draw_view(dice, draw_root(dice, world));
@@ -221,3 +217,6 @@ RANKS_TEST("from_local learns the global shape from the pieces of any layout") {
     REQUIRE(distance(x.full_tensor().local(), iota(shape)) < 1e-9);
   });
 }
+
+}  // namespace
+}  // namespace tessera::testing

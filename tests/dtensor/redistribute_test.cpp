@@ -6,9 +6,7 @@
 #include "tests/support/testing.h"
 #include "tests/support/traffic.h"
 
-using namespace tessera;
-using namespace tessera::testing;
-
+namespace tessera::testing {
 namespace {
 
 using Ints = std::vector<int>;
@@ -21,8 +19,6 @@ DTensor filled(const Shape& shape, const DeviceMesh& mesh, const Placements& pla
   const Shape own = Layout(shape, mesh.shape(), placements).local_shape(mesh.coordinate());
   return from_local(Tensor::full(own, 1), mesh, placements, {.shape = shape});
 }
-
-}  // namespace
 
 RANKS_TEST("five elements on a 2x2 mesh keep their nested shards after the mesh was flattened") {
   on_ranks({4}, [](World& world) {
@@ -193,3 +189,6 @@ TEST_CASE("a target that does not fit the tensor is refused") {
     CHECK_ERROR(DTensor().redistribute({Shard(0)}), "undefined");
   });
 }
+
+}  // namespace
+}  // namespace tessera::testing

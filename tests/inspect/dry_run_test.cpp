@@ -5,11 +5,10 @@
 #include "tests/support/files.h"
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::models;
-using namespace tessera::testing;
-
+namespace tessera::testing {
 namespace {
+
+using namespace models;
 
 /// One rank's collectives, each as a line, and its peak.
 struct Seen {
@@ -67,8 +66,6 @@ Hardware simple_hardware() {
           .within_host = {0, 1e6},
           .between_hosts = {0, 1e3}};
 }
-
-}  // namespace
 
 TEST_CASE("a dry run has a simulated run's collectives exactly, and its peak within 5%") {
   for (const Job& job : {Job{"dp=3", 3}, Job{"tp=4", 4}, Job{"fsdp=2,cp=2,tp=2", 8},
@@ -308,3 +305,6 @@ TEST_CASE("a hardware file gives all figures, or changes a preset") {
   CHECK_ERROR(load(R"({"version": 1, "memory_bytes": 1, "memory_bytes": 2})"), "stands twice");
   CHECK_ERROR(load(std::string(100000, ' ')), "at most");
 }
+
+}  // namespace
+}  // namespace tessera::testing

@@ -4,9 +4,7 @@
 
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::testing;
-
+namespace tessera::testing {
 namespace {
 
 /// The candidates and prices of a product whose operands must move, and of a plain pass.
@@ -26,8 +24,6 @@ std::string simulated_choices(const std::function<void(World&)>& prepare) {
   });
   return text;
 }
-
-}  // namespace
 
 TEST_CASE("the cpu preset gives the default prices") {
   const CostModel preset = cost_model_of(load_hardware("cpu"));
@@ -89,3 +85,6 @@ RANKS_TEST("hardware that differs between ranks is refused") {
                 "set_hardware", "a100", "h100");
   });
 }
+
+}  // namespace
+}  // namespace tessera::testing

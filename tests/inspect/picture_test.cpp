@@ -5,16 +5,12 @@
 #include "tests/support/files.h"
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::testing;
-
+namespace tessera::testing {
 namespace {
 
 bool has(const std::string& picture, const std::string& part) {
   return picture.find(part) != std::string::npos;
 }
-
-}  // namespace
 
 TEST_CASE("a picture shows uneven and empty shards") {
   CHECK(draw(Layout({5}, {4}, {Shard(0)})) ==
@@ -68,3 +64,6 @@ TEST_CASE("a strip names all its ranks where there is room") {
   CHECK(has(picture, " 0, 1, 2, 6, 7, 8 "));
   CHECK(has(picture, " 3, 4, 5, 9, 10, 11 "));
 }
+
+}  // namespace
+}  // namespace tessera::testing

@@ -7,9 +7,7 @@
 #include "tests/support/files.h"
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::testing;
-
+namespace tessera::testing {
 namespace {
 
 struct Mlp : nn::Layer {
@@ -36,8 +34,6 @@ struct Model : nn::Module {
 
   nn::ModuleList<Mlp> layers;
 };
-
-}  // namespace
 
 RANKS_TEST("a trace has each op with its module, its redistributions and their bytes") {
   on_ranks({2}, [](World& world) {
@@ -115,3 +111,6 @@ RANKS_TEST("a Chrome trace has a track for each rank, and users' text stays text
     CHECK(phases["X"] == 3 * (trace.ops().size() + collectives));
   });
 }
+
+}  // namespace
+}  // namespace tessera::testing

@@ -2,8 +2,8 @@
 
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::testing;
+namespace tessera::testing {
+namespace {
 
 TEST_CASE("every dtype goes through DLPack without a copy, with the standard's codes") {
   const std::tuple<DType, int, int> types[] = {
@@ -84,3 +84,6 @@ TEST_CASE("a versioned export is read-only, and another major version is release
   CHECK_ERROR(from_dlpack(&without_deleter), "version 77");
 }
 #endif
+
+}  // namespace
+}  // namespace tessera::testing

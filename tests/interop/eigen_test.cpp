@@ -2,8 +2,8 @@
 
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::testing;
+namespace tessera::testing {
+namespace {
 
 TEST_CASE("a view for Eigen shares the data, and is a snapshot") {
   Tensor x = iota({3, 4});
@@ -57,3 +57,6 @@ TEST_CASE("a tensor takes over or views Eigen's memory, in either order of stora
   CHECK(owner.data<double>() == memory);
   CHECK(identical(owner, iota({2, 3}, DType::float64)));
 }
+
+}  // namespace
+}  // namespace tessera::testing

@@ -7,10 +7,9 @@
 
 #include "tests/support/testing.h"
 
-namespace tessera {
+namespace tessera::testing {
 namespace {
 
-using namespace testing;
 using preemption::StopRequests;
 
 /// The step after which the ranks stop, of at most nine. `in_step` runs in each.
@@ -107,4 +106,4 @@ TEST_CASE("a dry run never stops, and counts no collective for asking") {
 }
 
 }  // namespace
-}  // namespace tessera
+}  // namespace tessera::testing

@@ -7,9 +7,7 @@
 #include "tests/support/testing.h"
 #include "tests/support/traffic.h"
 
-using namespace tessera;
-using namespace tessera::testing;
-
+namespace tessera::testing {
 namespace {
 
 using Ranks = std::vector<int>;
@@ -21,8 +19,6 @@ Ranks heard_in(const Communicator& group, const World& world) {
 }
 
 DeviceMesh cube(const World& world) { return {world, {{"pp", 2}, {"dp", 2}, {"tp", 2}}}; }
-
-}  // namespace
 
 RANKS_TEST("a mesh has named dims, one inferred size and row-major coordinates") {
   on_ranks({6}, [](World& world) {
@@ -195,3 +191,6 @@ TEST_CASE("mesh dims are read from text") {
     CHECK_ERROR(parse_mesh_dims(text), "like dp=2,tp=3");
   }
 }
+
+}  // namespace
+}  // namespace tessera::testing

@@ -7,8 +7,8 @@
 
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::testing;
+namespace tessera::testing {
+namespace {
 
 RANKS_TEST("a mesh and its groups are freed with their last handle, even while work is under way") {
   on_ranks({6}, [](World& world) {
@@ -75,3 +75,6 @@ TEST_CASE("operands on different slices are brought together once, not at every 
     CHECK(lifted == Layout({32, 4}, {16, 2}, {Shard(0), Replicate()}));
   });
 }
+
+}  // namespace
+}  // namespace tessera::testing

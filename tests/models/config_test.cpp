@@ -11,11 +11,10 @@
 #include "tests/support/files.h"
 #include "tests/support/testing.h"
 
-namespace tessera {
+namespace tessera::testing {
 namespace {
 
 using namespace models;
-using namespace testing;
 
 /// The test model `name` with some keys of its config replaced.
 ModelFolder open_with(const std::string& name, const std::string& changes) {
@@ -169,4 +168,4 @@ RANKS_TEST("a Llama's padding token gets no gradient from look-ups") {
 }
 
 }  // namespace
-}  // namespace tessera
+}  // namespace tessera::testing

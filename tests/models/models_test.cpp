@@ -16,11 +16,10 @@
 #include "tests/support/files.h"
 #include "tests/support/testing.h"
 
-namespace tessera {
+namespace tessera::testing {
 namespace {
 
 using namespace models;
-using namespace testing;
 
 /// The logits reach about 5, and a mistake moves them by tenths.
 constexpr double kRounding = 1e-4;
@@ -228,4 +227,4 @@ RANKS_TEST("decoding does not copy the cache") {
 }
 
 }  // namespace
-}  // namespace tessera
+}  // namespace tessera::testing

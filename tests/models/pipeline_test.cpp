@@ -6,11 +6,10 @@
 #include "tests/support/pipelines.h"
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::models;
-using namespace tessera::testing;
-
+namespace tessera::testing {
 namespace {
+
+using namespace models;
 
 /// The whole batch at once, by a plain backward and without the pipeline's executor.
 Tensor plain_losses(const DecoderConfig& config, int steps) {
@@ -56,8 +55,6 @@ void check_seeded_orders(int steps, std::initializer_list<int> on_six,
            [&](World& world) { check_every_schedule(world, "pp=2,fsdp=2,cp=2", wanted, on_eight); },
            {Schedule::seeded, 2, 3});
 }
-
-}  // namespace
 
 // These two take a minute each, so `./run test --long` runs them.
 TEST_CASE("twenty steps with dropout, clipping, tied weights and ignored labels match one rank" *
@@ -256,3 +253,6 @@ TEST_CASE("the balanced plan gives the stage with a large head fewer blocks") {
   config.vocabulary = 32000;
   CHECK(blocks() == std::vector<int64_t>{5, 3});
 }
+
+}  // namespace
+}  // namespace tessera::testing

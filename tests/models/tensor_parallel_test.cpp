@@ -9,11 +9,10 @@
 #include "tests/support/decoders.h"
 #include "tests/support/testing.h"
 
-namespace tessera {
+namespace tessera::testing {
 namespace {
 
 using namespace models;
-using namespace testing;
 using Names = std::vector<std::string>;
 
 constexpr int64_t kWidth = 12;
@@ -166,4 +165,4 @@ RANKS_TEST("a sharded model has the gradients of one rank") {
 }
 
 }  // namespace
-}  // namespace tessera
+}  // namespace tessera::testing

@@ -4,18 +4,16 @@
 #include "tests/support/files.h"
 #include "tests/support/testing.h"
 
-using namespace tessera::models;
-using namespace tessera::testing;
-
+namespace tessera::testing {
 namespace {
+
+using namespace models;
 
 nlohmann::json read_json_text(const std::string& text) {
   const TemporaryFolder folder;
   write_file(folder / "config.json", text);
   return tessera::detail::read_json_file(folder / "config.json");
 }
-
-}  // namespace
 
 TEST_CASE("a stream holds back a character until it is whole") {
   Utf8Stream stream;
@@ -60,3 +58,6 @@ TEST_CASE("a JSON file past the limit is refused unread") {
   std::filesystem::resize_file(folder / "big.json", 100'000'001);
   CHECK_ERROR(tessera::detail::read_json_file(folder / "big.json"), "big.json", "limit");
 }
+
+}  // namespace
+}  // namespace tessera::testing

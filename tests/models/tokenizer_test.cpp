@@ -5,13 +5,14 @@
 #include "tests/support/files.h"
 #include "tests/support/testing.h"
 
-using namespace tessera::models;
-using namespace tessera::testing;
+namespace tessera::testing {
+namespace {
+
+using namespace models;
 using Json = nlohmann::json;
 using Ids = std::vector<int64_t>;
 
 // The expected ids follow from the rules of Hugging Face's `tokenizers`.
-namespace {
 
 /// A small byte-level tokenizer. Ġ spells a space, Ã© is é, and á ł İ are the bytes of U+180E.
 constexpr const char* kBase = R"({
@@ -48,8 +49,6 @@ constexpr const char* kCharacterModel = R"(
   "added_tokens": [{"id": 25, "content": "<s>", "special": true, "normalized": false}],
   "model": {"byte_fallback": true, "fuse_unk": true, "unk_token": "<unk>", "merges": [["▁", "a"]],
             "vocab": {"▁": 20, "▁a": 21, "<0xC3>": 22, "<0xA9>": 23, "<unk>": 24}}})";
-
-}  // namespace
 
 TEST_CASE("merges go by rank, and from the left among equals") {
   CHECK(load().encode("abc") == Ids{0, 7});
@@ -232,3 +231,6 @@ TEST_CASE("a broken tokenizer file is refused") {
   CHECK_ERROR(load(R"({"model": {"merges": ["abc"]}})"), "\"abc\"", "pair");
   CHECK_ERROR(load_split("(a"), "tokenizer.json", "parenthesis");
 }
+
+}  // namespace
+}  // namespace tessera::testing

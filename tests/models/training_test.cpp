@@ -7,11 +7,10 @@
 #include "tests/support/decoders.h"
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::models;
-using namespace tessera::testing;
-
+namespace tessera::testing {
 namespace {
+
+using namespace models;
 
 /// 9/3 heads and an odd vocabulary.
 struct TrainingOptions {
@@ -64,8 +63,6 @@ Tensor alone(const DecoderConfig& config, const StepOptions& options = {}, int s
   return simulate(
       1, [&](World& world) { return losses(config, DeviceMesh(world, {1}), options, steps); })[0];
 }
-
-}  // namespace
 
 RANKS_TEST("twenty steps with dropout, clipping and ignored labels match one rank") {
   const Tensor wanted = alone(llama());
@@ -179,3 +176,6 @@ TEST_CASE("top-k and top-p draw only from the likeliest tokens, alike on every m
   CHECK(seen({.temperature = 1, .top_p = 0.5}) == std::vector{0, 1, 0, 1, 0});
   CHECK(seen({.temperature = 1, .top_k = 2, .top_p = 0.5}) == std::vector{0, 0, 0, 1, 0});
 }
+
+}  // namespace
+}  // namespace tessera::testing

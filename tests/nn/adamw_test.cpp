@@ -9,10 +9,8 @@
 
 #include "tests/support/testing.h"
 
-namespace tessera {
+namespace tessera::testing {
 namespace {
-
-using namespace testing;
 
 /// The paper's algorithm, on one weight.
 struct NaiveAdamW {
@@ -106,4 +104,4 @@ TEST_CASE("AdamW refuses what it cannot train") {
 }
 
 }  // namespace
-}  // namespace tessera
+}  // namespace tessera::testing

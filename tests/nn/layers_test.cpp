@@ -5,10 +5,8 @@
 
 #include "tests/support/testing.h"
 
-namespace tessera {
+namespace tessera::testing {
 namespace {
-
-using namespace testing;
 
 RANKS_TEST("an embedding's padding row starts as zeros and gets no gradient") {
   on_ranks({1, 2, 4}, [](World& world) {
@@ -29,4 +27,4 @@ RANKS_TEST("an embedding's padding row starts as zeros and gets no gradient") {
 }
 
 }  // namespace
-}  // namespace tessera
+}  // namespace tessera::testing

@@ -12,7 +12,7 @@
 namespace tessera::testing {
 namespace {
 
-struct Identity : nn::Layer {
+struct PassThrough : nn::Layer {
   DTensor forward(const DTensor& x) const override { return x; }
 };
 
@@ -25,9 +25,9 @@ TEST_CASE("a layer that leaves its input as it is still gives a new tensor") {
     const DeviceMesh mesh(world, {{"tp", 2}});
     const nn::Sequential empty;
     nn::Sequential adapted;
-    adapted.emplace_back<Identity>();
+    adapted.emplace_back<PassThrough>();
     nn::parallelize(adapted, mesh, {{"0", nn::Input{Shard(0)}}, {"0", nn::Output{Shard(0)}}});
-    const Identity identity;
+    const PassThrough identity;
     for (const nn::Layer* layer : std::vector<const nn::Layer*>{&empty, &adapted, &identity}) {
       const DTensor x = ones({3}, mesh, {Shard(0)});
       DTensor y = (*layer)(x);

@@ -4,10 +4,8 @@
 #include "tests/support/testing.h"
 #include "tests/support/tiny_model.h"
 
-namespace tessera {
+namespace tessera::testing {
 namespace {
-
-using namespace testing;
 
 TEST_CASE("a tied weight has both names, and is one parameter") {
   const TinyModel model;
@@ -134,4 +132,4 @@ TEST_CASE("a layer far larger than memory runs on the meta device") {
 }
 
 }  // namespace
-}  // namespace tessera
+}  // namespace tessera::testing

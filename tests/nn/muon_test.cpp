@@ -6,9 +6,7 @@
 
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::testing;
-
+namespace tessera::testing {
 namespace {
 
 using Matrix = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
@@ -46,7 +44,7 @@ std::vector<float> trained(const Shape& shape, const nn::MuonOptions& options,
 }
 
 /// The same steps in Eigen, rounded to bfloat16 where PyTorch rounds.
-std::vector<float> reference(const Shape& shape, const nn::MuonOptions& options) {
+std::vector<float> reference_muon(const Shape& shape, const nn::MuonOptions& options) {
   const auto given = [&](int number) -> Matrix {
     return Matrix::Map(sample(shape, number).data(), shape[0], shape[1]);
   };
@@ -82,8 +80,6 @@ double apart(const std::vector<float>& a, const std::vector<float>& b) {
   return distance(Tensor::from(a), Tensor::from(b));
 }
 
-}  // namespace
-
 RANKS_TEST("Muon takes the steps of a plain reference on every layout") {
   on_ranks({1, 4, 6}, [](World& world) {
     const DeviceMesh mesh(world, {world.size() > 1 ? 2 : 1, -1});
@@ -92,7 +88,7 @@ RANKS_TEST("Muon takes the steps of a plain reference on every layout") {
         for (const Placements& placements :
              {Placements{Shard(0), Shard(0)}, Placements{Shard(1), Shard(0)},
               Placements{Partial(), Shard(1)}}) {
-          CHECK_LT(apart(trained(shape, options, mesh, placements), reference(shape, options)),
+          CHECK_LT(apart(trained(shape, options, mesh, placements), reference_muon(shape, options)),
                    1e-5);
         }
       }
@@ -141,3 +137,6 @@ TEST_CASE("a dry run counts Muon's state and products, in one step with another 
   CHECK(report.by_module.at("(optimizer)").flops == 5 * 3 * 2 * 64 * 64 * 64);
   CHECK(report.peak.optimizer >= 16 * 64 * 4);
 }
+
+}  // namespace
+}  // namespace tessera::testing

@@ -4,8 +4,8 @@
 
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::testing;
+namespace tessera::testing {
+namespace {
 
 RANKS_TEST("SGD has momentum, decay, groups and a factor for the rate") {
   on_ranks({1, 4}, [](World& world) {
@@ -100,3 +100,6 @@ RANKS_TEST("a rank outside the parameters' mesh is told that it cannot know thei
     }
   });
 }
+
+}  // namespace
+}  // namespace tessera::testing

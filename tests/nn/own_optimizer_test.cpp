@@ -5,9 +5,7 @@
 #include "tests/checkpoint/support.h"
 #include "tests/support/tiny_model.h"
 
-using namespace tessera;
-using namespace tessera::testing;
-
+namespace tessera::testing {
 namespace {
 
 /// Its state has another shape than the parameter, starts at 1, and comes back as a pending sum.
@@ -65,8 +63,8 @@ struct Fused : nn::Optimizer {
 Tensor whole(const DTensor& x) { return x.detach().full_tensor().local(); }
 
 /// Trains from `first` to before `last`, from and to the checkpoint in `dir` if there is one.
-Tensor train(const DeviceMesh& mesh, bool fully_sharded, int first, int last,
-             const std::string& dir) {
+Tensor trained_weight(const DeviceMesh& mesh, bool fully_sharded, int first, int last,
+                      const std::string& dir) {
   manual_seed(1);
   TinyModel model;
   nn::parallelize(model, mesh["tp"], TinyModel::plan());
@@ -86,8 +84,6 @@ Tensor train(const DeviceMesh& mesh, bool fully_sharded, int first, int last,
   if (first == 0 && !dir.empty()) save_checkpoint(mesh.world(), dir, state);
   return whole(model.embedding.weight.stored());
 }
-
-}  // namespace
 
 RANKS_TEST("an optimizer in DTensor ops trains cut, pending, half and frozen parameters") {
   on_ranks({1, 3, 4}, [](World& world) {
@@ -120,12 +116,13 @@ RANKS_TEST("its state and step counts resume on another mesh") {
   on_ranks({4}, [](World& world) {
     const SharedFolder folder(world);
     const DeviceMesh one(world, {{"dp", 1}, {"tp", 1}}, {.ranks = {world.rank()}});
-    const Tensor wanted = train(one, false, 0, 4, "");
+    const Tensor wanted = trained_weight(one, false, 0, 4, "");
     const Tensor halfway =
-        train(DeviceMesh(world, {{"dp", 2}, {"tp", 2}}), true, 0, 2, folder.path);
+        trained_weight(DeviceMesh(world, {{"dp", 2}, {"tp", 2}}), true, 0, 2, folder.path);
     CHECK(distance(halfway, wanted) > 1e-3);
     for (const int dp : {1, 4}) {
-      CHECK(distance(train(DeviceMesh(world, {{"dp", dp}, {"tp", -1}}), false, 2, 4, folder.path),
+      CHECK(distance(trained_weight(DeviceMesh(world, {{"dp", dp}, {"tp", -1}}), false, 2, 4,
+                                    folder.path),
                      wanted) < 1e-5);
     }
   });
@@ -162,3 +159,6 @@ RANKS_TEST("a subclass that overrides update with DTensor ops trains") {
     }
   });
 }
+
+}  // namespace
+}  // namespace tessera::testing

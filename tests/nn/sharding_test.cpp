@@ -2,9 +2,7 @@
 
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::testing;
-
+namespace tessera::testing {
 namespace {
 
 using Names = std::vector<std::string>;
@@ -34,8 +32,6 @@ double gradient_error(const Stack& model, const Stack& reference) {
   }
   return largest;
 }
-
-}  // namespace
 
 RANKS_TEST("a fully sharded unit is gathered ahead of use, again for backward, and reduced once") {
   on_ranks({2, 6}, [](World& world) {
@@ -244,3 +240,6 @@ TEST_CASE("units with transposed or frozen weights are still reduced one by one"
           Names{"reduce_scatter", "all_gather", "reduce_scatter", "reduce_scatter"});
   });
 }
+
+}  // namespace
+}  // namespace tessera::testing

@@ -7,13 +7,12 @@
 #include "tests/support/files.h"
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::testing;
+namespace tessera::testing {
+namespace {
+
 using nn::MicroBatch;
 using nn::PipelineAction;
 using nn::PipelineSchedule;
-
-namespace {
 
 /// One-device code with all that a chain of layers lacks: a skip over a stage, a mask and a pending
 /// sum that cross, a layer that runs twice, a weight used bare, one whose result leads nowhere, and
@@ -161,8 +160,6 @@ void run_two_stages(
     });
   });
 }
-
-}  // namespace
 
 TEST_CASE("at names any slice of a mesh, and parameters can live on it") {
   simulate(6, [](World& world) {
@@ -466,3 +463,6 @@ RANKS_TEST(
                    wanted) < 1e-5);
   });
 }
+
+}  // namespace
+}  // namespace tessera::testing

@@ -11,11 +11,11 @@
 
 #include "tests/support/testing.h"
 
-using namespace tessera;
+namespace tessera::testing {
+namespace {
+
 using nn::PipelineAction;
 using nn::PipelineSchedule;
-
-namespace {
 
 PipelineAction f(int stage, int part) { return {PipelineAction::Kind::forward, stage, part}; }
 PipelineAction b(int stage, int part) { return {PipelineAction::Kind::backward, stage, part}; }
@@ -41,8 +41,6 @@ double least_largest(std::span<const double> costs, int stages) {
   }
   return stages > 1 ? best : first;
 }
-
-}  // namespace
 
 TEST_CASE("GPipe and 1F1B idle for (p - 1) / (m + p - 1), and hold m and p - rank micro-batches") {
   for (int p = 1; p <= 9; ++p) {
@@ -181,3 +179,6 @@ TEST_CASE("no other division has a cheaper costliest stage than the balanced one
     CHECK(largest == least_largest(costs, stages));
   }
 }
+
+}  // namespace
+}  // namespace tessera::testing

@@ -8,11 +8,10 @@
 #include "tests/support/drawn_layout.h"
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::testing;
-using detail::DimLayout;
-
+namespace tessera::testing {
 namespace {
+
+using detail::DimLayout;
 
 /// The indices at each coordinate, in row-major order.
 using Table = std::vector<Indices>;
@@ -59,8 +58,6 @@ bool covers_once(const DimLayout& dim, const Shape& mesh) {
   std::ranges::sort(all);
   return all == Runs::range(0, dim.extent()).to_vector();
 }
-
-}  // namespace
 
 TEST_CASE("merging two dims leaves the data where it is, and unmerging undoes it") {
   for_seeds([](Dice& dice, const Shape& mesh) {
@@ -171,3 +168,6 @@ TEST_CASE("a layout contains another exactly when it does at every coordinate") 
     }
   });
 }
+
+}  // namespace
+}  // namespace tessera::testing

@@ -5,9 +5,7 @@
 #include "tests/support/drawn_layout.h"
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::testing;
-
+namespace tessera::testing {
 namespace {
 
 /// The indices of dim 0 at each coordinate.
@@ -23,8 +21,6 @@ std::string pieces(int64_t extent, const Shape& mesh, const Placements& placemen
 std::string plainest(int64_t extent, const Shape& mesh, const Placements& placements) {
   return to_string(Layout({extent}, mesh, placements).placements());
 }
-
-}  // namespace
 
 TEST_CASE("each split gives the pieces that its description says") {
   CHECK(pieces(5, {4}, {Shard(0)}) == "0:2 2:4 4:5 -");
@@ -120,3 +116,6 @@ TEST_CASE("placements that do not fit are refused") {
   CHECK_ERROR(pieces(10, {2}, {Shard(0).of_factor(3, 1)}), "factor of 10");
   CHECK_ERROR(pieces(8, {2, 2}, {Shard(0), Shard(0).of_factor(2, 1)}), "lies apart");
 }
+
+}  // namespace
+}  // namespace tessera::testing

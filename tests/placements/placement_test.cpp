@@ -3,8 +3,8 @@
 #include "tests/support/drawn_layout.h"
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::testing;
+namespace tessera::testing {
+namespace {
 
 TEST_CASE("placements print on one line") {
   CHECK(to_string(Placements{Shard(0), Replicate(), Partial(ReduceOp::max)}) ==
@@ -49,3 +49,6 @@ TEST_CASE("a split with impossible numbers is refused when it is made") {
   CHECK_ERROR(Split::units(0), "at least 1");
   CHECK_ERROR(Split::segments({4, 4, 4}, {2, 2}), "2 units for 3 segments");
 }
+
+}  // namespace
+}  // namespace tessera::testing

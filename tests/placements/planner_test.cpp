@@ -6,9 +6,7 @@
 #include "tests/support/drawn_layout.h"
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::testing;
-
+namespace tessera::testing {
 namespace {
 
 constexpr Link kFast = {1e-6, 1e10};
@@ -31,8 +29,6 @@ std::vector<Dims> order_of_reduction(const DeviceMesh& mesh) {
   }
   return order;
 }
-
-}  // namespace
 
 TEST_CASE("on one mesh dim each change of placement is its native collective") {
   CHECK(plan({8, 8}, {4}, "S0", "S0") == "nothing to do");
@@ -158,3 +154,6 @@ TEST_CASE("a cost model with impossible figures is refused") {
   CHECK_ERROR(set_cost_model({.by_dim_name = {{"dp", {0, 0}}}}), "dp", "bandwidth 0");
   CHECK_ERROR(set_cost_model({.flops = 0}), "flops");
 }
+
+}  // namespace
+}  // namespace tessera::testing

@@ -9,8 +9,7 @@ tessera::World* real_world = nullptr;
 
 }  // namespace
 
-void tessera::testing::on_ranks(std::initializer_list<int> sizes,
-                                const std::function<void(World&)>& body) {
+void tessera::testing::on_ranks(std::initializer_list<int> sizes, Callback<World&> body) {
   for (const int size : sizes) {
     if (real_world == nullptr) {
       const auto program = [&](World& world) {

@@ -6,8 +6,7 @@
 
 namespace tessera::testing {
 
-std::string missing_words(const std::function<void()>& call,
-                          std::initializer_list<std::string_view> words) {
+std::string missing_words(Callback<> call, std::initializer_list<std::string_view> words) {
   try {
     call();
   } catch (const Error& error) {

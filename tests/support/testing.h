@@ -21,12 +21,29 @@
 
 namespace tessera::testing {
 
+/// Refers to a lambda for the length of a call. The tests have over a thousand, and a std::function
+/// would instantiate some thirty functions for each.
+template <class... Args>
+class Callback {
+ public:
+  template <class Lambda>
+  Callback(const Lambda& lambda)
+      : lambda_(&lambda), call_([](const void* erased, Args... args) {
+          (*static_cast<const Lambda*>(erased))(args...);
+        }) {}
+
+  void operator()(Args... args) const { call_(lambda_, args...); }
+
+ private:
+  const void* lambda_;
+  void (*call_)(const void*, Args...);
+};
+
 /// Runs `body` on a simulated world of each size. Under mpirun, on the real world if it has one.
-void on_ranks(std::initializer_list<int> sizes, const std::function<void(World&)>& body);
+void on_ranks(std::initializer_list<int> sizes, Callback<World&> body);
 
 /// Empty if `call` throws an Error with all the words; otherwise what went wrong.
-std::string missing_words(const std::function<void()>& call,
-                          std::initializer_list<std::string_view> words);
+std::string missing_words(Callback<> call, std::initializer_list<std::string_view> words);
 
 /// The largest difference between elements; infinite for other shapes or where only one is NaN.
 double distance(const Tensor& a, const Tensor& b);

@@ -4,8 +4,8 @@
 
 #include "tests/support/testing.h"
 
-using namespace tessera;
-using namespace tessera::testing;
+namespace tessera::testing {
+namespace {
 
 TEST_CASE("a right body agrees with one rank on all awkward meshes") {
   CHECK(compare_with_one_rank([](const DeviceMesh& mesh) {
@@ -54,3 +54,6 @@ TEST_CASE("what a body throws is a failure, and so is a body without results") {
   CHECK_ERROR(compare_with_one_rank(picky, {.dim_names = {}}), "0 names");
   CHECK_ERROR(compare_with_one_rank(picky, {.meshes = {{{-1}}}}), "size -1");
 }
+
+}  // namespace
+}  // namespace tessera::testing

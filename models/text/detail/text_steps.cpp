@@ -92,7 +92,7 @@ PreTokenizer split_after(const std::string& delimiter) {
   };
 }
 
-PreTokenizer split(const Json& step) {
+PreTokenizer split_step(const Json& step) {
   if (step.at("pattern").contains("String") && step.at("behavior") == "MergedWithPrevious" &&
       !field_or(step, "invert", false)) {
     return split_after(step["pattern"]["String"]);
@@ -154,7 +154,7 @@ PreTokenizer digits(const Json& step) {
 PreTokenizer pre_tokenizer_step(const Json& step) {
   const Json& type = step.at("type");
   if (type == "ByteLevel") return byte_level(step);
-  if (type == "Split") return split(step);
+  if (type == "Split") return split_step(step);
   if (type == "Metaspace") return metaspace(step);
   if (type == "Digits") return digits(step);
   refuse("pre-tokenizer", step);
