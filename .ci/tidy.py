@@ -31,6 +31,8 @@ PACKAGES = "clang-16 clang-tidy-16 clang-tools-16 libclang-16-dev llvm-16-dev li
 PLUGIN = ROOT / ".ci" / "tidy_plugin.cpp"
 PLUGIN_FLAGS = ["-std=c++17", "-fno-rtti", "-isystem", "/usr/lib/llvm-16/include"]
 NEEDS_CUDA = re.compile(r"/(cuda|nccl)/(?!without_)")
+# Where modules are possible, as in C++20, clang-tidy 16 preprocesses every source a second time.
+WITHOUT_MODULES = ["-Xclang", "-fno-cxx-modules"]
 PRECOMPILED = "cmake_pch"
 KEEP_SECONDS = 30 * 24 * 3600
 
@@ -48,7 +50,7 @@ def flags_for_clang(command: str) -> list[str]:
     flags = words[1 : words.index("-o")]
     if "-include" in flags and PRECOMPILED in flags[at := flags.index("-include") + 1]:
         del flags[at - 1 : at + 1]
-    return [flag for flag in flags if not flag.startswith(("-W", "-fpch-"))]
+    return [flag for flag in flags if not flag.startswith(("-W", "-fpch-"))] + WITHOUT_MODULES
 
 
 def read_flags(build: Path) -> dict[Path, list[str]]:

@@ -49,7 +49,9 @@ class Source:
     configures_header: bool
 
     def fits_with(self, other: "Source") -> bool:
-        clashes = self.private_names & other.visible_names | other.private_names & self.visible_names
+        clashes = (
+            self.private_names & other.visible_names | other.private_names & self.visible_names
+        )
         return (
             self.namespaces == other.namespaces
             and not (self.configures_header or other.configures_header)
