@@ -33,9 +33,10 @@ DECLARATION = re.compile(
 OPENED = re.compile(r"^using namespace (?:tessera::)?(?!std::)(.+);", re.M)
 TYPE = re.compile(r"(?:struct|class|union|concept|enum(?: class)?) (\w+)")
 FUNCTION_OR_VARIABLE = re.compile(r"(?<![\w:])(?!decltype)(\w+)(?:\(| =|\{|;|\[)")
-# A member's name cannot be confused with one in a namespace. A name in lower case that is not called
-# is that of a local variable, which hides the other, or is declared in this file or its headers.
+# A member's name cannot be confused with one in a namespace.
 MEMBER_OF_CLASS = re.compile(r"(\b[A-Z]\w*)(?:::\w+)+")
+# A name in lower case that is not called is that of a local variable, which hides the other, or is
+# found among the declarations of the file and its headers.
 UNQUALIFIED = re.compile(r"(?<![\w.])(?<!->)(?<!std::)(?:k?[A-Z]\w*|[a-z_]\w*(?=[(<]|::))")
 
 
