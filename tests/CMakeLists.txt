@@ -24,12 +24,15 @@ target_link_libraries(tessera-tests PRIVATE tessera-test-support)
 tessera_group_sources(tessera-tests)
 tessera_link_library_first(tessera-tests)
 
-# In three parts, which the sanitizers' presets run side by side, so that no core ends early.
-set(of_ops "*/tests/ops/*,*/tests/placements/*,*/tests/search/*,*/tests/tensor/*")
+# In parts, which the sanitizers' presets run side by side, so that no core ends early.
+set(of_ops "*/tests/ops/*")
 set(of_models "*/tests/models/*,*/tests/moe/*,*/tests/nn/*,*/tests/pipeline/*")
-add_test(NAME simulated COMMAND tessera-tests "--source-file-exclude=${of_ops},${of_models}")
-add_test(NAME simulated-ops COMMAND tessera-tests "--source-file=${of_ops}")
-add_test(NAME simulated-models COMMAND tessera-tests "--source-file=${of_models}")
+set(of_collectives "*/tests/collectives/*,*/tests/tensor/*")
+add_test(NAME simulated
+         COMMAND tessera-tests "--source-file-exclude=${of_ops},${of_models},${of_collectives}")
+foreach(part ops models collectives)
+  add_test(NAME simulated-${part} COMMAND tessera-tests "--source-file=${of_${part}}")
+endforeach()
 set(long_pipelines --no-skip --source-file=*/models/pipeline_test.cpp --test-case=twenty*)
 add_test(NAME simulated-pipelines CONFIGURATIONS long COMMAND tessera-tests ${long_pipelines})
 add_test(NAME every-plan-dry-run CONFIGURATIONS long

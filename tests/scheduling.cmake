@@ -21,6 +21,7 @@ set_where_defined(faults mpi-faults-2 mpi-faults-4 mpi-cut-link emulated-scenes 
 set_where_defined(faults mpi-faults-2 mpi-faults-4 PROPERTIES RESOURCE_LOCK fault-matrix)
 set_where_defined(mpi-program-export mpi-program-warnings mpi-program-resume mpi-checkpoint-kills
                   PROPERTIES PROCESSORS 2)
-set_where_defined(simulated simulated-ops simulated-models installed PROPERTIES COST 50)
+set_where_defined(simulated simulated-ops simulated-models simulated-collectives installed
+                  PROPERTIES COST 50)
 # Without the right to mount, these take any new file in /dev/shm for their own.
 set_where_defined(mpi-short-of-memory mpi-soak PROPERTIES RUN_SERIAL ON)
