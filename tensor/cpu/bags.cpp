@@ -59,7 +59,7 @@ class BagReader {
 
  private:
   /// Rows lie at random in a table that no cache holds, so each is asked for this many rows early.
-  static constexpr int64_t kRowsAhead = 16;
+  static constexpr int64_t kRowsAhead = 40;
   /// So many picks are sorted out at a time, and anew when fewer than `kPicksAhead` follow a block.
   static constexpr int64_t kListedPicks = 4 * kDirectTerms;
   static constexpr int64_t kPicksAhead = 3 * kRowsAhead;

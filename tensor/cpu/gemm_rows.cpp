@@ -15,6 +15,10 @@ template <int kCount, class B>
 void dot_products(const Product<float, B>& p, const float* a, const B* b, int64_t gap, float* c) {
   Floats sums[kCount] = {};
   in_vectors<float>(p.k, [&](int64_t l, int64_t n) {
+    if (l % (kLineBytes / sizeof(B)) == 0) {
+#pragma GCC unroll 8
+      for (int j = 0; j < kCount; ++j) prefetch_stream(b + j * gap * p.b.leading + l);
+    }
     const Floats x = load(a + l, n);
 #pragma GCC unroll 8
     for (int j = 0; j < kCount; ++j) sums[j] += x * load(b + j * gap * p.b.leading + l, n);

@@ -12,7 +12,6 @@ namespace tessera::detail::cpu {
 namespace {
 
 constexpr int kVectorsInGroup = kQuantizedGroup / kLanes<float>;
-constexpr int64_t kBytesAhead = 256;
 
 [[gnu::always_inline]] inline Floats load_codes(const uint8_t* from) {
 #if defined(__AVX512F__)
@@ -77,7 +76,7 @@ template <int kRows>
   float edges[kRows] = {};
   const auto with_group = [&](int64_t column) {
     const float scale = own.scale_at(column);
-    __builtin_prefetch(own.codes + column + kBytesAhead);
+    prefetch_stream(own.codes + column);
 #pragma GCC unroll 8
     for (int64_t at = column; at < column + kQuantizedGroup; at += kLanes<float>) {
       const Floats weights = own.weights(at, scale);
@@ -134,7 +133,7 @@ class SingleRow {
 #pragma GCC unroll 8
       for (int s = 0; s < kStreams; ++s) {
         const uint8_t* group = codes + s * gap * codes_apart_;
-        __builtin_prefetch(group + kBytesAhead);
+        prefetch_stream(group);
         Floats sum = correction;
 #pragma GCC unroll 8
         for (int at = 0; at < kQuantizedGroup; at += kLanes<float>)

@@ -24,6 +24,13 @@ constexpr int kVectorBytes = 16;
 
 constexpr int64_t kLineBytes = 64;
 
+/// Asks for what a stream through memory will soon read. The processor's own prefetcher keeps less
+/// under way. The address may lie past the end, since a prefetch cannot fault.
+[[gnu::always_inline]] inline void prefetch_stream(const void* at) {
+  constexpr int64_t kBytesAhead = 1024;
+  __builtin_prefetch(static_cast<const std::byte*>(at) + kBytesAhead);
+}
+
 /// How far it is from `at` to the start of a cache line.
 inline int64_t bytes_to_line(const std::byte* at) {
   return -reinterpret_cast<intptr_t>(at) & (kLineBytes - 1);
