@@ -89,7 +89,7 @@ PendingDTensor::PendingDTensor(const DTensor& source, const DeviceMesh& target,
   const DTensor x = on_stage_of(source, target);
   const DeviceMesh& mesh = stands_in_for(x.mesh(), target) ? x.mesh() : target;
   detail::Redistribution transfer = start_transfer(x, mesh, layout);
-  const DTensor result = detail::wrap(detail::state_of(x).shard, mesh, layout);
+  DTensor result = detail::wrap(detail::state_of(x).shard, mesh, layout);
   detail::state_of(result).given = std::move(given);
   detail::state_of(result).version = detail::state_of(x).version;
   if (mesh == x.mesh() && !transfer.route().communicates) {
@@ -97,15 +97,16 @@ PendingDTensor::PendingDTensor(const DTensor& source, const DeviceMesh& target,
   }
   kRedistribute.adopt({x}, {layout}, result);
   if (const auto& site = detail::state_of(x).site) site->follow(x, result);
-  state_ = std::make_shared<State>(std::move(transfer), result);
+  state_ = std::make_shared<State>(std::move(transfer), std::move(result));
 }
 
 DTensor PendingDTensor::wait() {
   if (!state_->arrived) {
-    const Tensor shard = state_->transfer.finish();
+    Tensor shard = state_->transfer.finish();
     // A slice that stayed a view would keep the whole source alive.
     const detail::Route& route = state_->transfer.route();
-    detail::state_of(state_->result).shard = route.source == route.target ? shard : shard.compact();
+    detail::state_of(state_->result).shard =
+        route.source == route.target ? std::move(shard) : shard.compact();
     state_->arrived = true;
   }
   return state_->result;

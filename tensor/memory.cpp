@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <mutex>
 #include <new>
+#include <thread>
 #include <vector>
 
 #include <sys/mman.h>
@@ -57,6 +58,20 @@ void* allocate_pages(int64_t capacity) {
   if (huge) madvise(memory, capacity, MADV_HUGEPAGE);
   return memory;
 }
+
+/// Other threads come to a rank's pool only to free a tensor, so it is hardly ever contended. A
+/// std::mutex unlocks with a second atomic exchange, which would cost a small op a tenth of its
+/// time.
+class SpinLock {
+ public:
+  void lock() {
+    while (is_held_.test_and_set(std::memory_order_acquire)) std::this_thread::yield();
+  }
+  void unlock() { is_held_.clear(std::memory_order_release); }
+
+ private:
+  std::atomic_flag is_held_;
+};
 
 }  // namespace
 
@@ -154,13 +169,13 @@ class MemoryPool final : public Allocator {
     }
   }
 
-  void leave(std::unique_lock<std::mutex>& lock) {
+  void leave(std::unique_lock<SpinLock>& lock) {
     const bool last = --users_ == 0;
     lock.unlock();
     if (last) delete this;
   }
 
-  std::mutex mutex_;
+  SpinLock mutex_;
   std::array<std::vector<Block*>, 256> cached_;
   std::array<MemoryStats, 2> stats_;
   int64_t users_ = 1;
@@ -188,7 +203,11 @@ Storage::Storage(int64_t bytes, Device device)
 }
 
 void Storage::release(Block* block) {
-  if (block->owners.fetch_sub(1, std::memory_order_acq_rel) == 1) block->allocator->free(block);
+  // Nobody can add an owner beside the only one, so that one need not count down.
+  if (block->owners.load(std::memory_order_acquire) == 1 ||
+      block->owners.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+    block->allocator->free(block);
+  }
 }
 
 }  // namespace detail
