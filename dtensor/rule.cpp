@@ -88,6 +88,22 @@ Rule::Term Rule::broadcast(const Term& term, const Shape& shape) {
   return own;
 }
 
+Rule::Term Rule::broadcast_operands(const Signature& call) {
+  Shape shape;
+  for (const Shape& own : call.shapes) shape = detail::broadcast_shapes(call.op, shape, own);
+  Term term = free(shape);
+  for (const Shape& own : call.shapes) operand(broadcast(term, own));
+  return term;
+}
+
+Rule Rule::pointwise(const Signature& call) {
+  DType dtype = call.dtypes.at(0);
+  for (const DType own : call.dtypes) dtype = promote_types(dtype, own);
+  Rule rule;
+  const Term term = rule.broadcast_operands(call);
+  return rule.result(term, dtype);
+}
+
 Rule& Rule::operand(Term term) {
   operands_.push_back(std::move(term));
   return *this;

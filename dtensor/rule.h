@@ -119,6 +119,10 @@ class Rule {
     Guard guard = Guard::none;
   };
 
+  /// The whole rule of an op that works element by element. The operands broadcast, and the result
+  /// has their promoted dtype.
+  static Rule pointwise(const Signature& call);
+
   /// A factor that may be cut, and that every result has.
   Factor free(int64_t extent) { return add({extent, Role::free, ReduceOp::sum}); }
   /// A factor that may be cut; a result that lacks it is then Partial(op).
@@ -167,6 +171,8 @@ class Rule {
 
   // The rest is the library's own, and no promise is made of it.
 
+  /// Describes all operands as broadcasting to one shape, and gives its term.
+  Term broadcast_operands(const Signature& call);
   /// Restricts the permissions so far.
   Rule& guarded(Guard guard);
   /// Pins the target of an in-place op. Outside strict mode, the result has nothing pending that

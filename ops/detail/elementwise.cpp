@@ -91,11 +91,8 @@ const DTensor& as_tensor(std::string_view op, const TensorOrScalar& argument, co
 }  // namespace
 
 Rule elementwise_rule(const Signature& call) {
-  Shape shape;
-  for (const Shape& own : call.shapes) shape = broadcast_shapes(call.op, shape, own);
   Rule rule;
-  const Rule::Term term = rule.free(shape);
-  for (const Shape& own : call.shapes) rule.operand(rule.broadcast(term, own));
+  const Rule::Term term = rule.broadcast_operands(call);
   if (call.attributes[1] != 0) rule.updates(0);
   return rule.result(term, attribute_as<DType>(call, 0));
 }

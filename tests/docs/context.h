@@ -2,6 +2,7 @@
 
 // What the manual's fragments take for granted. They are compiled, and never linked.
 
+#include <cmath>
 #include <fstream>
 #include <iostream>
 

@@ -49,6 +49,36 @@ const OpDefinition<Softening>::Parts& share_parts() {
 }
 
 TEST_CASE(
+    "a user's pointwise op broadcasts and promotes, on every layout and to the second order") {
+  static const OpDefinition<> product({
+      .name = "own_product",
+      .rule = Rule::pointwise,
+      .kernel =
+          [](const Call& call, NoAttributes) {
+            std::vector<double> a = call[0].expand(call.shape()).to_vector<double>();
+            const std::vector<double> b = call[1].expand(call.shape()).to_vector<double>();
+            for (size_t i = 0; i < a.size(); ++i) a[i] *= b[i];
+            return Tensor::from(a, call.shape()).to(call.dtype());
+          },
+      .gradient = [](const OpBackward& backward, NoAttributes) -> Gradients {
+        return {backward.grad() * backward.operand(1), backward.grad() * backward.operand(0)};
+      },
+  });
+  const auto function = [](const Tensors& x) { return product.apply(x); };
+  const RuleReport report = check_rule(
+      function, {iota({3, 1}, DType::float64), iota({5}, DType::float64)}, {.second_order = true});
+  CHECK_MESSAGE(report.passed(), to_string(report));
+  simulate(3, [](World& world) {
+    const DeviceMesh mesh(world, {3});
+    const DTensor column = distribute_tensor(iota({2, 1}, DType::int64), mesh, {Shard(0)});
+    const DTensor y = product({column, distribute_tensor(iota({3}), mesh, {Replicate()})});
+    CHECK(y.dtype() == DType::float32);
+    CHECK_EQ(y.to_vector<float>(), std::vector<float>{0, 0, 0, 0, 1, 2});
+    CHECK_ERROR(product({y, ones({4}, mesh)}), "own_product", "[4]");
+  });
+}
+
+TEST_CASE(
     "an op's composition runs for a cut that its kernel cannot take, and to be differentiated") {
   const OpDefinition<Softening> share(share_parts());
   simulate(2, [&](World& world) {
