@@ -22,7 +22,7 @@ COMMENT_OR_LITERAL = re.compile(
 INCLUDE = re.compile(r'^#include "(?:tessera/)?(.+)"', re.M)
 # The comment after the closing brace has been removed, which leaves its two spaces.
 ANONYMOUS = re.compile(r"^namespace \{$.*?^\}  $", re.M | re.S)
-INTERNAL = re.compile(r"^(?:static|const [^(\n]*[={]|constexpr|using \w+ =).*", re.M)
+INTERNAL = re.compile(r"^(?:static|const [^(\n]*(?:[={]| k[A-Z])|constexpr|using \w+ =).*", re.M)
 MACRO = re.compile(r"^#define (\w+)", re.M)
 CONFIGURES_HEADER = re.compile(r"^#define .*^#include ", re.M | re.S)
 ALIAS = re.compile(r"^(?:using|namespace) (\w+) = (.+);", re.M)
@@ -35,9 +35,11 @@ TYPE = re.compile(r"(?:struct|class|union|concept|enum(?: class)?) (\w+)")
 FUNCTION_OR_VARIABLE = re.compile(r"(?<![\w:])(?!decltype)(\w+)(?:\(| =|\{|;|\[)")
 # A member's name cannot be confused with one in a namespace.
 MEMBER_OF_CLASS = re.compile(r"(\b[A-Z]\w*)(?:::\w+)+")
-# A name in lower case that is not called is that of a local variable, which hides the other, or is
-# found among the declarations of the file and its headers.
-UNQUALIFIED = re.compile(r"(?<![\w.])(?<!->)(?<!std::)(?:k?[A-Z]\w*|[a-z_]\w*(?=[(<]|::))")
+UNQUALIFIED = re.compile(r"(?<![\w.])(?<!->)(?<!std::)[A-Za-z_]\w*")
+# A local variable or a parameter hides another file's private name, so it is no clash either.
+VARIABLE = re.compile(r"(?<!return)(?<!else)(?<=\w)(?:[>&*]|::\w+)* ([a-z]\w*)(?= =| :|[,;){])")
+CALLED = re.compile(r"\w+(?=[(<]|::)")
+OPENED_ENUM = re.compile(r"^using enum (?:\w+::)*(\w+);", re.M)
 
 
 @dataclass
@@ -82,18 +84,32 @@ def included_headers(file: Path) -> set[Path]:
     return direct.union(*map(included_headers, direct))
 
 
+def opened_enumerators(code: str, headers: list[str]) -> set[tuple[str, str]]:
+    """The names that `using enum` declares, each with its enum."""
+    return {
+        (name, enum)
+        for enum in OPENED_ENUM.findall(code)
+        for body in re.findall(
+            rf"enum class {enum}\b[^{{;]*(.*?\}})", code + "".join(headers), re.S
+        )
+        for name in re.findall(r"[{,]\s*(\w+)", body)
+    }
+
+
 def read_source(path: str) -> Source:
     code = read_code(Path(path))
+    headers = [read_code(header) for header in included_headers(Path(path))]
+    enumerators = opened_enumerators(code, headers)
     private_code = "\n".join(ANONYMOUS.findall(code) + INTERNAL.findall(code))
-    in_headers = (declared_names(read_code(header)) for header in included_headers(Path(path)))
-    private_names = declared_names(private_code).union(MACRO.findall(code))
-    used_names = UNQUALIFIED.findall(MEMBER_OF_CLASS.sub(r"\1", code))
+    private_names = declared_names(private_code).union(MACRO.findall(code), dict(enumerators))
+    variables = set(VARIABLE.findall(code)) - set(CALLED.findall(code))
+    used_names = set(UNQUALIFIED.findall(MEMBER_OF_CLASS.sub(r"\1", code))) - variables
     return Source(
         path=path,
         private_names=private_names,
-        visible_names=declared_names(code).union(private_names, used_names, *in_headers),
+        visible_names=private_names.union(used_names, *map(declared_names, [code, *headers])),
         namespaces=set(OPENED.findall(code)),
-        aliases=set(ALIAS.findall(code)),
+        aliases=enumerators.union(ALIAS.findall(code)),
         configures_header=CONFIGURES_HEADER.search(code) is not None,
     )
 

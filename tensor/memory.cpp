@@ -203,7 +203,7 @@ Storage::Storage(int64_t bytes, Device device)
 }
 
 void Storage::release(Block* block) {
-  // Nobody can add an owner beside the only one, so that one need not count down.
+  // Only an owner can add another, so the last one need not decrement the count atomically.
   if (block->owners.load(std::memory_order_acquire) == 1 ||
       block->owners.fetch_sub(1, std::memory_order_acq_rel) == 1) {
     block->allocator->free(block);

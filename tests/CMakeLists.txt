@@ -24,7 +24,7 @@ target_link_libraries(tessera-tests PRIVATE tessera-test-support)
 tessera_group_sources(tessera-tests)
 tessera_link_library_first(tessera-tests)
 
-# In parts, which the sanitizers' presets run side by side, so that no core ends early.
+# The unit tests come in parts. The sanitizers' presets run those side by side, to keep both cores busy.
 set(of_ops "*/tests/ops/*")
 set(of_models "*/tests/models/*,*/tests/moe/*,*/tests/nn/*,*/tests/pipeline/*")
 set(of_collectives "*/tests/collectives/*,*/tests/tensor/*")

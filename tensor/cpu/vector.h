@@ -24,8 +24,8 @@ constexpr int kVectorBytes = 16;
 
 constexpr int64_t kLineBytes = 64;
 
-/// Asks for what a stream through memory will soon read. The processor's own prefetcher keeps less
-/// under way. The address may lie past the end, since a prefetch cannot fault.
+/// Prefetches the memory that a sequential read at `at` will soon reach. The processor's own
+/// prefetcher does not look far enough ahead. A prefetch past the end cannot fault.
 [[gnu::always_inline]] inline void prefetch_stream(const void* at) {
   constexpr int64_t kBytesAhead = 1024;
   __builtin_prefetch(static_cast<const std::byte*>(at) + kBytesAhead);

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <set>
+#include <thread>
 
 #include "tessera/base/rank_context.h"
 #include "tessera/dtensor/distribute.h"
@@ -215,6 +216,19 @@ TEST_CASE("the simulator holds 1,024 ranks" *
     return summed && gathered && turned && identical(x.full_tensor().local(), iota({32, 32}));
   });
   CHECK(right == std::vector<bool>(1024, true));
+}
+
+TEST_CASE("another thread may free a rank's tensors while the rank allocates") {
+  simulate(1, [](World&) {
+    const int64_t before = memory_stats().bytes_in_use;
+    {
+      std::vector<Tensor> shared(2000);
+      for (Tensor& x : shared) x = Tensor::empty({16});
+      const std::jthread other([copies = shared]() mutable { copies.clear(); });
+      for (Tensor& x : shared) x = Tensor::empty({16});
+    }
+    CHECK_EQ(memory_stats().bytes_in_use, before);
+  });
 }
 
 }  // namespace

@@ -44,7 +44,8 @@ function(add_header_check target)
   set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 endfunction()
 
-# A header gets a precompiled one only if it includes that anyway, so no missing include is hidden.
+# Most headers include one of these, so precompiling it for them hides no missing include. Which ones
+# do is found when the build is configured, as `./run` does every time.
 foreach(base dtensor/dtensor.h tensor/tensor.h)
   take_headers_that_include(${base})
   get_filename_component(name ${base} NAME_WE)
@@ -61,6 +62,8 @@ if(TESSERA_INSTALL AND PROJECT_IS_TOP_LEVEL)
            COMMAND "${CMAKE_CURRENT_LIST_DIR}/installed.sh" "${PROJECT_BINARY_DIR}"
                    "${CMAKE_CXX_COMPILER}" "$<$<BOOL:${TESSERA_HAS_MPI}>:${MPIEXEC_EXECUTABLE}>")
 endif()
+
+add_test(NAME unity-groups COMMAND "${CMAKE_CURRENT_LIST_DIR}/unity_groups.py")
 
 # It compiles the whole library again.
 add_test(NAME fetched CONFIGURATIONS long COMMAND "${CMAKE_CURRENT_LIST_DIR}/fetched.sh"

@@ -22,7 +22,7 @@
 namespace tessera::testing {
 
 /// Refers to a lambda for the length of a call. The tests have over a thousand, and a std::function
-/// would instantiate some thirty functions for each.
+/// would instantiate some thirty functions for each. Use it only as a parameter.
 template <class... Args>
 class Callback {
  public:
