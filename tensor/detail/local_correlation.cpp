@@ -28,6 +28,15 @@ Tensor window_columns(const Correlation& how, const Tensor& x, const Shape& w, c
   return strided_view(x, shape, strides).contiguous().reshape({x.size(1), rows, -1});
 }
 
+void correlate_rows(const Correlation& how, const Tensor& x, const Tensor& w, const Tensor& y) {
+  if (!cpu::suits_row_pairs(how, w, y) || !cpu::correlate_row_pairs(how, x, w, y)) {
+    return cpu::correlate_along_rows(how, x, w, y);
+  }
+  if (const int64_t last = y.size(-2) - 1; last % 2 == 0) {
+    cpu::correlate_along_rows(how, x.narrow(-2, last, w.size(-2)), w, y.narrow(-2, last, 1));
+  }
+}
+
 }  // namespace
 
 bool copies_windows(DType compute, Device device) {
@@ -39,7 +48,7 @@ void correlate(const Correlation& how, const Tensor& x, const Tensor& w, const T
   if (y.device() == Device::cpu && w.dtype() == DType::float32) {
     const Tensor wide = y.dtype() == w.dtype() ? y : Tensor::empty(y.shape(), w.dtype());
     const bool along_rows = cpu::suits_row_kernels(how, source, w, wide);
-    if (along_rows) cpu::correlate_along_rows(how, source, w, wide);
+    if (along_rows) correlate_rows(how, source, w, wide);
     if (along_rows || cpu::correlate_directly(how, source, w, wide))
       return y.dtype() == w.dtype() ? void() : copy_into(y, wide);
   }
