@@ -118,6 +118,18 @@ def run_on_ranks(command: list[str], names: list[str], rounds: Rounds) -> None:
     run(command, [n for n in names if n in ONE_PROCESS], rounds)
 
 
+def run_sides(args: argparse.Namespace, names: list[str], floor: str, sides: list[Rounds]) -> None:
+    """Runs workloads that share a floor once on Tessera, and on each peer that has them."""
+    run_on_ranks([args.tessera], [*names, floor], sides[0])
+    if args.llama_bench:
+        llama_cpp = [args.torch, str(HERE / "peers/llama_cpp_bench.py"), args.llama_bench]
+        run(llama_cpp, [name for name in names if name in IN_LLAMA_CPP], sides[3])
+    in_torch = [name for name in names if name not in ONLY_IN_LLAMA_CPP]
+    run_on_ranks([args.torch, str(HERE / "peers/torch_bench.py")], in_torch, sides[1])
+    in_jax = [name for name in names if name in IN_JAX]
+    run([args.jax, str(HERE / "peers/jax_bench.py")], in_jax, sides[2])
+
+
 def medians(rounds: Rounds) -> Results:
     return {name: sorted(results)[len(results) // 2] for name, results in rounds.items()}
 
@@ -196,17 +208,11 @@ def main() -> int:
     names = args.names or [n for n in TARGETS if args.llama_bench or n not in ONLY_IN_LLAMA_CPP]
     if not args.llama_bench and (lone := ONLY_IN_LLAMA_CPP.intersection(names)):
         parser.error(f"the only peer of {min(lone)} is llama.cpp; add --llama-bench")
-    own_names = list(dict.fromkeys(names + [TARGETS[name][1] for name in names]))
     sides: list[Rounds] = [{}, {}, {}, {}]
-    for _ in range(args.rounds):
-        run_on_ranks([args.tessera], own_names, sides[0])
-        in_torch = [name for name in names if name not in ONLY_IN_LLAMA_CPP]
-        run_on_ranks([args.torch, str(HERE / "peers/torch_bench.py")], in_torch, sides[1])
-        in_jax = [name for name in names if name in IN_JAX]
-        run([args.jax, str(HERE / "peers/jax_bench.py")], in_jax, sides[2])
-        if args.llama_bench:
-            llama_cpp = [args.torch, str(HERE / "peers/llama_cpp_bench.py"), args.llama_bench]
-            run(llama_cpp, [name for name in names if name in IN_LLAMA_CPP], sides[3])
+    # A shared machine's speed changes within a minute, so what is compared runs close together.
+    for floor in dict.fromkeys(TARGETS[name][1] for name in names):
+        for _ in range(args.rounds):
+            run_sides(args, [name for name in names if TARGETS[name][1] == floor], floor, sides)
 
     ours, *peers = map(medians, sides)
     bars = compare(names, ours, peers)

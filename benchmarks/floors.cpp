@@ -14,16 +14,20 @@ namespace {
 /// Makes the compiler believe that the memory is read and written here.
 void keep(const void* memory) { asm volatile("" : : "r"(memory) : "memory"); }
 
-/// One word of each cache line, in four streams.
+/// One word of each cache line, in four streams that are prefetched.
 Result read(const Bench& bench) {
   constexpr int64_t kWords = int64_t{32} << 20;
+  constexpr int64_t kWordsAhead = 128;
   const Tensor memory = Tensor::full({kWords}, 1, DType::int64);
   const auto* words = memory.data<int64_t>();
   const auto pass = [&] {
     int64_t total = 0;
     for (int64_t i = 0; i < kWords / 4; i += 8) {
-      for (int64_t stream = 0; stream < 4; ++stream)
-        total += words[stream * (kWords / 4 - 520) + i];
+      for (int64_t stream = 0; stream < 4; ++stream) {
+        const int64_t* word = words + stream * (kWords / 4 - 520) + i;
+        __builtin_prefetch(word + kWordsAhead);
+        total += *word;
+      }
     }
     keep(&total);
   };
