@@ -54,12 +54,19 @@ void accumulate_unreduced(DTensor& total, const DTensor& contribution) {
                                            : add_term(total, contribution);
 }
 
+bool is_laid_out(const Node::Result& value, const DTensor& grad, bool keeps_pending) {
+  // In a replay it may lie otherwise.
+  return grad.layout() == value.layout && grad.mesh() == value.mesh &&
+         (keeps_pending || value.layout.pending().empty()) && current_capture() == nullptr;
+}
+
 DTensor laid_out(const Node::Result& value, const DTensor& grad, bool keeps_pending) {
-  const bool fits = grad.layout() == value.layout && grad.mesh() == value.mesh &&
-                    (keeps_pending || value.layout.pending().empty());
-  // In a replay it may not fit.
-  if (fits && current_capture() == nullptr) return is_grad_enabled() ? grad : grad.detach();
-  return laid_out_like("backward", grad, placeholder(value), keeps_pending);
+  if (is_laid_out(value, grad, keeps_pending)) return is_grad_enabled() ? grad : grad.detach();
+  // Only a history, a capture or a plan has a use for the op.
+  if (is_grad_enabled() || current_capture() != nullptr || state_of(grad).site) {
+    return laid_out_like("backward", grad, placeholder(value), keeps_pending);
+  }
+  return lay_out("backward", grad, value.mesh, value.layout, keeps_pending);
 }
 
 }  // namespace tessera::detail

@@ -73,7 +73,7 @@ std::vector<DTensor> Pass::run_to(const std::vector<DTensor>& inputs) {
   // Operands come before their consumers in this order.
   std::ranges::sort(nodes_, [](const Node* a, const Node* b) { return a->sequence < b->sequence; });
   for (Node* node : nodes_) {
-    Visit& visit = visits_[node];
+    Visit& visit = visits_.at(node);
     for (const Edge& edge : node->operands) visit.runs = visit.runs || wants(edge);
     visit.wanted = visit.wanted || visit.runs;
   }
@@ -81,7 +81,7 @@ std::vector<DTensor> Pass::run_to(const std::vector<DTensor>& inputs) {
   std::vector<DTensor> grads;
   for (const DTensor& input : inputs) {
     const Edge& edge = state_of(input).history;
-    const DTensor& found = visits_[edge.node.get()].grads[edge.result];
+    const DTensor& found = visits_.at(edge.node.get()).grads[edge.result];
     grads.push_back(found.defined() ? as_result(found) : zeros_like(input));
   }
   return grads;
@@ -118,16 +118,13 @@ bool Pass::is_deferred(const Node& node, const Edge& operand) const {
 
 void Pass::discover() {
   const auto reach = [&](Node* node) -> Visit& {
-    const auto [visit, is_new] = visits_.try_emplace(node);
+    const auto [visit, is_new] = visits_.try_emplace(node, *node, memory_);
     if (is_new) nodes_.push_back(node);
     return visit->second;
   };
   for (const Output& output : outputs_) reach(output.edge.node.get());
   for (size_t next = 0; next != nodes_.size();) {
     Node* node = nodes_[next++];
-    Visit& visit = visits_[node];
-    visit.grads.resize(node->results.size());
-    visit.pending.resize(node->results.size());
     if (node->unit) ++open_leaves_[node->unit.get()];
     for (const Edge& edge : node->operands) {
       if (edge.node) ++reach(edge.node.get()).consumers;
@@ -137,11 +134,11 @@ void Pass::discover() {
 
 void Pass::run() {
   for (Node* node : nodes_) {
-    if (visits_[node].runs && node->kind != Node::Kind::leaf && !node->gradient) {
+    if (visits_.at(node).runs && node->kind != Node::Kind::leaf && !node->gradient) {
       fail("backward: an earlier pass has freed what {} saved; set retain_graph in that one",
            node->name);
     }
-    if (visits_[node].consumers == 0) ready_.push(node);
+    if (visits_.at(node).consumers == 0) ready_.push(node);
   }
   const GradMode scope(creates_graph_);
   const Scoped<bool> walking(RankContext::current().state<Recording>().in_backward, true);
@@ -161,7 +158,7 @@ void Pass::run_ready_nodes() {
                             [&](const Edge& edge) { return is_deferred(node, edge); })) {
       deferred_.push_back({&node, {}});
     }
-    if (visits_[&node].wanted) process(node, visits_[&node]);
+    if (visits_.at(&node).wanted) process(node, visits_.at(&node));
     if (node.unit && --open_leaves_[node.unit.get()] == 0) {
       const Uncaptured by_the_replay;
       reducer_.close(*node.unit);
@@ -173,7 +170,7 @@ void Pass::run_ready_nodes() {
 void Pass::release_operands(const Node& node, bool deferred) {
   for (const Edge& edge : node.operands) {
     if (!edge.node || is_deferred(node, edge) != deferred) continue;
-    if (--visits_[edge.node.get()].consumers == 0) ready_.push(edge.node.get());
+    if (--visits_.at(edge.node.get()).consumers == 0) ready_.push(edge.node.get());
   }
 }
 
@@ -212,7 +209,7 @@ void Pass::contribute(std::string_view op, const Edge& edge, const DTensor& grad
   const bool passes = edge.node->kind == Node::Kind::parameter_view ||
                       edge.node->kind == Node::Kind::redistribution;
   if (adds_while_widening(*edge.node, fitted)) return;
-  Visit& visit = visits_[edge.node.get()];
+  Visit& visit = visits_.at(edge.node.get());
   DTensor& earlier = visit.pending[edge.result];
   if (edge.node->kind == Node::Kind::leaf && earlier.defined())
     earlier = as_type(earlier, value.dtype);
@@ -224,16 +221,16 @@ void Pass::contribute(std::string_view op, const Edge& edge, const DTensor& grad
     fitted = laid_out(value, fitted);
   }
   const bool is_pending = !fitted.layout().pending().empty();
-  accumulate((is_pending ? visit.pending : visit.grads)[edge.result], fitted);
+  accumulate(is_pending ? earlier : visit.grads[edge.result], fitted);
 }
 
 /// The sum that a contribution to `edge` will join. The first one for a leaf joins what earlier
 /// passes have left there, unless a hook or a conversion comes between.
 DTensor& Pass::total_for(const Edge& edge) {
   Node* node = edge.node.get();
-  Visit& visit = visits_[node];
-  DTensor& running =
-      (visit.pending[edge.result].defined() ? visit.pending : visit.grads)[edge.result];
+  Visit& visit = visits_.at(node);
+  DTensor& pending = visit.pending[edge.result];
+  DTensor& running = pending.defined() ? pending : visit.grads[edge.result];
   const Node::Result& value = node->results[edge.result];
   if (running.defined() || !stores_ || !value.hooks.empty()) return running;
   // This is how a module's parameter reaches its ops.
@@ -250,7 +247,11 @@ void Pass::complete(const Node& node, const Node::Result& value, bool captured, 
   const bool passes = node.kind != Node::Kind::op;
   if (passes && !captured && value.hooks.empty()) return;
   const bool is_leaf = node.kind == Node::Kind::leaf;
-  grad = laid_out(value, as_type(grad, value.dtype), is_leaf);
+  if (grad.dtype() != value.dtype) grad = as_type(grad, value.dtype);
+  // A hook or a gradient function may write to it, so it must have a handle of its own.
+  if (TensorState::handles(grad) > 1 || grad.needs_grad() || !is_laid_out(value, grad, is_leaf)) {
+    grad = laid_out(value, grad, is_leaf);
+  }
   for (const GradientHook& hook : value.hooks) {
     const DTensor other = hook(grad);
     if (other.defined()) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <memory_resource>
 #include <queue>
 #include <unordered_map>
 #include <vector>
@@ -35,6 +37,9 @@ class Pass {
 
  private:
   struct Visit {
+    Visit(const Node& node, std::pmr::memory_resource& memory)
+        : grads(node.results.size()), pending(node.results.size(), &memory) {}
+
     int64_t consumers = 0;
     /// Whether it needs gradients, passes them on, and keeps them for the caller.
     bool wanted = false;
@@ -43,7 +48,7 @@ class Pass {
     /// The contributions to each result. Pending ones are added up apart from the others, so that
     /// they are reduced once.
     std::vector<DTensor> grads;
-    std::vector<DTensor> pending;
+    std::pmr::vector<DTensor> pending;
   };
 
   struct Later {
@@ -61,7 +66,7 @@ class Pass {
 
   /// A new tensor, with the history of `x` only if a graph is wanted.
   DTensor as_result(const DTensor& x) const;
-  bool wants(const Edge& edge) { return edge.node && visits_[edge.node.get()].wanted; }
+  bool wants(const Edge& edge) { return edge.node && visits_.at(edge.node.get()).wanted; }
   bool is_deferred(const Node& node, const Edge& operand) const;
   void discover();
   void run();
@@ -88,9 +93,13 @@ class Pass {
   Reducer reducer_;
   std::unordered_map<const GradientUnit*, int64_t> open_leaves_;
   std::vector<Output> outputs_;
-  std::vector<Node*> nodes_;
-  std::unordered_map<const Node*, Visit> visits_;
-  std::priority_queue<Node*, std::vector<Node*>, Later> ready_;
+  /// The bookkeeping lasts as long as the pass, so it lies together and is freed at once. That of a
+  /// small graph needs no allocation.
+  std::array<std::byte, 2048> first_memory_;
+  std::pmr::monotonic_buffer_resource memory_{first_memory_.data(), first_memory_.size()};
+  std::pmr::vector<Node*> nodes_{&memory_};
+  std::pmr::unordered_map<const Node*, Visit> visits_{&memory_};
+  std::priority_queue<Node*, std::pmr::vector<Node*>, Later> ready_{&memory_};
   /// Without gradients, if none has arrived.
   std::vector<Deferred> deferred_;
 };

@@ -20,7 +20,7 @@ void store(Node& leaf, const DTensor& grad) {
   const Node::Result& value = leaf.results[0];
   make_gradient_dense(leaf);
   accumulate(leaf.grad, laid_out(value, grad, true));
-  leaf.grad = laid_out(value, leaf.grad, true);
+  if (!is_laid_out(value, leaf.grad, true)) leaf.grad = laid_out(value, leaf.grad, true);
   state_of(leaf.grad).given = leaf.given;
   note_use(UseEvent::Use::gradient, leaf.grad, &leaf);
 }

@@ -49,18 +49,14 @@ struct Serving {
   void describe(AttributeWriter& /*writer*/) const {}
 };
 
-DTensor lay_out(const DTensor& x, const DTensor& model, const Serving& a) {
-  const Layout layout = a.keeps_pending ? model.layout() : model.layout().reduced();
-  if (x.mesh() != model.mesh()) return moved(a.op, x, model.mesh(), layout);
-  return wrap(shard_in(a.op, x, layout), model.mesh(), layout);
-}
-
-const BuiltIn<Serving> kLayOutLike({.name = "redistribute_like",
-                                    .gradient = pass_gradient,
-                                    .uses = uses_nothing(),
-                                    .composition = [](const Tensors& x, const Serving& a)
-                                        -> Tensors { return {lay_out(x[0], x[1], a)}; }},
-                                   {.role = Role::redistribution, .layout_operand = 1});
+const BuiltIn<Serving> kLayOutLike(
+    {.name = "redistribute_like",
+     .gradient = pass_gradient,
+     .uses = uses_nothing(),
+     .composition = [](const Tensors& x, const Serving& a) -> Tensors {
+       return {lay_out(a.op, x[0], x[1].mesh(), x[1].layout(), a.keeps_pending)};
+     }},
+    {.role = Role::redistribution, .layout_operand = 1});
 
 }  // namespace
 
@@ -69,6 +65,13 @@ DTensor like(const DTensor& x, std::optional<int> dim) { return kLike({x}, {dim}
 DTensor like(const DeviceMesh& mesh, const Layout& layout) {
   if (current_capture() == nullptr) return zeros_view(mesh, layout, DType::uint8);
   return kStated({zeros_view(mesh, grid_of(mesh).scalar_layout, DType::uint8)}, {layout});
+}
+
+DTensor lay_out(std::string_view op, const DTensor& x, const DeviceMesh& mesh, const Layout& layout,
+                bool keeps_pending) {
+  const Layout target = keeps_pending ? layout : layout.reduced();
+  if (x.mesh() != mesh) return moved(op, x, mesh, target);
+  return wrap(shard_in(op, x, target), mesh, target);
 }
 
 DTensor laid_out_like(std::string_view op, const DTensor& x, const DTensor& model,

@@ -22,6 +22,10 @@ DTensor like(const DeviceMesh& mesh, const Layout& layout);
 DTensor laid_out_like(std::string_view op, const DTensor& x, const DTensor& model,
                       bool keeps_pending = false);
 
+/// The values of that op, for a model with this mesh and layout. Nothing is recorded or captured.
+DTensor lay_out(std::string_view op, const DTensor& x, const DeviceMesh& mesh, const Layout& layout,
+                bool keeps_pending);
+
 /// The attributes of an op with a layout that the program states.
 struct StatedLayout {
   Layout layout;

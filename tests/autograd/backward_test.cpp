@@ -99,6 +99,16 @@ RANKS_TEST("a hook sees the sum of all contributions once, and may replace it") 
   });
 }
 
+RANKS_TEST("a hook that writes to a gradient leaves alone the one of another operand") {
+  with_leaf([](DTensor& x) {
+    const DTensor left = x * 2;
+    const DTensor right = x * 3;
+    register_hook(right, [](DTensor g) { return mul_(g, 10), g; });
+    backward(sum((left + right) * x.detach()));
+    CHECK_EQ(values(x.grad()), Values{32, 64, 96});
+  });
+}
+
 RANKS_TEST("a custom function has its own gradient, with zeros for a result that is not used") {
   with_leaf([](DTensor& x) {
     const std::vector<DTensor> results = custom_function(
