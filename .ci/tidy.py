@@ -45,12 +45,13 @@ def run(*command: str) -> str:
 
 
 def flags_for_clang(command: str) -> list[str]:
-    """The flags of a compile command, without GCC's warnings and its precompiled header."""
+    """The flags of a compile command, without GCC's warnings, tuning and precompiled header."""
     words = shlex.split(command)
     flags = words[1 : words.index("-o")]
     if "-include" in flags and PRECOMPILED in flags[at := flags.index("-include") + 1]:
         del flags[at - 1 : at + 1]
-    return [flag for flag in flags if not flag.startswith(("-W", "-fpch-"))] + WITHOUT_MODULES
+    of_gcc = ("-W", "-fpch-", "-mstringop-")
+    return [flag for flag in flags if not flag.startswith(of_gcc)] + WITHOUT_MODULES
 
 
 def read_flags(build: Path) -> dict[Path, list[str]]:

@@ -54,6 +54,11 @@ tessera_precompile_headers(tessera)
 # From version 12 on, GCC stores small structs word by word and loads them back as one vector. The
 # processor cannot forward such stores, and waits for them. The kernels turn this on again.
 target_compile_options(tessera PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  # GCC clears structs of a few hundred bytes with `rep stos`, which is slower to start than a call
+  # of memset is to finish.
+  target_compile_options(tessera PRIVATE -mstringop-strategy=libcall)
+endif()
 target_include_directories(tessera PUBLIC "$<BUILD_INTERFACE:${include_root}>")
 target_include_directories(tessera SYSTEM PRIVATE "${TESSERA_RANDOM123_INCLUDE_DIR}"
                                                   "${TESSERA_UTF8PROC_INCLUDE_DIR}")

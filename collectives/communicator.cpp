@@ -149,7 +149,7 @@ Work Communicator::start(Collective collective) const {
   detail::Ticket ticket = take_ticket(*group_, collective, bytes);
   if (collective.after != nullptr) ticket.after = collective.after->request_;
   work.group_ = group_;
-  work.request_ = group_->backend->start(ticket, std::move(collective));
+  work.request_ = group_->backend->start(std::move(ticket), std::move(collective));
   return work;
 }
 

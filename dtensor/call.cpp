@@ -61,7 +61,7 @@ Call::Call(const Op& op, const Operands& operands, const Attributes& attributes)
 
   const Operands& sources = totals ? *totals : operands;
   for (int i = 0; i < sources.size(); ++i) {
-    if (!plan_->routes[i]) {
+    if (!plan_->moves_operands || !plan_->routes[i]) {
       shards_.push_back(&state_of(*sources[i]).shard);
       continue;
     }
@@ -109,22 +109,21 @@ Runs Call::indices(Rule::Factor factor) const {
   return plan_->chosen.factors.at(factor).indices(grid_of(plan_->mesh).at);
 }
 
-int Call::results() const { return static_cast<int>(plan_->shapes.size()); }
+int Call::results() const { return static_cast<int>(plan_->results.size()); }
 
-const Shape& Call::shape(int result) const { return plan_->shapes.at(result); }
+const Shape& Call::shape(int result) const { return plan_->results.at(result).shape; }
 
-DType Call::dtype(int result) const { return plan_->dtypes.at(result); }
+DType Call::dtype(int result) const { return plan_->results.at(result).dtype; }
 
 Device Call::device() const { return plan_->device; }
 
 Tensor Call::empty(int result) const {
   // Planning has checked the shape.
-  const Shape& own = shape(result);
-  const DType type = plan_->dtypes[result];
-  return {Storage(numel(own) * item_size(type), plan_->device), own, type};
+  const OpPlan::Result& own = plan_->results.at(result);
+  return {Storage(numel(own.shape) * item_size(own.dtype), plan_->device), own.shape, own.dtype};
 }
 
-const Layout& Call::layout(int result) const { return plan_->chosen.results.at(result); }
+const Layout& Call::layout(int result) const { return plan_->results.at(result).layout; }
 
 const Signature& Call::signature() const { return plan_->call; }
 

@@ -60,14 +60,15 @@ detail::Redistribution start_transfer(const DTensor& x, const DeviceMesh& mesh,
   return {kName, detail::find_route(x.mesh(), x.layout(), mesh, layout, x.dtype()), x};
 }
 
-/// Under a pipeline's schedule, only its executor takes a tensor to a stage.
+/// Under a pipeline's schedule, only its executor takes a tensor to a stage. Undefined if `x`
+/// stays.
 DTensor on_stage_of(const DTensor& x, const DeviceMesh& target) {
   const detail::StageTag* from = detail::stage_of(x.mesh());
   const detail::StageTag* to = detail::stage_of(target);
-  if (from == nullptr && to == nullptr) return x;
+  if (from == nullptr && to == nullptr) return {};
   const detail::Staging& staging = detail::Staging::current();
   staging.check_has_values(kName, x);
-  return to != nullptr && to != from && staging.running ? detail::to_stage(x, target) : x;
+  return to != nullptr && to != from && staging.running ? detail::to_stage(x, target) : DTensor();
 }
 
 bool stands_in_for(const DeviceMesh& mesh, const DeviceMesh& real) {
@@ -78,6 +79,10 @@ bool stands_in_for(const DeviceMesh& mesh, const DeviceMesh& real) {
 }  // namespace
 
 struct PendingDTensor::State {
+  State(const DTensor& x, const DeviceMesh& mesh, const Layout& layout)
+      : transfer(start_transfer(x, mesh, layout)),
+        result(detail::wrap(detail::state_of(x).shard, mesh, layout)) {}
+
   detail::Redistribution transfer;
   /// Has its history from the start, and its shard from the first wait.
   DTensor result;
@@ -86,18 +91,18 @@ struct PendingDTensor::State {
 
 PendingDTensor::PendingDTensor(const DTensor& source, const DeviceMesh& target,
                                const Layout& layout, std::shared_ptr<const Placements> given) {
-  const DTensor x = on_stage_of(source, target);
+  const DTensor staged = on_stage_of(source, target);
+  const DTensor& x = staged.defined() ? staged : source;
   const DeviceMesh& mesh = stands_in_for(x.mesh(), target) ? x.mesh() : target;
-  detail::Redistribution transfer = start_transfer(x, mesh, layout);
-  DTensor result = detail::wrap(detail::state_of(x).shard, mesh, layout);
+  state_ = std::make_shared<State>(x, mesh, layout);
+  const DTensor& result = state_->result;
   detail::state_of(result).given = std::move(given);
   detail::state_of(result).version = detail::state_of(x).version;
-  if (mesh == x.mesh() && !transfer.route().communicates) {
+  if (mesh == x.mesh() && !state_->transfer.route().communicates) {
     detail::state_of(result).provenance = detail::state_of(x).provenance;
   }
   kRedistribute.adopt({x}, {layout}, result);
   if (const auto& site = detail::state_of(x).site) site->follow(x, result);
-  state_ = std::make_shared<State>(std::move(transfer), std::move(result));
 }
 
 DTensor PendingDTensor::wait() {

@@ -6,7 +6,6 @@
 #include <mutex>
 #include <new>
 #include <thread>
-#include <vector>
 
 #include <sys/mman.h>
 
@@ -84,7 +83,7 @@ class MemoryPool final : public Allocator {
     const bool real = device != Device::meta;
     const SizeClass size(real ? bytes : 0);
     const std::lock_guard lock(mutex_);
-    void* memory = reuse(size);
+    void* memory = reuse(size.index);
     if (memory == nullptr) memory = fresh(size, bytes);
     MemoryStats& stats = stats_of(device);
     stats.bytes_in_use += bytes;
@@ -102,7 +101,7 @@ class MemoryPool final : public Allocator {
     stats_of(block->device).bytes_in_use -= block->bytes;
     if (caching_) {
       const SizeClass size = class_of(*block);
-      cached_[size.index].push_back(block);
+      cached_[size.index] = new (block) CachedBlock{cached_[size.index], size};
       stats_of(Device::cpu).cached_bytes += size.capacity;
     } else {
       std::free(block);
@@ -134,16 +133,22 @@ class MemoryPool final : public Allocator {
   }
 
  private:
+  /// Takes the place of a free block's bookkeeping, so that the lists need no memory of their own.
+  struct CachedBlock {
+    CachedBlock* next;
+    SizeClass size;
+  };
+  static_assert(sizeof(CachedBlock) <= kHeader);
+
   static SizeClass class_of(const Block& block) { return SizeClass(block.data ? block.bytes : 0); }
 
   MemoryStats& stats_of(Device device) { return stats_[static_cast<size_t>(device)]; }
 
-  void* reuse(const SizeClass& size) {
-    std::vector<Block*>& blocks = cached_[size.index];
-    if (blocks.empty()) return nullptr;
-    Block* block = blocks.back();
-    blocks.pop_back();
-    stats_of(Device::cpu).cached_bytes -= size.capacity;
+  void* reuse(size_t index) {
+    CachedBlock* block = cached_[index];
+    if (block == nullptr) return nullptr;
+    cached_[index] = block->next;
+    stats_of(Device::cpu).cached_bytes -= block->size.capacity;
     return block;
   }
 
@@ -163,9 +168,7 @@ class MemoryPool final : public Allocator {
   void trim(int64_t limit) {
     const int64_t& cached = stats_of(Device::cpu).cached_bytes;
     for (size_t index = cached_.size(); cached > limit && index-- > 0;) {
-      while (cached > limit && !cached_[index].empty()) {
-        std::free(reuse(class_of(*cached_[index].back())));
-      }
+      while (cached > limit && cached_[index] != nullptr) std::free(reuse(index));
     }
   }
 
@@ -176,11 +179,12 @@ class MemoryPool final : public Allocator {
   }
 
   SpinLock mutex_;
-  std::array<std::vector<Block*>, 256> cached_;
-  std::array<MemoryStats, 2> stats_;
-  int64_t users_ = 1;
   bool caching_ = kReuse;
   bool has_rank_ = true;
+  int64_t users_ = 1;
+  std::array<MemoryStats, 2> stats_;
+  /// By size class, the block that was freed last.
+  std::array<CachedBlock*, 256> cached_ = {};
 };
 
 namespace {

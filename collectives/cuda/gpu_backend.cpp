@@ -36,8 +36,8 @@ class GpuBackend final : public Backend {
   int host_of(int rank) const override { return host_->host_of(rank); }
   FlightLog& log() override { return host_->log(); }
 
-  std::shared_ptr<Request> start(const Ticket& ticket, Collective&& collective) override {
-    if (!is_on_gpu(collective)) return host_->start(ticket, std::move(collective));
+  std::shared_ptr<Request> start(Ticket ticket, Collective&& collective) override {
+    if (!is_on_gpu(collective)) return host_->start(std::move(ticket), std::move(collective));
     if (ticket.ranks->size() == 1) return finish_alone(ticket, collective);
     if (std::exchange(settings_.enabled, false)) nccl_ = make_nccl_transport(*host_, settings_);
     return nccl_ ? nccl_->start(ticket, std::move(collective))

@@ -74,7 +74,7 @@ class Backend {
   virtual int host_of(int rank) const = 0;
   virtual FlightLog& log() = 0;
 
-  virtual std::shared_ptr<Request> start(const Ticket& ticket, Collective&& collective) = 0;
+  virtual std::shared_ptr<Request> start(Ticket ticket, Collective&& collective) = 0;
   /// Whether a collective on `device` may be started `after` another that is still under way.
   virtual bool can_chain(Device device) const { return device != Device::cuda; }
   /// Neither returns if the job has failed or the deadline has passed.

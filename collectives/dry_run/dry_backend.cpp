@@ -23,7 +23,7 @@ class DryBackend final : public Backend {
   int host_of(int rank) const override { return rank / per_host_; }
   FlightLog& log() override { return log_; }
 
-  std::shared_ptr<Request> start(const Ticket& ticket, Collective&& collective) override {
+  std::shared_ptr<Request> start(Ticket ticket, Collective&& collective) override {
     ticket.mark.advance(FlightEntry::State::done);
     if (device_ != Device::cpu) return std::make_shared<Held>(std::move(collective));
     return std::make_shared<Operation>(ticket, std::move(collective), settings_.piece_bytes);

@@ -22,7 +22,7 @@ class Network::Endpoint final : public Transport {
     Delivery& delivery = network_.deliveries_.emplace_back(Delivery{to, nullptr, envelope});
     if (envelope.bytes == 0) return true;
     if (part.region.is_dense()) {
-      delivery.owner = part.region.tensor();
+      delivery.owner = part.region.tensor().storage();
       delivery.enclosed = part.dense();
     } else {
       delivery.packed.resize(envelope.bytes);

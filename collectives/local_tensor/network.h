@@ -36,7 +36,7 @@ class Network {
     Envelope envelope = {};
     /// It points into the sender's tensor, which is thus kept, or into the packed copy.
     const std::byte* enclosed = nullptr;
-    Tensor owner = {};
+    Storage owner = {};
     std::vector<std::byte> packed = {};
   };
 

@@ -92,8 +92,8 @@ class Simulation : public std::enable_shared_from_this<Simulation> {
     int size() const override { return simulation_->size(); }
     int host_of(int rank) const override { return simulation_->network_.host_of(rank); }
     FlightLog& log() override { return simulation_->store_.log(rank_); }
-    std::shared_ptr<Request> start(const Ticket& ticket, Collective&& collective) override {
-      return simulation_->start(rank_, ticket, std::move(collective));
+    std::shared_ptr<Request> start(Ticket ticket, Collective&& collective) override {
+      return simulation_->start(rank_, std::move(ticket), std::move(collective));
     }
     void wait(Request& request) override {
       Lock lock = simulation_->enter(rank_);
@@ -191,9 +191,9 @@ class Simulation : public std::enable_shared_from_this<Simulation> {
     return lock;
   }
 
-  std::shared_ptr<Request> start(int rank, const Ticket& ticket, Collective&& collective) {
+  std::shared_ptr<Request> start(int rank, Ticket ticket, Collective&& collective) {
     std::shared_ptr<Operation> operation =
-        network_.engine(rank).prepare(ticket, std::move(collective));
+        network_.engine(rank).prepare(std::move(ticket), std::move(collective));
     Lock lock = enter(rank);
     try {
       network_.engine(rank).start(operation);

@@ -4,8 +4,8 @@
 
 namespace tessera::detail {
 
-std::shared_ptr<Operation> Engine::prepare(const Ticket& ticket, Collective&& collective) const {
-  return std::make_shared<Operation>(ticket, std::move(collective), limits_);
+std::shared_ptr<Operation> Engine::prepare(Ticket ticket, Collective&& collective) const {
+  return std::make_shared<Operation>(std::move(ticket), std::move(collective), limits_);
 }
 
 void Engine::start(const std::shared_ptr<Operation>& operation) {

@@ -18,7 +18,7 @@ class Engine {
   Engine(Transport& transport, PartLimits limits) : transport_(transport), limits_(limits) {}
 
   /// Needs no lock, and must run on the rank's own thread.
-  std::shared_ptr<Operation> prepare(const Ticket& ticket, Collective&& collective) const;
+  std::shared_ptr<Operation> prepare(Ticket ticket, Collective&& collective) const;
 
   void start(const std::shared_ptr<Operation>& operation);
   /// `enclosed` need only last for the call.

@@ -66,11 +66,11 @@ class SlotVector {
     return cells;
   }
 
-  std::vector<Stretch> stretches(const Cell& cell) const {
+  SmallVector<Stretch, 1> stretches(const Cell& cell) const {
     if (dense_.defined()) {
       return {{cell.begin, start(cell.begin), start(cell.end) - start(cell.begin)}};
     }
-    std::vector<Stretch> all;
+    SmallVector<Stretch, 1> all;
     for (int64_t slot = cell.begin; slot < cell.end; ++slot) {
       if (share(slot).numel() > 0) all.push_back({slot, start(slot), share(slot).numel()});
     }
@@ -133,7 +133,7 @@ class Halving {
       const MemberTree::Range siblings = tree.children(level + 1, nodes[level + 1]);
       std::vector<Cell> kept;
       for (size_t index = 0; index < held.size(); ++index) {
-        SmallVector<int> holders;
+        Holders holders;
         for (int node = siblings.begin; node < siblings.end; ++node) {
           holders.push_back(tree.follow(held[index].path, level, node));
         }
@@ -229,12 +229,15 @@ class Halving {
   }
 
  private:
+  /// A host mostly has up to eight ranks.
+  using Holders = SmallVector<int, 8>;
+
   /// A part of the cell that is number `whole` among those that this member holds. Of that cell's
   /// `holders` in the sibling nodes, `next` holds the part one level up.
   struct Step {
     Cell cell;
     size_t whole;
-    SmallVector<int> holders;
+    Holders holders;
     int next;
   };
   struct Subtotal {
@@ -250,8 +253,9 @@ class Halving {
 
   void to_others(std::vector<Piece>& pieces, const Step& step, const Region& region,
                  int spared = -1) const {
+    if (pieces.empty()) pieces.reserve(step.holders.size());
     for (const int holder : step.holders) {
-      if (holder != rank_ && holder != spared) pieces.push_back({holder, region});
+      if (holder != rank_ && holder != spared) pieces.emplace_back(holder, region);
     }
   }
 

@@ -15,6 +15,14 @@ namespace {
 constexpr int64_t kRoundBytes = int64_t{2} << 20;
 constexpr int64_t kSmallestPart = int64_t{16} << 10;
 
+/// Whether a piece is received in its region, and not in the staging buffer. That of a term is the
+/// target of its reduction, which so has room for one.
+bool arrives_in_place(const Phase& phase, const Piece& piece) {
+  if (!piece.region.is_dense()) return false;
+  return phase.reductions.empty() ||
+         (phase.receives.size() == 1 && piece.region.tensor().dtype() == phase.dtype);
+}
+
 }  // namespace
 
 void Part::pack(std::byte* out) const {
@@ -63,7 +71,7 @@ int64_t Operation::staging_bytes(const Phase& phase) const {
     if (always || !region.is_dense()) count += part_size(region);
   };
   for (const Piece& piece : phase.sends) add(piece.region, false);
-  for (const Piece& piece : phase.receives) add(piece.region, !phase.reductions.empty());
+  for (const Piece& piece : phase.receives) add(piece.region, !arrives_in_place(phase, piece));
   for (const Reduction& reduction : phase.reductions) add(reduction.own, false);
   return count * item_;
 }
@@ -94,8 +102,8 @@ bool Operation::begin_round(Transport& transport) {
   for (const Piece& piece : phase.receives) {
     const int64_t count = part_size(piece.region);
     if (count < 0) continue;
-    const bool direct = piece.region.is_dense() && phase.reductions.empty();
-    std::byte* into = direct ? piece.region.base() + first_ * item_ : stage(count);
+    std::byte* into =
+        arrives_in_place(phase, piece) ? piece.region.base() + first_ * item_ : stage(count);
     expected_.push_back({world_rank(piece.peer), &piece, into});
   }
   std::ranges::sort(expected_, {},

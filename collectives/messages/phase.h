@@ -8,7 +8,8 @@ namespace tessera::detail {
 
 /// Reduces `count` terms into the dense `target`, whose dtype may differ from theirs. The rank's
 /// `own` stands at `own_place` among them. The others are the phase's receives from
-/// `first_received` on, whose regions only give their size.
+/// `first_received` on, whose regions are the target too. It shares no memory with what is sent,
+/// nor with `own`.
 struct Reduction {
   Region own;
   Region target;

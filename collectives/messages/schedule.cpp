@@ -11,10 +11,11 @@ namespace tessera::detail {
 namespace {
 
 /// Reduces all members' terms, the rank's `own` among them, into `result`.
-void add_direct_reduction(Phase& phase, Region&& own, const Tensor& result, int rank, int size) {
+void add_direct_reduction(Phase& phase, Region&& own, Tensor&& result, int rank, int size) {
   phase.reductions.reserve(1);
   const Region& target =
-      phase.reductions.emplace_back(std::move(own), Region(result), 0, size, rank).target;
+      phase.reductions.emplace_back(std::move(own), Region(std::move(result)), 0, size, rank)
+          .target;
   phase.receives.reserve(size - 1);
   for (int member = 0; member < size; ++member) {
     if (member != rank) phase.receives.emplace_back(member, target);
@@ -30,16 +31,16 @@ Phases direct_phases(Collective& collective, int rank, int size) {
   phase.sends = std::move(collective.sends);
   phase.receives = std::move(collective.receives);
   if (description.kind == CollectiveKind::all_reduce) {
-    Region term(collective.input);
+    Region term(std::move(collective.input));
     phase.sends.reserve(size - 1);
     for (int member = 0; member < size; ++member) {
       if (member != rank) phase.sends.emplace_back(member, term);
     }
-    add_direct_reduction(phase, std::move(term), collective.result, rank, size);
+    add_direct_reduction(phase, std::move(term), std::move(collective.result), rank, size);
   } else if (description.reduces()) {
     const auto own = std::ranges::find(phase.sends, rank, &Piece::peer);
     if (own == phase.sends.end()) return phases;
-    add_direct_reduction(phase, std::move(own->region), collective.result, rank, size);
+    add_direct_reduction(phase, std::move(own->region), std::move(collective.result), rank, size);
     phase.sends.erase(own);
   }
   return phases;

@@ -38,8 +38,8 @@ MpiBackend::Lock MpiBackend::enter() {
   return lock;
 }
 
-std::shared_ptr<Request> MpiBackend::start(const Ticket& ticket, Collective&& collective) {
-  std::shared_ptr<Operation> operation = engine_.prepare(ticket, std::move(collective));
+std::shared_ptr<Request> MpiBackend::start(Ticket ticket, Collective&& collective) {
+  std::shared_ptr<Operation> operation = engine_.prepare(std::move(ticket), std::move(collective));
   const Lock lock = enter();
   try {
     engine_.start(operation);

@@ -34,7 +34,7 @@ class MpiBackend final : public Backend {
   int host_of(int rank) const override { return job_.hosts.host_of_rank[rank]; }
   FlightLog& log() override { return log_; }
 
-  std::shared_ptr<Request> start(const Ticket& ticket, Collective&& collective) override;
+  std::shared_ptr<Request> start(Ticket ticket, Collective&& collective) override;
   void wait(Request& request) override;
   bool done(Request& request) override;
   bool has_ended(Request& request) override;

@@ -16,6 +16,11 @@
 namespace tessera::detail {
 namespace {
 
+/// The top bits of an address are unused, which leaves room for the dtype.
+uint64_t key_of_operand(const TensorState& state) {
+  return key_of(state.layout.identity()) << 4U | static_cast<uint64_t>(state.shard.dtype());
+}
+
 Candidate choose_layouts(const OpPlan& plan, const Rule& rule, std::string* explanation) {
   if (plan.op.planner) return plan.op.planner(plan.call, plan.sources, plan.mesh, explanation);
   std::vector<Candidate> all;
@@ -52,23 +57,24 @@ void plan_halos(OpPlan& plan, const Rule& rule) {
     plan.halos[i] = std::make_shared<const Halo>(
         plan.mesh, is_operand ? plan.chosen.operands[i] : plan.chosen.results[i - operands],
         std::move(sliding));
-    if (!is_operand) plan.shapes[i - operands] = plan.halos[i]->window_shape();
+    if (!is_operand) plan.results[i - operands].shape = plan.halos[i]->window_shape();
   }
 }
 
 OpPlan make_plan(const PlannedOp& op, const Operands& operands, const Attributes& attributes,
                  bool strict, std::string* explanation) {
-  OpPlan plan{op,
-              operands[0]->mesh(),
-              {.op = op.op->name(), .attributes = attributes},
-              cost_model_version(),
-              strict};
+  OpPlan plan{.op = op,
+              .mesh = operands[0]->mesh(),
+              .cost_model_version = cost_model_version(),
+              .strict = strict,
+              .call = {.op = op.op->name(), .attributes = attributes}};
   Signature& call = plan.call;
   for (const DTensor* operand : operands) {
     refuse_outside_trial(call.op, operand->mesh().world());
     call.shapes.push_back(operand->shape());
     call.dtypes.push_back(operand->dtype());
     plan.sources.push_back(operand->layout());
+    plan.operand_keys.push_back(key_of_operand(state_of(*operand)));
   }
   const Rule rule = op.op->rule()(call);
   rule.check(call);
@@ -84,10 +90,11 @@ OpPlan make_plan(const PlannedOp& op, const Operands& operands, const Attributes
         target == plan.sources[i]
             ? nullptr
             : find_route(plan.mesh, plan.sources[i], plan.mesh, target, call.dtypes[i]));
+    plan.moves_operands = plan.moves_operands || plan.routes.back();
   }
   for (size_t i = 0; i < rule.results().size(); ++i) {
-    plan.shapes.push_back(shard_shape(plan.mesh, plan.chosen.results[i]));
-    plan.dtypes.push_back(rule.results()[i].dtype);
+    const Layout& layout = plan.chosen.results[i];
+    plan.results.push_back({shard_shape(plan.mesh, layout), rule.results()[i].dtype, layout});
   }
   plan_halos(plan, rule);
   const auto is_reduced = [](const Rule::FactorInfo& factor) {
@@ -120,19 +127,12 @@ class PlanCache {
   }
 
  private:
-  /// The top bits of an address are unused, which leaves room for the dtype.
-  static uint64_t key_of_operand(const TensorState& state) {
-    return key_of(state.layout.identity()) << 4U | static_cast<uint64_t>(state.shard.dtype());
-  }
-
   static bool serves(const OpPlan& plan, const PlannedOp& op, const Operands& operands,
                      const Attributes& attributes) {
-    if (plan.op.op != op.op || std::ssize(plan.sources) != operands.size()) return false;
-    const Layout* layout = plan.sources.data();
-    const DType* dtype = plan.call.dtypes.data();
+    if (plan.op.op != op.op || plan.operand_keys.size() != operands.size()) return false;
+    const uint64_t* key = plan.operand_keys.data();
     for (const DTensor* x : operands) {
-      const TensorState& state = state_of(*x);
-      if (*layout++ != state.layout || *dtype++ != state.shard.dtype()) return false;
+      if (*key++ != key_of_operand(state_of(*x))) return false;
     }
     return &MeshState::of(plan.mesh) == &MeshState::of(state_of(*operands[0]).mesh) &&
            plan.call.attributes == attributes && plan.cost_model_version == cost_model_version();

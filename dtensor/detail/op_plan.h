@@ -20,28 +20,41 @@ struct PlannedOp {
   bool is_built_in = false;
 };
 
-/// What one rank does for every call with the same key. It holds no values.
+/// What one rank does for every call with the same key. It holds no values. What every call reads
+/// stands first and together, since a plan has mostly left the caches when its op comes round
+/// again.
 struct OpPlan {
+  /// This rank's shard of a result.
+  struct Result {
+    Shape shape;
+    DType dtype;
+    Layout layout;
+  };
+
   PlannedOp op;
   DeviceMesh mesh;
-  Signature call;
   uint64_t cost_model_version;
   /// Whether it has the permissions of strict mode.
   bool strict;
-  /// Kept alive, since the key holds their addresses.
-  std::vector<Layout> sources = {};
-  /// The op's composition runs, and the rest is empty.
+  /// The op's composition runs, and there are no results or routes.
   bool composes = false;
-  Candidate chosen = {};
-  /// Null for an operand that stays as it is.
-  std::vector<std::shared_ptr<const Route>> routes = {};
-  /// For each operand and then each result; null where no dim slides, and none if that is in all.
-  std::vector<std::shared_ptr<const Halo>> halos = {};
-  std::vector<Shape> shapes = {};
-  std::vector<DType> dtypes = {};
+  /// Whether any operand has a route.
+  bool moves_operands = false;
   Device device = Device::meta;
   /// A digest of the sources if the op reduces some of their dims, and else zero.
   uint64_t reduced_layouts = 0;
+  /// For each operand, a number that stands for its layout and dtype.
+  SmallVector<uint64_t, 3> operand_keys = {};
+  std::vector<Result> results = {};
+  /// For each operand and then each result; null where no dim slides, and none if that is in all.
+  std::vector<std::shared_ptr<const Halo>> halos = {};
+  Signature call;
+
+  /// Kept alive, since the keys hold their addresses.
+  std::vector<Layout> sources = {};
+  Candidate chosen = {};
+  /// Null for an operand that stays as it is.
+  std::vector<std::shared_ptr<const Route>> routes = {};
 };
 
 /// Refuses a call without operands, or with an undefined one.

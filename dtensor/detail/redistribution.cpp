@@ -125,7 +125,7 @@ void Redistribution::run_from(Tensor shard) {
     shard = step.kind == Kind::slice ? shard.select(step.kept) : make_partial(step, shard);
     ++next_;
   }
-  work_ = Work(std::move(shard));
+  arriving_ = std::move(shard);
   arrived_ = true;
 }
 
@@ -179,9 +179,9 @@ Tensor Redistribution::finish() {
     if (arriving_.defined()) arriving_ = {};
     run_from(work_.wait());
   }
-  Tensor shard = work_.wait();
   const DeviceMesh& mesh = route_->target_mesh;
-  if (mesh.is_member() && numel(route_->target.shape()) > 0) return shard;
+  if (mesh.is_member() && numel(route_->target.shape()) > 0) return std::move(arriving_);
+  arriving_ = {};
   const PassingThrough uncounted(mesh);
   return Tensor::empty(shard_shape(mesh, route_->target), route_->dtype, shard_device(mesh));
 }

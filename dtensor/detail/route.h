@@ -86,7 +86,7 @@ class Redistribution {
   /// Queues the other collectives behind the first, if the back end can, so that all go on unaided.
   void start_rest();
   bool done();
-  /// The result may be a view of the source.
+  /// Is called once. The result may be a view of the source.
   Tensor finish();
 
  private:
@@ -106,6 +106,7 @@ class Redistribution {
   bool arrived_ = false;
   uint64_t event_number_ = 0;
   /// The last collective that was started, its result if steps follow, and those that it is behind.
+  /// Once the shard has arrived, it stands in `arriving_`.
   Work work_;
   Tensor arriving_;
   std::vector<Work> earlier_;

@@ -7,9 +7,10 @@
 
 namespace tessera::detail {
 
-Region::Region(const Tensor& tensor)
-    : Region(tensor.is_contiguous() ? Region(tensor, 0, tensor.numel())
-                                    : Region(tensor, select_all(tensor.shape()))) {}
+Region::Region(Tensor tensor)
+    : tensor_(std::move(tensor)), base_(output_bytes(tensor_)), numel_(tensor_.numel()) {
+  if (!tensor_.is_contiguous()) *this = Region(tensor_, select_all(tensor_.shape()));
+}
 
 Region::Region(const Tensor& tensor, int64_t first, int64_t count)
     : tensor_(tensor), base_(output_bytes(tensor)), numel_(count) {

@@ -18,7 +18,7 @@ class Region {
   };
 
   Region() = default;
-  explicit Region(const Tensor& tensor);
+  explicit Region(Tensor tensor);
   Region(const Tensor& tensor, const Selection& selection);
   /// The elements [first, first + count) of a contiguous tensor.
   Region(const Tensor& tensor, int64_t first, int64_t count);
