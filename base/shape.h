@@ -24,6 +24,7 @@ inline int64_t numel(const Shape& shape) {
 namespace detail {
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t round_up(int64_t count, int64_t unit) { return ceil_div(count, unit) * unit; }
 
 /// Refuses negative extents, and more than 2^59 elements, so that byte counts cannot overflow.
 void check_shape(std::string_view op, const Shape& shape);

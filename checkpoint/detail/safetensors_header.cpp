@@ -175,7 +175,7 @@ SafetensorsPlan plan_safetensors(const std::string& path,
     }
   }
   std::string header = json.dump();
-  const int64_t length = ceil_div(std::ssize(header), 8) * 8;
+  const int64_t length = round_up(std::ssize(header), 8);
   if (length > kMostJsonBytes) {
     fail("{}: the header would have {} bytes, and the limit is {}; use several files", path, length,
          kMostJsonBytes);

@@ -15,7 +15,7 @@ using Kind = NcclCall::Kind;
 constexpr int64_t kSmallBytes = int64_t{1} << 20;
 
 /// Of so many elements, in whole units of 16 bytes, which NCCL copies fastest.
-int64_t aligned(int64_t count) { return ceil_div(count, int64_t{16}) * 16; }
+int64_t aligned(int64_t count) { return round_up(count, 16); }
 
 int64_t largest_of(const std::vector<Piece>& pieces) {
   int64_t largest = 0;

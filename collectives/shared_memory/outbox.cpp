@@ -11,7 +11,7 @@ std::byte* Outbox::take(int64_t bytes) {
     bytes_lent_ -= loan.end - loan.begin;
     return true;
   });
-  const int64_t size = kHead + ceil_div(bytes, kHead) * kHead;
+  const int64_t size = kHead + round_up(bytes, kHead);
   // The first gap that fits, so that the same few stretches stay in the cache.
   int64_t begin = 0;
   auto next = loans_.begin();

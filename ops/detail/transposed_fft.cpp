@@ -73,7 +73,7 @@ class TransposedFft {
       const int64_t pieces =
           group_size(mesh_.shape(), cuts_[dim].mesh_dims() | cuts_[from].mesh_dims());
       const double waste =
-          static_cast<double>(ceil_div(extent, pieces) * pieces) / static_cast<double>(extent);
+          static_cast<double>(round_up(extent, pieces)) / static_cast<double>(extent);
       if (waste <= kEvenEnough && !cuts_[dim].is_cut()) return Destination{dim, waste};
       if (!best || waste < best->waste) best = {dim, waste};
     }

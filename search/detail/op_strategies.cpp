@@ -3,6 +3,7 @@
 #include <set>
 
 #include "tessera/autograd/detail/pass.h"
+#include "tessera/base/detail/held_bytes.h"
 #include "tessera/base/error.h"
 #include "tessera/dtensor/detail/offers.h"
 #include "tessera/ops/unary.h"
@@ -75,17 +76,9 @@ Layout operand_layout(const Rule::Term& term, const std::vector<DimLayout>& fact
   return {mesh, std::move(dims), {pending}};
 }
 
-struct PeakBytes final : EventSink {
-  void on_allocation(const void* block, int64_t bytes) override {
-    blocks[block] = bytes;
-    peak = std::max(peak, held += bytes);
-  }
-  void on_release(const void* block) override {
-    if (const auto known = blocks.extract(block)) held -= known.mapped();
-  }
+struct PeakBytes final : HeldBytesSink {
+  void on_change(int64_t /*added_bytes*/) override { peak = std::max(peak, held_bytes()); }
 
-  std::map<const void*, int64_t> blocks;
-  int64_t held = 0;
   int64_t peak = 0;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Convolutions of float32 that copy no windows.
+// Convolutions of float32 on the CPU that copy no windows.
 
 #include "tessera/tensor/detail/local_correlation.h"
 

@@ -52,7 +52,7 @@ class RowPairs {
         y_row_(y.strides()[-2]),
         lines_(std::ssize(at_.terms)),
         read_(kColumnsOfY + (w.size(-1) - 1) * how.dilation.back()),
-        width_(ceil_div(read_, kLanes<float>) * kLanes<float>),
+        width_(round_up(read_, kLanes<float>)),
         in_product_(lines_, width_, w.size(-1), how.dilation.back(), at_.channels) {
     const Tensor factors =
         weight_factors(input<float>(w) + group * w.strides()[0], at_.channels, lines_, w.size(-1));

@@ -79,8 +79,7 @@ bool suits_row_kernels(const local::Correlation& how, const Tensor& x, const Ten
                        const Tensor& y) {
   // With more pairs of channels, oneDNN's copies count for less than its blocking.
   constexpr int64_t kMostPairs = int64_t{64} * 64;
-  return y.device() == Device::cpu && w.dtype() == DType::float32 && how.stride.back() == 1 &&
-         x.strides().back() == 1 && y.strides().back() == 1 &&
+  return how.stride.back() == 1 && x.strides().back() == 1 && y.strides().back() == 1 &&
          y.shape().back() >= 4 * kColumnsOfY && w.size(1) * w.size(2) <= kMostPairs;
 }
 

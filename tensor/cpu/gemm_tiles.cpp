@@ -135,7 +135,7 @@ template <int kApart = kColumns, class B>
 
 /// The size of the fewest equal parts of at most `most`, in whole units: no short part is left.
 int64_t equal_part(int64_t total, int64_t most, int64_t unit) {
-  return ceil_div(ceil_div(total, ceil_div(total, most)), unit) * unit;
+  return round_up(ceil_div(total, ceil_div(total, most)), unit);
 }
 
 /// Copies `a` into strips of `kRows` rows, `apart` elements apart, each column by column.

@@ -47,7 +47,7 @@ RowOffsets::RowOffsets(int64_t lines, int64_t width, int64_t taps, int64_t dilat
 
 std::vector<float> weights_in_blocks(const RowOffsets& at, const float* w) {
   const int64_t terms = std::ssize(at.terms);
-  std::vector<float> weights(ceil_div(at.channels, kChannelsOfY) * kChannelsOfY * terms);
+  std::vector<float> weights(round_up(at.channels, kChannelsOfY) * terms);
   for (int64_t o = 0; o < at.channels; ++o) {
     for (int64_t t = 0; t < terms; ++t)
       weights[(o / kChannelsOfY * terms + t) * kChannelsOfY + o % kChannelsOfY] = w[o * terms + t];

@@ -15,8 +15,6 @@ constexpr int64_t kAlignment = 256;
 constexpr int64_t kLarge = int64_t{1} << 20;
 constexpr int64_t kPage = int64_t{2} << 20;
 
-int64_t round_up(int64_t bytes, int64_t unit) { return ceil_div(bytes, unit) * unit; }
-
 /// Segments grow with what the rank holds, so that hundreds of simulated ranks fit on one GPU.
 int64_t segment_size(int64_t capacity, bool large, int64_t reserved) {
   if (!large) return std::max(capacity, std::clamp(reserved, kPage / 64, kPage));

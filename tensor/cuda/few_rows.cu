@@ -1,6 +1,7 @@
 // Products of a few rows with a large matrix of halves, as in decoding. Their time is that of
 // reading the matrix, so each of its elements is read once and as it is.
 
+#include "tessera/tensor/cuda/alignment.h"
 #include "tessera/tensor/cuda/elements.cuh"
 #include "tessera/tensor/cuda/teams.cuh"
 
@@ -109,9 +110,8 @@ void multiply_as(const Tensor& x, const Tensor& weights, bool adds, const Tensor
                              weights.size(2),
                              x.size(2),
                              adds};
-  const bool aligned = reinterpret_cast<uintptr_t>(a.x) % 16 == 0 &&
-                       reinterpret_cast<uintptr_t>(a.weights) % 16 == 0 && a.k % 8 == 0 &&
-                       a.n_stride % 8 == 0;
+  const bool aligned = is_aligned_address(a.x) && is_aligned_address(a.weights) &&
+                       a.k % kPackWidth == 0 && a.n_stride % kPackWidth == 0;
   if (aligned && a.k_stride == 1)
     return launch(few_rows_by_column_kernel<Row, Half>, team_each(a.n, kWarp), a);
   const unsigned sharers = power_of_two_for(a.k / 4, kStripThreads / kStripColumns);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "tessera/tensor/cuda/alignment.h"
 #include "tessera/tensor/cuda/gpu.h"
 #include "tessera/tensor/detail/attention_reach.h"
 
@@ -17,8 +18,6 @@ constexpr int64_t kMostInHead = int64_t{1} << 25;
 /// them a GPU has.
 constexpr int64_t kEnoughBlocks = 264;
 
-int64_t round_up(int64_t count, int64_t unit) { return ceil_div(count, unit) * unit; }
-
 int64_t rows_of(const AttentionProblem& problem) {
   return problem.q.size(2) * (problem.q.size(1) / problem.k.size(1));
 }
@@ -28,12 +27,8 @@ int64_t stride_in_chunks(const Tensor& x, int dim) {
 }
 
 bool has_aligned_rows(const Tensor& x) {
-  bool aligned =
-      x.size(3) % 8 == 0 && x.strides()[3] == 1 && reinterpret_cast<uintptr_t>(x.bytes()) % 16 == 0;
-  for (int dim = 0; dim < 3; ++dim)
-    aligned = aligned && (x.size(dim) == 1 || x.strides()[dim] % 8 == 0);
-  return aligned && std::in_range<int>(stride_in_chunks(x, 1)) &&
-         std::in_range<int>(stride_in_chunks(x, 2));
+  return x.size(3) % kPackWidth == 0 && x.strides()[3] == 1 && has_aligned_packs(x) &&
+         std::in_range<int>(stride_in_chunks(x, 1)) && std::in_range<int>(stride_in_chunks(x, 2));
 }
 
 /// `x`, or else a copy whose rows are padded with zeros.

@@ -46,7 +46,7 @@ void launch(void (*kernel)(Arguments), Grid grid, const Arguments& arguments,
 
 /// A thread for each of `count` items, to go with `for_each_item`.
 inline Grid thread_each(int64_t count) {
-  const int64_t threads = std::clamp<int64_t>(ceil_div(count, kWarp) * kWarp, kWarp, kBlockThreads);
+  const int64_t threads = std::clamp<int64_t>(round_up(count, kWarp), kWarp, kBlockThreads);
   return {ceil_div(count, threads), dim3(static_cast<unsigned>(threads))};
 }
 

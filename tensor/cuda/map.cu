@@ -184,7 +184,7 @@ bool merge_dims(std::span<const Tensor> tensors, MapArguments& a) {
 
 bool is_aligned(const MapOperand& operand) {
   return compute_type(operand.elements.dtype) == DType::float32 && operand.strides[0] == 1 &&
-         reinterpret_cast<uintptr_t>(operand.elements.data) % 16 == 0 &&
+         is_aligned_address(operand.elements.data) &&
          std::all_of(operand.strides + 1, operand.strides + kMapDims,
                      [](int64_t stride) { return stride % kPackWidth == 0; });
 }

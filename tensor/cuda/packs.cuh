@@ -5,12 +5,11 @@
 // lie apart, so that neighbouring threads still read neighbouring elements: a row of 20 has the
 // packs (0, 3, ..., 18), (1, 4, ..., 19) and (2, 5, ..., 17).
 
+#include "tessera/tensor/cuda/alignment.h"
 #include "tessera/tensor/cuda/elements.cuh"
 #include "tessera/tensor/cuda/teams.cuh"
 
 namespace tessera::detail::cuda {
-
-constexpr int kPackWidth = 8;
 
 template <class T>
 using RowPack = Pack<T, kPackWidth>;
@@ -73,15 +72,6 @@ struct Columns {
   /// Whether they are eight neighbours that may move together.
   bool are_aligned;
 };
-
-/// Whether all packs of neighbours in the last dim start at a multiple of 16 bytes.
-inline bool has_aligned_packs(const Tensor& x) {
-  if (!x.defined()) return true;
-  bool aligned = reinterpret_cast<uintptr_t>(x.bytes()) % 16 == 0;
-  for (int dim = 0; dim + 1 < x.ndim(); ++dim)
-    aligned = aligned && (x.size(dim) == 1 || x.strides()[dim] % kPackWidth == 0);
-  return aligned;
-}
 
 /// How rows of one width are cut into packs.
 class RowPacks {

@@ -60,7 +60,7 @@ class Operands {
   Tensor products(const Tensor& a, const Tensor& b, const AttentionTile& tile,
                   double factor) const {
     const Shape shape = {tile.pairs.size(), tile.queries.size() * mask.group,
-                         ceil_div(tile.keys.size(), 8) * 8};
+                         round_up(tile.keys.size(), 8)};
     const bool vanishes = a.shape()[2] == 0;
     const DType wide = compute_type(dtype);
     Tensor out = vanishes ? Tensor::zeros(shape, wide, Device::cuda)

@@ -28,6 +28,11 @@ Tensor window_columns(const Correlation& how, const Tensor& x, const Shape& w, c
   return strided_view(x, shape, strides).contiguous().reshape({x.size(1), rows, -1});
 }
 
+/// What the kernels that copy no windows take.
+bool is_float32_on_cpu(DType compute, Device device) {
+  return device == Device::cpu && compute == DType::float32;
+}
+
 void correlate_rows(const Correlation& how, const Tensor& x, const Tensor& w, const Tensor& y) {
   if (!cpu::suits_row_pairs(how, w, y) || !cpu::correlate_row_pairs(how, x, w, y)) {
     return cpu::correlate_along_rows(how, x, w, y);
@@ -40,12 +45,12 @@ void correlate_rows(const Correlation& how, const Tensor& x, const Tensor& w, co
 }  // namespace
 
 bool copies_windows(DType compute, Device device) {
-  return device != Device::cpu || compute != DType::float32 || !cpu::has_direct_correlation();
+  return !is_float32_on_cpu(compute, device) || !cpu::has_direct_correlation();
 }
 
 void correlate(const Correlation& how, const Tensor& x, const Tensor& w, const Tensor& y) {
   const Tensor source = x.to(w.dtype());
-  if (y.device() == Device::cpu && w.dtype() == DType::float32) {
+  if (is_float32_on_cpu(w.dtype(), y.device())) {
     const Tensor wide = y.dtype() == w.dtype() ? y : Tensor::empty(y.shape(), w.dtype());
     const bool along_rows = cpu::suits_row_kernels(how, source, w, wide);
     if (along_rows) correlate_rows(how, source, w, wide);
@@ -62,7 +67,8 @@ void add_weight_gradient(const Correlation& how, const Tensor& x, const Tensor& 
                          const Tensor& total) {
   const Tensor source = x.to(total.dtype());
   const Tensor grad = grad_y.to(total.dtype());
-  if (cpu::suits_row_kernels(how, source, total, grad))
+  if (is_float32_on_cpu(total.dtype(), total.device()) &&
+      cpu::suits_row_kernels(how, source, total, grad))
     return cpu::add_weight_gradient_along_rows(how, source, grad, total);
   if (!copies_windows(total.dtype(), total.device())) {
     const Tensor term = Tensor::empty(total.shape(), total.dtype());

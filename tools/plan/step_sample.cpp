@@ -1,8 +1,8 @@
 #include "tools/plan/step_sample.h"
 
 #include <algorithm>
-#include <unordered_map>
 
+#include "tessera/base/detail/held_bytes.h"
 #include "tessera/inspect/detail/work_estimator.h"
 #include "tessera/models/detail/family.h"
 
@@ -59,7 +59,7 @@ Segment& Segment::operator+=(const Segment& next) {
 }
 
 /// What happens outside of any part, such as the loss, counts for the part before it.
-class StepSample::Recorder final : public detail::EventSink {
+class StepSample::Recorder final : public detail::HeldBytesSink {
  public:
   /// `clock` must have been made first, so that it hears of each event first.
   Recorder(StepSample& sample, const detail::WorkEstimator& clock, const Hardware& hardware)
@@ -69,7 +69,7 @@ class StepSample::Recorder final : public detail::EventSink {
     // The estimate adds a pass that only counts the experts' loads by itself.
     if (!RankContext::current().grad_enabled && sample_.forwards_.empty()) return;
     const bool is_forward = action.name == "forward";
-    if (sample_.forwards_.empty()) sample_.resident_bytes_ = bytes_;
+    if (sample_.forwards_.empty()) sample_.resident_bytes_ = held_bytes();
     pass_ =
         &(is_forward ? sample_.forwards_ : sample_.backwards_).emplace_back(sample_.parts_.size());
     part_ = is_forward ? 0 : sample_.parts_.size() - 1;
@@ -88,19 +88,14 @@ class StepSample::Recorder final : public detail::EventSink {
     const double seconds = elapsed();
     add({.seconds = seconds, .waiting_seconds = seconds});
   }
-  void on_allocation(const void* block, int64_t bytes) override {
-    live_[block] = bytes;
-    add({.added_bytes = bytes, .peak_bytes = bytes});
-  }
-  void on_release(const void* block) override {
-    if (const auto known = live_.extract(block)) add({.added_bytes = -known.mapped()});
+  void on_change(int64_t bytes) override {
+    add({.added_bytes = bytes, .peak_bytes = std::max<int64_t>(bytes, 0)});
   }
 
  private:
   double elapsed() { return clock_.now() - std::exchange(before_, clock_.now()); }
 
   void add(const Segment& event) {
-    bytes_ += event.added_bytes;
     if (pass_ == nullptr) {
       if (!sample_.forwards_.empty()) sample_.update_ += event;
       return;
@@ -119,8 +114,6 @@ class StepSample::Recorder final : public detail::EventSink {
   const detail::WorkEstimator& clock_;
   detail::CollectiveTime collective_time_;
   double before_ = 0;
-  std::unordered_map<const void*, int64_t> live_;
-  int64_t bytes_ = 0;
   std::vector<Segment>* pass_ = nullptr;
   size_t part_ = 0;
 };

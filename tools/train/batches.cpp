@@ -103,7 +103,7 @@ models::Evaluation EvaluationSet::evaluate(const models::Decoder& model) {
     const int64_t count = std::min(flags_.batch * length, std::ssize(text_) - 1 - first);
     const auto rows = [&](int64_t start, int64_t padding) {
       std::vector<int64_t> ids(text_.begin() + start, text_.begin() + start + count);
-      ids.resize(detail::ceil_div(count, length) * length, padding);
+      ids.resize(detail::round_up(count, length), padding);
       return Tensor::from(ids, {-1, length});
     };
     total.add(model, {rows(first, 0), rows(first + 1, models::kNoLabel)}, flags_.micro_batches);
