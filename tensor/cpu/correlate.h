@@ -14,13 +14,6 @@ void correlate_along_rows(const local::Correlation& how, const Tensor& x, const 
 void add_weight_gradient_along_rows(const local::Correlation& how, const Tensor& x,
                                     const Tensor& grad_y, const Tensor& total);
 
-/// Whether the next can take such a problem with fewer multiplications.
-bool suits_row_pairs(const local::Correlation& how, const Tensor& w, const Tensor& y);
-/// It leaves out an odd last row of y. If a result is not finite it gives false, and
-/// `correlate_along_rows` must make all of them.
-bool correlate_row_pairs(const local::Correlation& how, const Tensor& x, const Tensor& w,
-                         const Tensor& y);
-
 // The others are oneDNN's. Each gives false if it has no fast kernel for the problem.
 
 bool has_direct_correlation();

@@ -33,15 +33,6 @@ bool is_float32_on_cpu(DType compute, Device device) {
   return device == Device::cpu && compute == DType::float32;
 }
 
-void correlate_rows(const Correlation& how, const Tensor& x, const Tensor& w, const Tensor& y) {
-  if (!cpu::suits_row_pairs(how, w, y) || !cpu::correlate_row_pairs(how, x, w, y)) {
-    return cpu::correlate_along_rows(how, x, w, y);
-  }
-  if (const int64_t last = y.size(-2) - 1; last % 2 == 0) {
-    cpu::correlate_along_rows(how, x.narrow(-2, last, w.size(-2)), w, y.narrow(-2, last, 1));
-  }
-}
-
 }  // namespace
 
 bool copies_windows(DType compute, Device device) {
@@ -53,7 +44,7 @@ void correlate(const Correlation& how, const Tensor& x, const Tensor& w, const T
   if (is_float32_on_cpu(w.dtype(), y.device())) {
     const Tensor wide = y.dtype() == w.dtype() ? y : Tensor::empty(y.shape(), w.dtype());
     const bool along_rows = cpu::suits_row_kernels(how, source, w, wide);
-    if (along_rows) correlate_rows(how, source, w, wide);
+    if (along_rows) cpu::correlate_along_rows(how, source, w, wide);
     if (along_rows || cpu::correlate_directly(how, source, w, wide))
       return y.dtype() == w.dtype() ? void() : copy_into(y, wide);
   }

@@ -136,53 +136,6 @@ TEST_CASE("a convolution of long rows in one and three dims is its float64 resul
   });
 }
 
-TEST_CASE("a convolution in pairs of rows is its float64 result, for odd sizes too") {
-  simulate(2, [](World& world) {
-    const DeviceMesh mesh(world, {2});
-    RankContext::current().threads = 3;
-    Dice dice(2);
-    for (int round = 0; round < seed_count(6); ++round) {
-      const bool is_cube = round % 3 == 2;
-      const int64_t groups = 1 + round % 2;
-      Shape x_shape = {1, groups * (16 + dice.below(3)), 5 + dice.below(20), 200 + dice.below(50)};
-      Shape w_shape = {groups * (16 + dice.below(7)), x_shape[1] / groups, 3, 2 + dice.below(3)};
-      ConvOptions options{.padding = 1, .dilation = {1, 1 + dice.below(9)}, .groups = groups};
-      if (is_cube) {
-        x_shape.insert(2, 2);
-        w_shape.insert(2, 2);
-        options.dilation = 1;
-      }
-      INFO(to_string(x_shape), to_string(w_shape), " round ", round);
-      const auto results_in = [&](DType dtype) {
-        const DTensor x = to(field(x_shape, 1, mesh, {Shard(-2)}), dtype).requires_grad();
-        const DTensor w = to(field(w_shape, 2, mesh) / 32, dtype).requires_grad();
-        return with_both_gradients((is_cube ? conv3d : conv2d)(x, w, {}, options), x, w);
-      };
-      const auto found = results_in(DType::float32);
-      const auto wanted = results_in(DType::float64);
-      for (int i = 0; i < 2; ++i) CHECK_LT(distance(found[i], wanted[i]), 1e-5);
-    }
-  });
-}
-
-TEST_CASE("a huge or infinite element changes a convolution only in the windows that hold it") {
-  simulate(1, [](World& world) {
-    const DeviceMesh mesh(world, {1});
-    const DTensor w = ones({16, 16, 3, 3}, mesh);
-    for (const float odd : {0x1p100F, 0x1.8p127F, std::numeric_limits<float>::infinity()}) {
-      for (int64_t row = 20; row < 22; ++row) {
-        Tensor x = Tensor::ones({1, 16, 50, 200});
-        x.mutable_data<float>()[row * 200 + 100] = odd;
-        Tensor wanted = Tensor::full({1, 16, 48, 198}, 16 * 9);
-        wanted.write({Runs::range(0, 1), Runs::range(0, 16), Runs::range(row - 2, row + 1),
-                      Runs::range(98, 101)},
-                     Tensor::full({1, 16, 3, 3}, odd));
-        CHECK(identical(conv2d(from_local(x, mesh, {Replicate()}), w).local(), wanted));
-      }
-    }
-  });
-}
-
 TEST_CASE("a convolution in many tiles is that in one, in every floating dtype") {
   simulate(2, [](World& world) {
     const DeviceMesh mesh(world, {2});
