@@ -107,12 +107,12 @@ PendingDTensor::PendingDTensor(const DTensor& source, const DeviceMesh& target,
 
 DTensor PendingDTensor::wait() {
   if (!state_->arrived) {
-    Tensor shard = state_->transfer.finish();
+    Tensor& shard = detail::state_of(state_->result).shard;
+    shard = state_->transfer.finish();
+    state_->arrived = true;
     // A slice that stayed a view would keep the whole source alive.
     const detail::Route& route = state_->transfer.route();
-    detail::state_of(state_->result).shard =
-        route.source == route.target ? std::move(shard) : shard.compact();
-    state_->arrived = true;
+    if (route.source != route.target) shard = shard.compact();
   }
   return state_->result;
 }

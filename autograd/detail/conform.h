@@ -16,7 +16,7 @@ void accumulate_unreduced(DTensor& total, const DTensor& contribution);
 /// `grad` on the mesh and with the cuts of `value`, and with its pending reduction if it
 /// `keeps_pending`.
 DTensor laid_out(const Node::Result& value, const DTensor& grad, bool keeps_pending = false);
-/// Whether `laid_out` would only give it a new handle.
+/// Whether it lies so already, and will in any replay.
 bool is_laid_out(const Node::Result& value, const DTensor& grad, bool keeps_pending);
 
 }  // namespace tessera::detail

@@ -93,8 +93,7 @@ class Pass {
   Reducer reducer_;
   std::unordered_map<const GradientUnit*, int64_t> open_leaves_;
   std::vector<Output> outputs_;
-  /// The bookkeeping lasts as long as the pass, so it lies together and is freed at once. That of a
-  /// small graph needs no allocation.
+  /// The bookkeeping lasts as long as the pass, so it lies together and is freed at once.
   std::array<std::byte, 2048> first_memory_;
   std::pmr::monotonic_buffer_resource memory_{first_memory_.data(), first_memory_.size()};
   std::pmr::vector<Node*> nodes_{&memory_};

@@ -15,8 +15,8 @@ namespace {
 constexpr int64_t kRoundBytes = int64_t{2} << 20;
 constexpr int64_t kSmallestPart = int64_t{16} << 10;
 
-/// Whether a piece is received in its region, and not in the staging buffer. That of a term is the
-/// target of its reduction, which so has room for one.
+/// Whether a piece is received in its region, and not in the staging buffer. The only term that a
+/// reduction receives can arrive in its target.
 bool arrives_in_place(const Phase& phase, const Piece& piece) {
   if (!piece.region.is_dense()) return false;
   return phase.reductions.empty() ||

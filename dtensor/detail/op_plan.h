@@ -28,6 +28,7 @@ struct OpPlan {
   struct Result {
     Shape shape;
     DType dtype;
+    /// A copy of the chosen one, which lies further away.
     Layout layout;
   };
 

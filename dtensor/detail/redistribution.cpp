@@ -123,6 +123,8 @@ void Redistribution::run_from(Tensor shard) {
     const Route::Step& step = route_->steps[next_];
     if (step.group) return start_collective(shard);
     shard = step.kind == Kind::slice ? shard.select(step.kept) : make_partial(step, shard);
+    // What the last collective brought may no longer be needed.
+    work_ = Work();
     ++next_;
   }
   arriving_ = std::move(shard);

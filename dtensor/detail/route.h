@@ -105,8 +105,8 @@ class Redistribution {
   size_t next_ = 0;
   bool arrived_ = false;
   uint64_t event_number_ = 0;
-  /// The last collective that was started, its result if steps follow, and those that it is behind.
-  /// Once the shard has arrived, it stands in `arriving_`.
+  /// The last collective that was started, and those that it is behind. `arriving_` is its result
+  /// if steps follow, and the finished shard once it has `arrived_`.
   Work work_;
   Tensor arriving_;
   std::vector<Work> earlier_;

@@ -265,8 +265,8 @@ class MeshSearch {
                                   return entry.second.plan.step_seconds;
                                 })->second;
     reasons.push_back(text(
-        "It is the fastest that fits of the {} that came best out of {} choices and were dry-run.",
-        judged_.size(), choices_.variables.size()));
+        "The search made {} choices, and dry-ran its best {} plans. This is the fastest that fits.",
+        choices_.variables.size(), judged_.size()));
     if (fastest.plan.step_seconds < 0.99 * chosen.plan.step_seconds) {
       reasons.push_back(text("With {} ({} bytes) of memory, a step would take {}.",
                              bytes_in_words(fastest.plan.peak_bytes), fastest.plan.peak_bytes,

@@ -76,7 +76,8 @@ class Kernels {
   /// input without dims may lie on the host.
   virtual void map(MapOp op, DType compute, std::span<const Tensor* const> inputs,
                    const Tensor& out) const = 0;
-  /// Reduces dense arrays of `count` elements into one, in their order and rounding once.
+  /// Reduces dense arrays of `count` elements into one, in their order and rounding once. `out` may
+  /// be one of the terms.
   virtual void combine(ReduceOp op, DType dtype, std::span<const std::byte* const> terms,
                        int64_t count, std::byte* out) const = 0;
   /// A contiguous [outer, n, inner] of any dtype to [outer, inner] of a compute type.

@@ -28,6 +28,17 @@ struct OpsBehindAllReduces final : detail::EventSink {
   std::vector<int> hidden;
 };
 
+TEST_CASE("after the wait, a redistribution holds no buffer but its result") {
+  simulate(2, [](World& world) {
+    const DeviceMesh mesh(world, {2});
+    const DTensor x = from_local(Tensor::ones({1000}), mesh, {Partial(ReduceOp::max)});
+    const int64_t before = memory_stats().bytes_in_use;
+    PendingDTensor pending = redistribute_async(x, {Partial()});
+    const Tensor term = pending.wait().local();
+    CHECK_EQ(memory_stats().bytes_in_use - before, term.storage().bytes());
+  });
+}
+
 RANKS_TEST("all collectives of an asynchronous plan run without a wait") {
   on_ranks({4, 6}, [](World& world) {
     const DeviceMesh mesh(world, {2, -1});

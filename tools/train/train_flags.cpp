@@ -109,8 +109,8 @@ void TrainFlags::add_to(FlagParser& parser) {
   parser.add_number("--seed", seed, "For the weights, the batches, dropout and the sample", 0,
                     std::numeric_limits<int64_t>::max());
   parser.add_real("--lr", lr,
-                  "The highest learning rate; it falls to a tenth by the last step. With --init "
-                  "the default is 2e-5 on --data, and 2e-4 with --lora");
+                  "The highest learning rate; after --warmup it falls to a tenth by the last step. "
+                  "With --init the default is 2e-5 on --data, and 2e-4 with --lora");
   add_size("--warmup", warmup, "The step at which the rate has risen to --lr", kMostSteps);
   parser.add_real("--clip", clip, "The most that the gradients' norm may be; 0 for no limit");
   parser.add_real("--dropout", dropout, "The probability of dropout");
