@@ -1,7 +1,5 @@
 #include "tessera/base/shape.h"
 
-#include <utility>
-
 #include "tessera/base/detail/format.h"
 
 namespace tessera::detail {
@@ -79,16 +77,6 @@ Shape infer_shape(std::string_view op, const Shape& source, Shape wanted) {
   }
   if (open >= 0) wanted[open] = count / numel(known);
   return wanted;
-}
-
-Shape row_major_strides(const Shape& shape) {
-  Shape strides = shape;
-  int64_t stride = 1;
-  for (int64_t* entry = strides.end(); entry != strides.begin();) {
-    --entry;
-    stride *= std::max<int64_t>(std::exchange(*entry, stride), 1);
-  }
-  return strides;
 }
 
 int64_t ravel(const Coordinate& at, const Shape& shape) {

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string_view>
+#include <utility>
 
 #include "tessera/base/small_vector.h"
 
@@ -42,7 +44,16 @@ Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b);
 /// `wanted` with its -1, if any, replaced so that it has as many elements as `source`.
 Shape infer_shape(std::string_view op, const Shape& source, Shape wanted);
 
-Shape row_major_strides(const Shape& shape);
+inline Shape row_major_strides(const Shape& shape) {
+  Shape strides = shape;
+  int64_t stride = 1;
+  for (int64_t* entry = strides.end(); entry != strides.begin();) {
+    --entry;
+    stride *= std::max<int64_t>(std::exchange(*entry, stride), 1);
+  }
+  return strides;
+}
+
 int64_t ravel(const Coordinate& at, const Shape& shape);
 Coordinate unravel(int64_t index, const Shape& shape);
 /// Steps `at` on in row-major order. False once it has wrapped around to the start.

@@ -234,28 +234,31 @@ DTensor AnyOp::apply(const Operands& operands, const void* attributes, std::vect
   if (application.is_recorded_in_steps()) return hand_out(application.run_recorded_steps());
   application.capture_operands();
 
-  std::shared_ptr<const OpPlan> plan;
+  std::shared_ptr<const OpPlan>* plan = nullptr;
   if (op_) {
     Attributes of_rule;
     AttributeWriter writer(of_rule, nullptr);
     describe(attributes, writer);
     plan =
-        plan_for({&*op_, parts_.traits.planner, parts_.has_composition, parts_.traits.is_built_in},
-                 operands, of_rule);
+        &plan_for({&*op_, parts_.traits.planner, parts_.has_composition, parts_.traits.is_built_in},
+                  operands, of_rule);
   }
-  if (!plan || plan->composes) {
+  if (plan == nullptr || (*plan)->composes) {
     std::vector<DTensor> results = application.run_composition();
     application.finish(results, nullptr);
     return hand_out(std::move(results));
   }
 
-  Call call(std::move(plan), operands);
+  // The call borrows the plan from its slot, since counting another owner would cost a small op a
+  // twentieth of its time. If it throws, the plan is only looked up again.
+  Call call(std::move(*plan), operands);
   if (in_place) call.target_ = &state_of(*operands[0]).shard;
   OpShards shards = application.run_kernel(call);
   // Most ops have one result, which so needs no list.
   if (shards.size() == 1 && all == nullptr) {
     DTensor y = call.wrap_checked(std::move(shards[0]), 0);
     application.finish({&y, 1}, &call);
+    *plan = std::move(call.plan_);
     return y;
   }
   std::vector<DTensor> results;
@@ -264,6 +267,7 @@ DTensor AnyOp::apply(const Operands& operands, const void* attributes, std::vect
     results.push_back(call.wrap_checked(std::move(shards[i]), i));
   }
   application.finish(results, &call);
+  *plan = std::move(call.plan_);
   return hand_out(std::move(results));
 }
 

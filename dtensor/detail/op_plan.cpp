@@ -114,8 +114,8 @@ class PlanCache {
  public:
   uint64_t made() const { return made_; }
 
-  const std::shared_ptr<const OpPlan>& get(const PlannedOp& op, const Operands& operands,
-                                           const Attributes& attributes, bool strict) {
+  std::shared_ptr<const OpPlan>& get(const PlannedOp& op, const Operands& operands,
+                                     const Attributes& attributes, bool strict) {
     uint64_t digest = key_of(op.op);
     for (const DTensor* x : operands) digest = 3 * digest + key_of_operand(state_of(*x));
     for (const int64_t attribute : attributes) digest = 5 * digest + attribute;
@@ -124,6 +124,11 @@ class PlanCache {
       recent = look_up(op, operands, attributes, strict);
     }
     return recent;
+  }
+
+  /// A slot for a plan that is not to be found again.
+  std::shared_ptr<const OpPlan>& hold(OpPlan plan) {
+    return held_ = std::make_shared<const OpPlan>(std::move(plan));
   }
 
  private:
@@ -155,6 +160,7 @@ class PlanCache {
   }
 
   std::array<std::shared_ptr<const OpPlan>, 256> recent_;
+  std::shared_ptr<const OpPlan> held_;
   BoundedCache<OpPlan> all_;
   uint64_t made_ = 0;
 };
@@ -183,8 +189,8 @@ std::vector<DTensor> on_common_mesh(std::string_view op, const Operands& operand
 
 uint64_t plans_made() { return RankContext::current().state<PlanCache>().made(); }
 
-std::shared_ptr<const OpPlan> plan_for(const PlannedOp& op, const Operands& operands,
-                                       const Attributes& attributes) {
+std::shared_ptr<const OpPlan>& plan_for(const PlannedOp& op, const Operands& operands,
+                                        const Attributes& attributes) {
   const std::string_view name = op.op->name();
   RankContext& context = RankContext::current();
   const Recording& recording = context.state<Recording>();
@@ -201,11 +207,11 @@ std::shared_ptr<const OpPlan> plan_for(const PlannedOp& op, const Operands& oper
   }
   const EngineMode& mode = context.state<EngineMode>();
   const bool strict = mode.strict || mode.passes_all_sums;
+  PlanCache& cache = context.state<PlanCache>();
   if (mode.explanation) {
-    return std::make_shared<const OpPlan>(
-        make_plan(op, operands, attributes, strict, mode.explanation));
+    return cache.hold(make_plan(op, operands, attributes, strict, mode.explanation));
   }
-  return context.state<PlanCache>().get(op, operands, attributes, strict);
+  return cache.get(op, operands, attributes, strict);
 }
 
 }  // namespace tessera::detail

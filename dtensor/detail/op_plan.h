@@ -71,7 +71,10 @@ uint64_t plans_made();
 
 /// The plan for a call, from the rank's cache. Operands on different slices of a root keep their
 /// shards on the mesh that has the dims of all, and the plan is for that mesh.
-std::shared_ptr<const OpPlan> plan_for(const PlannedOp& op, const Operands& operands,
-                                       const Attributes& attributes);
+///
+/// The result is a slot of the cache, which the next call may fill anew. A caller may empty it, or
+/// put any plan of this rank there.
+std::shared_ptr<const OpPlan>& plan_for(const PlannedOp& op, const Operands& operands,
+                                        const Attributes& attributes);
 
 }  // namespace tessera::detail
