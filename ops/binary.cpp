@@ -223,10 +223,14 @@ DTensor remainder(const TensorOrScalar& a, const TensorOrScalar& b) {
 }
 
 DTensor pow(const TensorOrScalar& base, const TensorOrScalar& exponent) {
+  const DTensor* x = base.tensor();
+  if (x && x->defined() && !exponent.tensor() && exponent.scalar().real() == 2 &&
+      x->dtype() == result_type({base, exponent})) {
+    return *x * *x;
+  }
   const Pair in("pow", base, exponent);
   if (!exponent.tensor()) {
     const double power = exponent.scalar().real();
-    if (power == 2 && in.a.dtype() == in.dtype) return in.a * in.a;
     if (power < 0 && !is_inexact(in.dtype)) {
       fail("pow: {} has no negative powers such as {}; convert with to()", in.dtype, power);
     }

@@ -134,11 +134,12 @@ void Pass::discover() {
 
 void Pass::run() {
   for (Node* node : nodes_) {
-    if (visits_.at(node).runs && node->kind != Node::Kind::leaf && !node->gradient) {
+    const Visit& visit = visits_.at(node);
+    if (visit.runs && node->kind != Node::Kind::leaf && !node->gradient) {
       fail("backward: an earlier pass has freed what {} saved; set retain_graph in that one",
            node->name);
     }
-    if (visits_.at(node).consumers == 0) ready_.push(node);
+    if (visit.consumers == 0) ready_.push(node);
   }
   const GradMode scope(creates_graph_);
   const Scoped<bool> walking(RankContext::current().state<Recording>().in_backward, true);
@@ -158,7 +159,7 @@ void Pass::run_ready_nodes() {
                             [&](const Edge& edge) { return is_deferred(node, edge); })) {
       deferred_.push_back({&node, {}});
     }
-    if (visits_.at(&node).wanted) process(node, visits_.at(&node));
+    if (Visit& visit = visits_.at(&node); visit.wanted) process(node, visit);
     if (node.unit && --open_leaves_[node.unit.get()] == 0) {
       const Uncaptured by_the_replay;
       reducer_.close(*node.unit);
@@ -213,7 +214,7 @@ void Pass::contribute(std::string_view op, const Edge& edge, const DTensor& grad
   DTensor& earlier = visit.pending[edge.result];
   if (edge.node->kind == Node::Kind::leaf && earlier.defined())
     earlier = as_type(earlier, value.dtype);
-  if (!is_widened_by_reducer(*edge.node, visit, fitted)) {
+  if (fitted.dtype() != value.dtype && !is_widened_by_reducer(*edge.node, visit, fitted)) {
     fitted = as_type(fitted, passes ? promote_types(fitted.dtype(), value.dtype) : value.dtype);
   }
   // Contributions must be able to meet, which those from a mesh of other ranks cannot.

@@ -4,6 +4,7 @@
 #include "tessera/dtensor/detail/built_in.h"
 #include "tessera/dtensor/detail/layout_ops.h"
 #include "tessera/dtensor/detail/op_plan.h"
+#include "tessera/dtensor/detail/recipe.h"
 #include "tessera/dtensor/detail/tensor_state.h"
 #include "tessera/dtensor/grad_mode.h"
 
@@ -14,6 +15,14 @@ namespace {
 Node::Kind kind_for(Role role, const DTensor& first) {
   if (role == Role::view || role == Role::cast) return kind_of_view(first);
   return role == Role::redistribution ? Node::Kind::redistribution : Node::Kind::op;
+}
+
+/// Whether an operand that is given twice, as in a square, may be saved once. A user's gradient may
+/// write to it, and recomputation counts what is saved.
+bool shares_saved(const AnyOp& op) {
+  const OpTraits& traits = op.parts().traits;
+  return traits.is_built_in && !traits.saves_moved_operands &&
+         !RankContext::current().state<Recording>().saver;
 }
 
 }  // namespace
@@ -56,6 +65,9 @@ void RecordedOp::record(const AnyOp& op, const void* attributes, const Operands&
     } else if (call != nullptr && parts.traits.saves_moved_operands && call->plan().routes[i]) {
       const OpPlan& plan = call->plan();
       values[i].saved = SavedTensor(wrap((*call)[i], plan.mesh, plan.chosen.operands[i]));
+    } else if (i > 0 && operands[i] == operands[i - 1] && values[i - 1].is_saved &&
+               shares_saved(op)) {
+      values[i].saved = values[i - 1].saved;
     } else {
       values[i].saved = SavedTensor(*operands[i]);
     }

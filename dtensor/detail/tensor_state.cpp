@@ -57,7 +57,7 @@ DTensor made_pending(const DTensor& total, const Layout& layout) {
 DTensor kept_for_backward(const DTensor& x) {
   DTensor kept = x.detach();
   if (const DTensor* total = remembered_total(x)) {
-    state_of(kept).shard = state_of(made_pending(*total, x.layout())).shard;
+    state_of(kept).shard = shard_in("redistribute", *total, x.layout());
   }
   return kept;
 }
