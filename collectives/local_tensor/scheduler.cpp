@@ -1,15 +1,8 @@
 #include "tessera/collectives/local_tensor/scheduler.h"
 
-#include <algorithm>
-
 namespace tessera::detail {
 
 namespace {
-
-/// What so many ranks touch stays in the caches in any order, so they keep the plain one.
-constexpr int kMostCachedRanks = 16;
-/// A ready rank is not passed over for longer than it would take to give each rank so many turns.
-constexpr int64_t kMostRoundsPassed = 64;
 
 /// A thread that took the core from the one that woke it would have to give it back, only for that
 /// one to fall asleep. Batch threads wait instead, and have the same share of the cores.
@@ -21,18 +14,14 @@ void wake_without_preempting() {
 }  // namespace
 
 Scheduler::Scheduler(int ranks, const SimulateOptions& options)
-    : schedule_(options.schedule),
-      random_(options.seed),
-      ranks_(ranks),
-      prefers_cached_(schedule_ == Schedule::sequential && ranks > kMostCachedRanks) {
+    : schedule_(options.schedule), random_(options.seed), ranks_(ranks) {
   for (int rank = 0; rank < ranks; ++rank) ready_.push_back(rank);
 }
 
 void Scheduler::leave(int rank, State state) {
   ranks_[rank].state = state;
   --running_;
-  gives_way_ = state == State::ready;
-  if (state == State::ready) enqueue(rank);
+  if (state == State::ready) ready_.push_back(rank);
   if (state == State::blocked) ++blocked_;
 }
 
@@ -40,36 +29,14 @@ void Scheduler::wake(int rank) {
   if (ranks_[rank].state != State::blocked) return;
   ranks_[rank].state = State::ready;
   --blocked_;
-  enqueue(rank);
-}
-
-void Scheduler::enqueue(int rank) {
-  const auto last_turn = [this](int some) { return ranks_[some].last_turn; };
-  ready_.insert(prefers_cached_ ? std::ranges::upper_bound(ready_, last_turn(rank), {}, last_turn)
-                                : ready_.end(),
-                rank);
-}
-
-// In plain turns, each of many ranks would find its data gone from the caches after every
-// collective. So a group that has finished one goes on, until it must wait for a rank outside it.
-int Scheduler::dequeue() {
-  if (schedule_ == Schedule::seeded) std::swap(ready_.front(), ready_[random_() % ready_.size()]);
-  const int oldest = ready_.front();
-  const int newest = ready_.back();
-  const bool has_run = ranks_[newest].last_turn > 0;
-  const bool can_wait = turns_ - ranks_[oldest].last_turn < kMostRoundsPassed * std::ssize(ranks_);
-  if (prefers_cached_ && has_run && can_wait && !gives_way_) {
-    ready_.pop_back();
-    return newest;
-  }
-  ready_.pop_front();
-  return oldest;
+  ready_.push_back(rank);
 }
 
 Scheduler::Rank* Scheduler::choose() {
   if (ready_.empty() || (running_ > 0 && schedule_ != Schedule::parallel)) return nullptr;
-  Rank& next = ranks_[dequeue()];
-  next.last_turn = ++turns_;
+  if (schedule_ == Schedule::seeded) std::swap(ready_.front(), ready_[random_() % ready_.size()]);
+  Rank& next = ranks_[ready_.front()];
+  ready_.pop_front();
   next.state = State::running;
   ++running_;
   return &next;

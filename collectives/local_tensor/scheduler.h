@@ -43,8 +43,6 @@ class Scheduler {
     ~Rank() { sem_destroy(&turn); }
 
     State state = State::ready;
-    /// The number of its latest turn, or zero.
-    int64_t last_turn = 0;
     sem_t turn{};
     /// Known from its first wait on.
     std::optional<pthread_t> thread;
@@ -52,9 +50,6 @@ class Scheduler {
     std::optional<cpu_set_t> own_cores;
   };
 
-  void enqueue(int rank);
-  /// Takes the rank whose turn it is off `ready_`.
-  int dequeue();
   /// The next rank to run, if one may.
   Rank* choose();
   static void wake_on_this_core(Rank& next);
@@ -62,12 +57,7 @@ class Scheduler {
   Schedule schedule_;
   std::mt19937_64 random_;
   std::vector<Rank> ranks_;
-  /// Whether the ranks that ran last go first. `ready_` is then in the order of their last turns.
-  bool prefers_cached_;
   std::deque<int> ready_;
-  int64_t turns_ = 0;
-  /// Whether the last rank to leave its core did so to let others run.
-  bool gives_way_ = false;
   int running_ = 0;
   int blocked_ = 0;
 };

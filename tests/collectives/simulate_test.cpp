@@ -200,28 +200,6 @@ TEST_CASE("a simulated rank may run on all the cores of the process, after a wai
   }
 }
 
-TEST_CASE("among many ranks, a group that never waits for the others does not starve them") {
-  for (const bool polls : {false, true}) {
-    const auto order_of_turns = [polls] {
-      std::atomic<int> finished = 0;
-      std::vector<int> order;
-      simulate(20, [&](World& world) {
-        const Communicator pair = DeviceMesh(world, {10, 2}).communicator("dim1");
-        for (bool is_over = false; !is_over;) {
-          Work work = pair.all_reduce(Tensor::full({}, finished.load()), ReduceOp::min);
-          while (polls && !work.done()) continue;
-          is_over = work.wait().item<int>() == 18 || world.rank() >= 2;
-          order.push_back(world.rank());
-        }
-        ++finished;
-      });
-      CHECK_EQ(finished.load(), 20);
-      return order;
-    };
-    CHECK(order_of_turns() == order_of_turns());
-  }
-}
-
 // The thread sanitizer takes minutes over so many threads at once.
 TEST_CASE("the simulator holds 1,024 ranks" *
           doctest::skip(std::getenv("TESSERA_TEST_PARALLEL") != nullptr)) {
