@@ -77,13 +77,17 @@ void Network::count(int to, const Envelope& envelope) {
 }
 
 void Network::drain() {
-  for (; !deliveries_.empty(); deliveries_.pop_front()) {
-    const Delivery& next = deliveries_.front();
-    if (next.sender) {
-      engine(next.rank).transferred(*next.sender);
-    } else {
-      engine(next.rank).deliver(next.envelope, next.enclosed);
+  while (!deliveries_.empty()) {
+    std::swap(deliveries_, delivering_);
+    for (Delivery& waiting : delivering_) {
+      const Delivery next = std::move(waiting);
+      if (next.sender) {
+        engine(next.rank).transferred(*next.sender);
+      } else {
+        engine(next.rank).deliver(next.envelope, next.enclosed);
+      }
     }
+    delivering_.clear();
   }
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <memory>
 #include <vector>
@@ -46,7 +45,9 @@ class Network {
   std::vector<MessageCounts> counts_;
   std::function<void(int, Operation&)> on_finished_;
   std::vector<std::unique_ptr<Endpoint>> endpoints_;
-  std::deque<Delivery> deliveries_;
+  /// Those that wait, and those under way. Both keep their memory, which so stays in the cache.
+  std::vector<Delivery> deliveries_;
+  std::vector<Delivery> delivering_;
 };
 
 }  // namespace tessera::detail

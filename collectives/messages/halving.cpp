@@ -144,7 +144,7 @@ class Halving {
         for (const Cell& cell : vector.divide(held[index])) {
           const int next = holders[cell.path.back() % holders.size()];
           steps_[level].push_back({cell, index, holders, next});
-          if (next == rank) kept.push_back(cell);
+          if (next == rank && level + 1 < tree.depth()) kept.push_back(cell);
         }
       }
       held = std::move(kept);
@@ -171,9 +171,9 @@ class Halving {
           kept.push_back({Tensor::empty({count}, wide, like.device()), first});
         }
         for (const Stretch& stretch : vector_.stretches(step.cell)) {
-          const Region term = level == 0 ? vector_.region(stretch) : held[step.whole].at(stretch);
+          Region term = level == 0 ? vector_.region(stretch) : held[step.whole].at(stretch);
           if (step.next != rank_) {
-            phase.sends.push_back({step.next, term});
+            phase.sends.emplace_back(step.next, std::move(term));
             continue;
           }
           const Region target = phase.completes ? total(stretch) : kept.back().at(stretch);
@@ -199,7 +199,7 @@ class Halving {
           if (step.next == rank_) {
             to_others(phase.sends, step, data.region(stretch), source);
           } else if (rank_ != source) {
-            phase.receives.push_back({step.next, data.region(stretch)});
+            phase.receives.emplace_back(step.next, data.region(stretch));
           }
         }
       }

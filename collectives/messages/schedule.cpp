@@ -105,7 +105,7 @@ Phases tree_phases(Collective& collective, Algorithm algorithm, const MemberTree
 void add_if_absent(std::vector<Piece>& pieces, int peer) {
   const auto is_peer = [peer](const Piece& piece) { return piece.peer == peer; };
   if (std::ranges::none_of(pieces, is_peer)) {
-    pieces.push_back({peer, Region()});
+    pieces.emplace_back(peer, Region());
   }
 }
 

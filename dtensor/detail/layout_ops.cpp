@@ -17,17 +17,18 @@ struct Dim {
   }
 };
 
+DTensor zeros_cut_like(const DTensor& x, std::optional<int> dim) {
+  const Layout& layout = x.layout();
+  const DTensor y =
+      zeros_view(x.mesh(), dim ? Layout(layout.mesh_shape(), {layout.dims()[*dim]}, {}) : layout,
+                 DType::uint8);
+  state_of(y).provenance.part_since_seeding = state_of(x).provenance.part_since_seeding;
+  return y;
+}
+
 const BuiltIn<Dim> kLike({.name = "like",
                           .composition = [](const Tensors& x, const Dim& a) -> Tensors {
-                            const Layout& layout = x[0].layout();
-                            const DTensor y = zeros_view(
-                                x[0].mesh(),
-                                a.dim ? Layout(layout.mesh_shape(), {layout.dims()[*a.dim]}, {})
-                                      : layout,
-                                DType::uint8);
-                            state_of(y).provenance.part_since_seeding =
-                                state_of(x[0]).provenance.part_since_seeding;
-                            return {y};
+                            return {zeros_cut_like(x[0], a.dim)};
                           }},
                          {.layout_operand = 0});
 
@@ -60,7 +61,12 @@ const BuiltIn<Serving> kLayOutLike(
 
 }  // namespace
 
-DTensor like(const DTensor& x, std::optional<int> dim) { return kLike({x}, {dim}); }
+DTensor like(const DTensor& x, std::optional<int> dim) {
+  // Only a capture or a plan has a use for the op.
+  if (x.defined() && current_capture() == nullptr && !state_of(x).site)
+    return zeros_cut_like(x, dim);
+  return kLike({x}, {dim});
+}
 
 DTensor like(const DeviceMesh& mesh, const Layout& layout) {
   if (current_capture() == nullptr) return zeros_view(mesh, layout, DType::uint8);

@@ -119,11 +119,14 @@ class PlanCache {
     uint64_t digest = key_of(op.op);
     for (const DTensor* x : operands) digest = 3 * digest + key_of_operand(state_of(*x));
     for (const int64_t attribute : attributes) digest = 5 * digest + attribute;
-    std::shared_ptr<const OpPlan>& recent = recent_[mix(0, digest) % recent_.size()];
-    if (!recent || recent->strict != strict || !serves(*recent, op, operands, attributes)) {
-      recent = look_up(op, operands, attributes, strict);
+    Recent& recent = recent_[mix(0, digest) % recent_.size()];
+    recent.prefetch_next();
+    std::shared_ptr<const OpPlan>& plan = recent.plan;
+    if (!plan || plan->strict != strict || !serves(*plan, op, operands, attributes)) {
+      plan = look_up(op, operands, attributes, strict);
     }
-    return recent;
+    std::exchange(last_, &recent)->next = {&recent, plan.get(), plan->results.data()};
+    return plan;
   }
 
   /// A slot for a plan that is not to be found again.
@@ -132,6 +135,30 @@ class PlanCache {
   }
 
  private:
+  /// Ops come in the same order at every step, and by then their plans have left the caches. So a
+  /// slot remembers where the memory of the following op lay. It is only prefetched, never read.
+  struct Recent {
+    struct Addresses {
+      const void* slot = nullptr;
+      const void* plan = nullptr;
+      const void* results = nullptr;
+    };
+
+    [[gnu::always_inline]] void prefetch_next() const {
+      constexpr size_t kLine = 64;
+      const auto prefetch = [](const void* first, size_t bytes) __attribute__((always_inline)) {
+        for (size_t at = 0; at < bytes; at += kLine)
+          __builtin_prefetch(static_cast<const std::byte*>(first) + at);
+      };
+      prefetch(next.slot, 1);
+      prefetch(next.plan, 6 * kLine);
+      prefetch(next.results, 2 * kLine);
+    }
+
+    std::shared_ptr<const OpPlan> plan;
+    Addresses next;
+  };
+
   static bool serves(const OpPlan& plan, const PlannedOp& op, const Operands& operands,
                      const Attributes& attributes) {
     if (plan.op.op != op.op || plan.operand_keys.size() != operands.size()) return false;
@@ -159,7 +186,8 @@ class PlanCache {
     });
   }
 
-  std::array<std::shared_ptr<const OpPlan>, 256> recent_;
+  std::array<Recent, 256> recent_;
+  Recent* last_ = recent_.data();
   std::shared_ptr<const OpPlan> held_;
   BoundedCache<OpPlan> all_;
   uint64_t made_ = 0;
